@@ -1,0 +1,104 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Debian's packages of one kernel release, unpacked."""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import cache
+from .errors import RigError
+
+SERIES = "7.3"
+VERSION_VARIABLE = "RUST_IB_KERNEL"
+SOURCE_PACKAGE = f"linux-source-{SERIES}"
+BINARY_PACKAGES = ("linux-headers", "linux-modules", "linux-binary-unsigned")
+
+
+@dataclass(frozen=True)
+class DebianKernel:
+    """The source, configuration, image and modules of one release."""
+
+    folder: Path
+
+    @property
+    def release(self) -> str:
+        return (self.folder / "release").read_text()
+
+    @property
+    def source(self) -> Path:
+        return self.folder / SOURCE_PACKAGE
+
+    @property
+    def headers(self) -> Path:
+        return self.folder / f"root/usr/src/linux-headers-{self.release}"
+
+    @property
+    def modules(self) -> Path:
+        """The folder that a guest sees as /usr/lib/modules."""
+        return self.folder / "root/usr/lib/modules"
+
+    @property
+    def image(self) -> Path:
+        return next((self.folder / "root").rglob("vmlinuz*"))
+
+
+def _versions(apt_options: list[str], package: str) -> list[str]:
+    """List a package's versions, newest first."""
+    table = subprocess.check_output(["apt-cache", *apt_options, "madison", package], text=True)
+    return [row.split("|")[1].strip() for row in table.splitlines()]
+
+
+def _choose(apt_options: list[str], wanted: str) -> tuple[str, list[str]]:
+    """Return the newest release whose packages all exist, and those packages."""
+    offered = []
+    for version in _versions(apt_options, SOURCE_PACKAGE):
+        upstream = re.split("[-~]", version)[0]
+        release = f"{upstream}+deb13-amd64"
+        binaries = [f"{kind}-{release}" for kind in BINARY_PACKAGES]
+        if all(version in _versions(apt_options, name) for name in binaries):
+            if wanted in ("", upstream):
+                return release, [f"{name}={version}" for name in (SOURCE_PACKAGE, *binaries)]
+            offered.append(upstream)
+    raise RigError(
+        f"backports has no complete set of packages for Linux {wanted or SERIES};"
+        f" {VERSION_VARIABLE} may be one of: {', '.join(offered) or 'none'}"
+    )
+
+
+def _download(step: cache.Step, wanted: str) -> None:
+    apt = step.folder / "apt"
+    (apt / "partial").mkdir(parents=True)
+    apt_options = [
+        f"-oDir::State::Lists={apt}",
+        f"-oDir::Cache={apt}",
+        "-oAcquire::Languages=none",
+        "-oAPT::Sandbox::User=root",
+    ]
+    step.run("apt-get", *apt_options, "--error-on=any", "update")
+    release, packages = _choose(apt_options, wanted)
+    step.run("apt-get", *apt_options, "download", *packages)
+    shutil.rmtree(apt)
+    for package in step.folder.glob("*.deb"):
+        step.run("dpkg-deb", "--extract", package, "root")
+        package.unlink()
+    archive = step.folder / f"root/usr/src/{SOURCE_PACKAGE}.tar.xz"
+    step.run("tar", "--no-same-owner", "--use-compress-program=xz -T0", "-xf", archive)
+    archive.unlink()
+    step.run("depmod", "--basedir", "root/usr", release)
+    (step.folder / "release").write_text(release)
+
+
+def ensure() -> DebianKernel:
+    """Return the release in use. Once chosen it stays, so that warm runs need no network."""
+    wanted = os.environ.get(VERSION_VARIABLE, "")
+    folder = cache.entry(
+        "linux",
+        [SERIES, wanted],
+        title=f"Debian's Linux {wanted or SERIES} packages",
+        seconds=60,
+        fill=lambda step: _download(step, wanted),
+    )
+    return DebianKernel(folder)
