@@ -2,6 +2,7 @@
 """Running a command inside the Debian tree."""
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -10,6 +11,8 @@ from . import paths, tree
 from .errors import RigError
 
 TREE_VARIABLE = "RUST_IB_TREE"
+# Where the user was, for relative paths in a program that starts again in the checkout.
+CALLER_VARIABLE = "RUST_IB_CALLER"
 TREE_FOLDERS = ("usr", "etc", "var")
 USR_LINKS = ("bin", "sbin", "lib", "lib64")
 
@@ -73,7 +76,7 @@ def _mounts(root: Path, shares: Sequence[Path]) -> Iterator[str]:
 
 def shared_folder(name: str) -> Path:
     """Check the value of a --share option."""
-    folder = Path(name).resolve()
+    folder = Path(os.environ.get(CALLER_VARIABLE, ""), name).resolve()
     if not folder.is_dir():
         raise RigError(f"--share {name}: no such folder")
     if len(folder.parts) == 1 or (len(folder.parts) == 2 and folder.name in TREE_FOLDERS):
@@ -94,3 +97,10 @@ def enter(command: Sequence[str], shares: Sequence[Path] = ()) -> NoReturn:
     options = ["--die-with-parent", "--unshare-pid", "--chdir", str(paths.CHECKOUT)]
     bwrap = ["bwrap", *options, *_mounts(root, shares), "--", *command]
     os.execve("/usr/bin/bwrap", bwrap, _variables(root))
+
+
+def ensure_inside(shares: Sequence[Path] = ()) -> None:
+    """Start this program again inside the tree, unless it runs there already."""
+    if not current_tree():
+        os.environ[CALLER_VARIABLE] = os.getcwd()
+        enter(["python3", *sys.orig_argv[1:]], shares)

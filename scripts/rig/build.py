@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Building what is stale: the module and the user programs."""
+
+import filecmp
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from . import cache, errors, kernels, paths, sandbox
+from .errors import RigError
+
+WORKSPACE = paths.CHECKOUT / "rust/tools"
+
+
+def _run_quietly(what: str, *command: str | Path) -> None:
+    """Keep a build's output off standard output, which belongs to the guest's command."""
+    if subprocess.run(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, check=False).returncode:
+        raise RigError(f"{what} failed")
+
+
+def kbuild(kernel: kernels.Kernel, output: Path, *arguments: str) -> None:
+    """Run the ordinary external-module build."""
+    variables = (f"KDIR={kernel.kdir}", f"MO={output}", *kernel.make_variables)
+    make = ("make", "-s", kernels.JOBS, "-C", paths.CHECKOUT)
+    _run_quietly("building the module", *make, *variables, *arguments)
+
+
+def module(kernel: kernels.Kernel) -> Path:
+    """Return an up-to-date rust_ib.ko, less the debugging sections that slow a guest's read."""
+    folder = paths.BUILD / kernel.kdir.name
+    built = folder / "rust_ib.ko"
+    stripped = paths.BUILD / kernel.name / built.name
+    with cache.locked(folder.with_suffix(".lock"), "building the module"):
+        kbuild(kernel, folder)
+        fresh = folder / "stripped.ko"
+        _run_quietly("stripping the module", "strip", "--strip-debug", "-o", fresh, built)
+        _install(fresh, stripped)
+    return stripped
+
+
+def _install(source: Path, target: Path) -> None:
+    """Replace by renaming, since a running guest may be reading the old file."""
+    if target.exists() and filecmp.cmp(source, target, shallow=False):
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(source, target.with_suffix(".new"))
+    target.with_suffix(".new").replace(target)
+
+
+def tools() -> None:
+    """Build the user programs into build/bin."""
+    with cache.locked(paths.BUILD / "tools.lock", "building the tools"):
+        release = paths.BUILD / "cargo/release"
+        if not release.exists():
+            print("[set-up] user programs: about 1:00 on two cores, once", file=sys.stderr)
+        manifest = f"--manifest-path={WORKSPACE}/Cargo.toml"
+        _run_quietly("building the tools", "cargo", "build", "-q", "--locked", "--release", manifest)
+        for program in release.iterdir():
+            if program.is_file() and program.stat().st_mode & 0o100:
+                _install(program, paths.BUILD / "bin" / program.name)
+
+
+def main() -> int:
+    sandbox.ensure_inside()
+    tools()
+    return 0
+
+
+if __name__ == "__main__":
+    errors.exit_with(main)

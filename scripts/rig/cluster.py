@@ -1,0 +1,113 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""One or two guests on a fabric, with an RDS transport loaded."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import build, fabrics, kernels, paths, sandbox
+from .guest import MEMORY, Guest, Machine
+
+# Ranges reserved for documentation. No packet leaves the guests.
+ADDRESSES = {
+    "ADDR1": "192.0.2.1",
+    "ADDR2": "192.0.2.2",
+    "ADDR1_V6": "2001:db8::1",
+    "ADDR2_V6": "2001:db8::2",
+}
+GUEST_SCRIPTS = paths.CHECKOUT / "scripts/guest"
+
+
+@dataclass(frozen=True)
+class Config:
+    """The choices that scripts/vm offers, and a few more for tests."""
+
+    kernel: str = "stock"
+    fabric: str = "rxe"
+    transport: str = "rust"
+    nodes: int = 1
+    parameters: Sequence[str] = ()
+    shares: Sequence[Path] = ()
+    kernel_arguments: Sequence[str] = ()
+    memory: str = MEMORY
+    icount: bool = False
+    terminal: bool = False
+
+    def runs_c(self, node: int) -> bool:
+        return self.transport == "c" or (self.transport == "mixed" and node == 2)
+
+    def kernel_of(self, node: int) -> str:
+        # rds_rdma trips lockdep on its first connection.
+        return "stock" if self.transport == "mixed" and node == 2 else self.kernel
+
+
+def _setup_script(config: Config, node: int, machine: Machine) -> str:
+    variables = ADDRESSES | {
+        "NODE": str(node),
+        "NODES": str(config.nodes),
+        "TRANSPORT": "c" if config.runs_c(node) else "rust",
+        "KERNEL_SOURCE": str(machine.kernel.source),
+        "PATH": f"{paths.BUILD}/bin:/run/bin:/usr/sbin:/usr/bin",
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+    profile = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    profile += f"cd {shlex.quote(str(paths.CHECKOUT))}\n"
+    mounts = [(paths.CACHE, "cache", "cache=loose,ro")]
+    mounts += [(folder, f"share{at}", "cache=mmap") for at, folder in enumerate(machine.shares)]
+    lines = ["set -e"]
+    for folder, tag, options in sorted(mounts):
+        options += ",trans=virtio,version=9p2000.L,msize=524288"
+        lines.append(shlex.join(["mount", "--mkdir", "-t", "9p", "-o", options, tag, str(folder)]))
+    module = paths.BUILD / machine.kernel.name / "rust_ib.ko"
+    lines += [
+        f"printf %s {shlex.quote(profile)} > /run/profile",
+        ". /run/profile",
+        shlex.join([f"{GUEST_SCRIPTS}/setup", str(module), *config.parameters]),
+        shlex.join([f"{GUEST_SCRIPTS}/fabric-{config.fabric}"]),
+    ]
+    if config.runs_c(node):
+        lines.append("modprobe -a rds_rdma ib_umad")
+    else:
+        lines.append("modprobe rust_ib || { dmesg | grep rust_ib: >&2; exit 1; }")
+    return "\n".join(lines)
+
+
+@contextmanager
+def boot(config: Config, logs: Path) -> Iterator[list[Guest]]:
+    """Build what is stale and boot. Consoles go to `logs`."""
+    nodes = range(1, config.nodes + 1)
+    kernel_of = {node: kernels.BY_NAME[config.kernel_of(node)]() for node in nodes}
+    if not config.runs_c(1):
+        build.module(kernel_of[1])
+    build.tools()
+    shares = sorted({paths.CHECKOUT, *config.shares})
+    tree = sandbox.current_tree()
+    assert tree, "guests are started inside the environment"
+    for folder in (paths.CACHE, *shares):
+        sandbox.make_mount_point(tree, folder)
+
+    with ExitStack() as stack:
+        hardware = stack.enter_context(fabrics.BY_NAME[config.fabric](config.nodes))
+        guests = []
+        for node in nodes:
+            machine = Machine(
+                kernel_of[node],
+                hardware[node - 1],
+                shares=shares,
+                kernel_arguments=config.kernel_arguments,
+                memory=config.memory,
+                icount=config.icount,
+                terminal=config.terminal and node == 1,
+            )
+            guests.append(Guest(f"guest{node}", machine, logs / f"guest{node}.log"))
+            stack.callback(guests[-1].stop)
+        setups = []
+        for node, guest in zip(nodes, guests, strict=True):
+            guest.wait_until_booted()
+            setups.append(guest.start(_setup_script(config, node, guest.machine)))
+            setups[-1].script = "set-up"
+        for setup in setups:
+            setup.finish()
+        yield guests

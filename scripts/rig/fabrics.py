@@ -1,0 +1,30 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""What connects the guests. Each fabric's guest half is scripts/guest/fabric-NAME."""
+
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from .guest import Hardware
+
+
+@contextmanager
+def rxe(nodes: int) -> Iterator[list[Hardware]]:
+    """An Ethernet cable between two guests. A single guest makes its own."""
+    if nodes == 1:
+        yield [Hardware()]
+        return
+
+    def card(number: int, end: socket.socket) -> Hardware:
+        options = [
+            *("-netdev", f"stream,id=cable,server=off,addr.type=fd,addr.str={end.fileno()}"),
+            *("-device", f"virtio-net-pci,netdev=cable,romfile=,mac=52:54:00:00:00:0{number}"),
+        ]
+        return Hardware(options, [end.fileno()])
+
+    first, second = socket.socketpair()
+    with first, second:
+        yield [card(1, first), card(2, second)]
+
+
+BY_NAME: dict[str, Callable[[int], AbstractContextManager[list[Hardware]]]] = {"rxe": rxe}

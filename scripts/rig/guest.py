@@ -1,0 +1,260 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""One guest under QEMU, and the commands that run in it."""
+
+import itertools
+import os
+import re
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from guest import channel
+
+from . import initramfs, paths, sandbox
+from .errors import RigError
+from .kernels import Kernel
+
+BOOT_SECONDS = 600
+COMMAND_SECONDS = 600
+MEMORY = "2G"
+
+KERNEL_REPORT = re.compile(
+    r"WARNING:|BUG:|Oops|Kernel panic|kernel BUG|UBSAN:|panicked at|INFO: task |INFO: trying to"
+    r"|rcu: INFO:|DMA-API: .*(?:device driver|cacheline)|new suspected memory leaks"
+)
+
+
+@dataclass
+class Hardware:
+    """What a fabric adds to a guest."""
+
+    qemu_options: Sequence[str] = ()
+    descriptors: Sequence[int] = ()
+
+
+@dataclass
+class Machine:
+    """What to boot."""
+
+    kernel: Kernel
+    hardware: Hardware
+    shares: Sequence[Path] = ()
+    kernel_arguments: Sequence[str] = ()
+    memory: str = MEMORY
+    icount: bool = False
+    terminal: bool = False
+
+
+@dataclass
+class Job:
+    """A command that was started in a guest."""
+
+    guest: "Guest"
+    number: int
+    script: str
+    sink: Callable[[int, bytes], None] | None
+    output: dict[int, bytes] = field(default_factory=lambda: {1: b"", 2: b""})
+    status: int | None = None
+
+    @property
+    def stdout(self) -> str:
+        return self.output[1].decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return self.output[2].decode(errors="replace")
+
+    def _failure(self, what: str) -> RigError:
+        return RigError(f"{self.guest.name}: `{self.script}` {what}\n{self.stdout}{self.stderr}")
+
+    def wait(self, seconds: float | None = COMMAND_SECONDS) -> int:
+        """Return the exit status."""
+        if not self.guest.wait_for(lambda: self.status is not None, seconds):
+            raise self._failure(f"passed its time limit of {seconds:g} s")
+        assert self.status is not None
+        return self.status
+
+    def finish(self, seconds: float = COMMAND_SECONDS) -> str:
+        """Return the output of a command that must succeed."""
+        if self.wait(seconds):
+            raise self._failure(f"exited with {self.status}")
+        return self.stdout
+
+    def expect(self, text: str, seconds: float = COMMAND_SECONDS) -> None:
+        """Wait until the command has printed `text`."""
+
+        def printed() -> bool:
+            return text in self.stdout or text in self.stderr
+
+        self.guest.wait_for(lambda: printed() or self.status is not None, seconds)
+        if not printed():
+            raise self._failure(f"did not print {text!r}")
+
+    def kill(self) -> None:
+        self.guest.link.send(channel.KILL, self.number)
+        self.wait()
+
+
+def _export(tag: str, folder: Path, *, writable: bool) -> list[str]:
+    # A comma in a QEMU option's value is written twice.
+    options = f"local,mount_tag={tag},path={str(folder).replace(',', ',,')},security_model=none"
+    return ["-virtfs", f"{options},multidevs=remap,readonly={'off' if writable else 'on'}"]
+
+
+def _qemu_command(machine: Machine, console: Path, agent: int) -> list[str]:
+    tree = sandbox.current_tree()
+    assert tree, "guests are started inside the environment"
+    arguments = "console=ttyS0 loglevel=5 oops=panic panic=-1 mitigations=off no_timer_check"
+    command = [
+        "qemu-system-x86_64",
+        *("-nodefaults", "-no-reboot", "-display", "none"),
+        *("-machine", "q35,sata=off,smbus=off", "-accel", "tcg", "-cpu", "qemu64"),
+        *("-m", machine.memory),
+        *(("-smp", "1", "-icount", "shift=0,sleep=off") if machine.icount else ("-smp", "2")),
+        *("-kernel", str(machine.kernel.image), "-initrd", str(initramfs.ensure(machine.kernel))),
+        *("-append", " ".join([arguments, *machine.kernel_arguments])),
+        *("-serial", f"file:{console}"),
+        *("-device", "virtio-serial-pci,max_ports=2"),
+        *("-chardev", f"socket,id=agent,fd={agent}"),
+        *("-device", "virtserialport,chardev=agent,name=agent"),
+        *_export("tree", tree, writable=False),
+        *_export("modules", machine.kernel.modules, writable=False),
+        *_export("cache", paths.CACHE, writable=False),
+        *machine.hardware.qemu_options,
+    ]
+    for index, folder in enumerate(machine.shares):
+        command += _export(f"share{index}", folder, writable=True)
+    if machine.terminal:
+        command += ["-chardev", "stdio,id=tty,signal=off", "-device", "virtconsole,chardev=tty"]
+    return command
+
+
+class Guest:
+    """A running QEMU. Commands may be given once `wait_until_booted` has returned."""
+
+    def __init__(self, name: str, machine: Machine, console: Path) -> None:
+        self.name = name
+        self.machine = machine
+        self.console = console
+        self._jobs: dict[int, Job] = {}
+        self._numbers = itertools.count(1)
+        self._changed = threading.Condition()
+        self._booted = False
+        self._stopped = False
+        self._console_checked = 0
+
+        console.parent.mkdir(parents=True, exist_ok=True)
+        console.write_text("")
+        self._socket, theirs = socket.socketpair()
+        self.link = channel.Channel(self._socket.fileno())
+        with theirs:
+            self._qemu = subprocess.Popen(
+                _qemu_command(machine, console, theirs.fileno()),
+                pass_fds=[theirs.fileno(), *machine.hardware.descriptors],
+                stdin=None if machine.terminal else subprocess.DEVNULL,
+            )
+        self._reader = threading.Thread(target=self._read_frames, daemon=True)
+        self._reader.start()
+
+    def _read_frames(self) -> None:
+        with suppress(ConnectionError):
+            while True:
+                kind, number, payload = self.link.receive()
+                with self._changed:
+                    self._dispatch(kind, number, payload)
+                    self._changed.notify_all()
+        with self._changed:
+            self._stopped = True
+            self._changed.notify_all()
+
+    def _dispatch(self, kind: int, number: int, payload: bytes) -> None:
+        if kind == channel.READY:
+            self._booted = True
+            return
+        job = self._jobs[number]
+        stream = 1 if kind == channel.STDOUT else 2
+        if kind == channel.EXIT:
+            job.status = payload[0]
+        elif job.sink:
+            job.sink(stream, payload)
+        else:
+            job.output[stream] += payload
+
+    def wait_for(self, condition: Callable[[], bool], seconds: float | None) -> bool:
+        """Wait for something the agent reports. Fails if the guest stops first."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._stopped or condition(), seconds)
+            if self._stopped and not condition():
+                raise RigError(f"{self.name} stopped{self._describe(self._new_report())}")
+            return condition()
+
+    def wait_until_booted(self) -> None:
+        if not self.wait_for(lambda: self._booted, BOOT_SECONDS):
+            raise RigError(f"{self.name} did not boot{self._describe(None)}")
+
+    def start(
+        self,
+        script: str,
+        *,
+        sink: Callable[[int, bytes], None] | None = None,
+        stdin: int | None = None,
+    ) -> Job:
+        """Start a shell command. Its output goes to `sink`, or else is kept in the job."""
+        job = Job(self, next(self._numbers), script, sink)
+        self._jobs[job.number] = job
+
+        def feed() -> None:
+            with suppress(OSError):
+                if stdin is not None:
+                    self.link.forward(stdin, channel.STDIN, job.number)
+            with suppress(OSError):
+                self.link.send(channel.STDIN, job.number)
+
+        with suppress(ConnectionError):  # Waiting for the job reports a guest that has gone.
+            self.link.send(channel.START, job.number, os.fsencode(script))
+        threading.Thread(target=feed, daemon=True).start()
+        return job
+
+    def run(self, script: str, seconds: float = COMMAND_SECONDS) -> str:
+        """Run a shell command that must succeed, and return its output."""
+        return self.start(f"set -e; {script}").finish(seconds)
+
+    def kernel_log(self) -> str:
+        """Return all that the kernel has logged so far."""
+        mark = f"console mark {next(self._numbers)}."
+        self.run(f"echo '<2>{mark}' > /dev/kmsg")
+        deadline = time.monotonic() + COMMAND_SECONDS
+        while mark not in (log := self.console.read_text(errors="replace")):
+            if time.monotonic() > deadline:
+                raise RigError(f"{self.name}: the console is stuck{self._describe(None)}")
+            time.sleep(0.02)
+        return log
+
+    def check_kernel(self) -> None:
+        """Fail if the kernel has reported a fault since the last check."""
+        self.kernel_log()
+        if report := self._new_report():
+            raise RigError(f"{self.name}: the kernel reported a fault{self._describe(report)}")
+
+    def _new_report(self) -> str | None:
+        log = self.console.read_text(errors="replace")
+        found = KERNEL_REPORT.search(log, self._console_checked)
+        self._console_checked = len(log)
+        if not found:
+            return None
+        return "\n".join(log[log.rfind("\n", 0, found.start()) + 1 :].splitlines()[:40])
+
+    def _describe(self, report: str | None) -> str:
+        return f"; its console is in {self.console}" + (f"\n{report}" if report else "")
+
+    def stop(self) -> None:
+        """Cut the power."""
+        self._qemu.kill()
+        self._qemu.wait()
+        self._reader.join()
+        self._socket.close()
