@@ -1,0 +1,53 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+obj-m := rust_ib.o
+rust_ib-y := rust/module/lib.o rust/rdma/lib.o rust/proto/lib.o
+rust_ib-y += rust/bindings/lib.o rust/bindings/shims.o rust/bindings/sizes.o
+
+# Each lib.rs is a crate of its own, and can name only the crates that it is given here.
+rust_ib_crate = --crate-name $(1) --emit=metadata=$(obj)/lib$(1).rmeta -L dependency=$(obj) \
+	$(foreach used,$(2),--extern $(used)=$(obj)/lib$(used).rmeta)
+
+RUSTFLAGS_rust/bindings/lib.o := $(call rust_ib_crate,ib_bindings)
+RUSTFLAGS_rust/proto/lib.o := $(call rust_ib_crate,proto) -Aunused_attributes
+RUSTFLAGS_rust/rdma/lib.o := $(call rust_ib_crate,rdma,ib_bindings)
+RUSTFLAGS_rust/module/lib.o := $(call rust_ib_crate,rust_ib,rdma proto)
+
+$(obj)/rust/rdma/lib.o: $(obj)/rust/bindings/lib.o
+$(obj)/rust/module/lib.o: $(obj)/rust/rdma/lib.o $(obj)/rust/proto/lib.o
+
+# RUST_IB_KUNIT=y builds the suites of kunit/ into the module.
+ifeq ($(RUST_IB_KUNIT)$(CONFIG_KUNIT),yy)
+RUSTFLAGS_rust/module/lib.o += --cfg RUST_IB_KUNIT
+endif
+
+# rds.h is private to net/rds, so the kernel's source is needed and not only its headers.
+ccflags-y := -I$(srctree)/net/rds -I$(src)/rust/bindings
+CFLAGS_rust/bindings/shims.o := -Wno-missing-prototypes -Wno-missing-declarations
+
+# libclang gets only the flags that decide what the headers declare. sizes.c catches any
+# that is missing here and matters.
+rust_ib_bindgen_cflags = -w --target=x86_64-linux-gnu -fno-builtin -Wp,-MMD,$(depfile) \
+	$(NOSTDINC_FLAGS) $(LINUXINCLUDE) -include $(srctree)/include/linux/compiler_types.h \
+	$(KBUILD_CPPFLAGS) $(ccflags-y) -DMODULE -D__BINDGEN__ -DKBUILD_MODNAME='"rust_ib"' \
+	$(filter -std=% -fms-% -fshort-wchar -funsigned-char -DCC_USING_%,$(KBUILD_CFLAGS))
+
+quiet_cmd_rust_ib_bindgen = BINDGEN $@
+      cmd_rust_ib_bindgen = $(BINDGEN) $(shell grep '^--' $(src)/rust/bindings/bindgen_options) \
+	-o $@ $< -- $(rust_ib_bindgen_cflags)
+
+$(obj)/rust/bindings/generated.rs: $(src)/rust/bindings/shims.c \
+		$(src)/rust/bindings/bindgen_options FORCE
+	$(call if_changed_dep,rust_ib_bindgen)
+
+quiet_cmd_rust_ib_sizes = GEN     $@
+      cmd_rust_ib_sizes = $(AWK) -f $(src)/rust/bindings/sizes.awk $< > $@
+
+$(obj)/rust/bindings/sizes.c: $(obj)/rust/bindings/generated.rs $(src)/rust/bindings/sizes.awk FORCE
+	$(call if_changed,rust_ib_sizes)
+
+$(obj)/rust/bindings/lib.o: $(obj)/rust/bindings/generated.rs
+$(obj)/rust/bindings/lib.o: export RUST_IB_BINDINGS := $(abspath $(obj))/rust/bindings/generated.rs
+
+targets += rust/bindings/generated.rs rust/bindings/sizes.c
+clean-files += *.rmeta

@@ -1,0 +1,8 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! KUnit suites, built into the module by `make RUST_IB_KUNIT=y`.
+
+mod os;
+mod payload;
+mod queues;
+mod wire;

@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The wrappers of general kernel services.
+
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+    time::{delay::fsleep, Delta},
+    workqueue,
+};
+use rdma::os::{
+    counters::Counters,
+    loan::Lender,
+    parameter::Parameter,
+    ratelimit::RateLimit,
+    sysctl::{Setting, Table},
+};
+
+#[kunit_tests(rust_ib_os)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lender_waits_for_every_clone_of_a_loan() -> Result {
+        let seen = Arc::new(Atomic::new(0u32), GFP_KERNEL)?;
+        let lender = Lender::new(42u32)?;
+        let (loan, report) = (lender.lend().clone(), seen.clone());
+        workqueue::system_dfl().try_spawn(GFP_KERNEL, move || {
+            fsleep(Delta::from_millis(200));
+            report.store(*loan, Relaxed);
+        })?;
+        drop(lender);
+        assert_eq!(seen.load(Relaxed), 42);
+        Ok(())
+    }
+
+    #[test]
+    fn counters_add_up_and_ignore_a_wrong_index() -> Result {
+        let counters = Counters::<3>::new()?;
+        counters.add(0, 5);
+        counters.add(2, 7);
+        counters.add(2, 1);
+        counters.add(3, 100);
+        assert_eq!(counters.totals(), [5, 0, 8]);
+        Ok(())
+    }
+
+    #[test]
+    fn a_parameter_is_refused_just_outside_its_range() {
+        let get = |value| Parameter::new(c"test", value, 1..=7).get().ok();
+        assert_eq!([1, 7].map(get), [Some(1), Some(7)]);
+        assert_eq!([0, 8, -1, 257].map(get), [None; 4]);
+    }
+
+    #[test]
+    fn a_rate_limit_stops_a_flood() -> Result {
+        let limit = KBox::pin_init(RateLimit::new(), GFP_KERNEL)?;
+        let allowed = (0..1000).filter(|_| limit.allows()).count();
+        assert!((10..100).contains(&allowed));
+        Ok(())
+    }
+
+    #[test]
+    fn a_sysctl_name_has_one_owner_at_a_time() -> Result {
+        static SETTING: Setting = Setting::new(c"number", 3, 0..=9);
+        let register = || Table::register(c"net/rust_ib_test", &[&SETTING]);
+        let first = register()?;
+        assert_eq!(register().err(), Some(EEXIST));
+        drop(first);
+        assert!(register().is_ok());
+        Ok(())
+    }
+}

@@ -1,0 +1,272 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Who owns which buffer, on two real queue pairs that the connection manager has joined.
+
+use core::net::{IpAddr, Ipv4Addr};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+    time::{delay::fsleep, Delta},
+};
+use rdma::{
+    address::{Address, LocalGid},
+    cm::{self, Event, Handshake, Id, Listener, Offer, Port, Reliability, Request},
+    cq::{self, Next, Poller},
+    device::{self, Device},
+    os::{instance::Instance, loan::Loan},
+    pd::ProtectionDomain,
+    qp::{Failure, QueuePair, Queues, SendFlags, Shape},
+};
+
+/// The first guest's address.
+const HERE: Address = Address {
+    ip: IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)),
+    scope: 0,
+};
+const PORT: u16 = 18000;
+const RING: usize = 3;
+const RELIABILITY: Reliability = Reliability {
+    retry_count: 7,
+    rnr_retry: 7,
+    packet_lifetime: None,
+};
+
+/// What the callbacks share with the test.
+#[derive(Default)]
+struct Bench {
+    domain: Option<Arc<ProtectionDomain>>,
+    /// The initiator's, and the acceptor's.
+    queues: [Option<Queues>; 2],
+    buffer_sizes: [usize; 2],
+    accepted: Option<Id<Shared>>,
+    established: bool,
+}
+
+#[derive(Clone)]
+struct Shared(Arc<Mutex<Bench>>);
+
+impl Bench {
+    fn offer(&mut self, side: usize, handshake: &mut Handshake<'_>) -> Result<Offer<'_>> {
+        let shape = Shape {
+            sends: RING,
+            receives: RING,
+            buffer_size: self.buffer_sizes[side],
+            send_entries: 1,
+        };
+        let queues = QueuePair::create(self.domain.as_ref().ok_or(ENODEV)?, shape)?;
+        let queues = self.queues[side].insert(queues);
+        handshake.prepare(&queues.pair)?;
+        queues.receive.refill()?;
+        Ok(Offer {
+            pair: &queues.pair,
+            reliability: RELIABILITY,
+            data: &[],
+        })
+    }
+
+    fn step(&mut self, handshake: &mut Handshake<'_>, event: Event<'_>) -> Result {
+        match event {
+            Event::AddressResolved => handshake.resolve_route(0)?,
+            Event::RouteResolved => self
+                .offer(0, handshake)
+                .and_then(|offer| handshake.connect(offer, 0))?,
+            Event::Reply(_) => {
+                handshake.confirm(&self.queues[0].as_ref().ok_or(EINVAL)?.pair, RELIABILITY)?
+            }
+            Event::Established => self.established = true,
+            Event::Ended(_) => {}
+        }
+        Ok(())
+    }
+}
+
+fn report(result: Result) {
+    if let Err(error) = result {
+        pr_err!("connecting the test's queues: {error:?}\n");
+    }
+}
+
+impl device::Client for Shared {
+    const NAME: &'static CStr = c"rust_ib_test";
+
+    fn instance() -> &'static Instance<device::Registered<Self>> {
+        static INSTANCE: Instance<device::Registered<Shared>> = Instance::new();
+        &INSTANCE
+    }
+
+    fn add(&self, device: Loan<Device>) -> Result {
+        LocalGid::of(HERE)
+            .filter(|gid| gid.is_on(&device))
+            .ok_or(ENODEV)?;
+        self.0.lock().domain = Some(Arc::new(ProtectionDomain::new(device)?, GFP_KERNEL)?);
+        Ok(())
+    }
+
+    fn remove(&self, _: &Device) {
+        let bench = core::mem::take(&mut *self.0.lock());
+        drop(bench);
+    }
+}
+
+impl cm::Handler for Shared {
+    fn event(&self, handshake: &mut Handshake<'_>, event: Event<'_>) {
+        report(self.0.lock().step(handshake, event));
+    }
+}
+
+impl cm::Acceptor for Shared {
+    const REJECTION: &'static [u8] = &[];
+
+    fn request(&self, request: Request<'_>) {
+        report(request.adopt(self.clone()).and_then(|(id, mut handshake)| {
+            let mut bench = self.0.lock();
+            bench.accepted = Some(id);
+            bench
+                .offer(1, &mut handshake)
+                .and_then(|offer| handshake.accept(offer))
+        }));
+    }
+}
+
+fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> Result<T> {
+    for _ in 0..2500 {
+        if let Some(found) = attempt() {
+            return Ok(found);
+        }
+        fsleep(Delta::from_millis(10));
+    }
+    Err(ETIMEDOUT)
+}
+
+/// Two connected queue pairs. Dropping it proves that they hold nothing back from removal.
+struct Joined {
+    from: Queues,
+    to: Queues,
+    _id: Id<Shared>,
+    _listener: Listener<Shared>,
+    _client: device::Registration<Shared>,
+}
+
+impl Joined {
+    fn new(buffer_sizes: [usize; 2]) -> Result<Self> {
+        let bench = Bench {
+            buffer_sizes,
+            ..Default::default()
+        };
+        let shared = Shared(Arc::pin_init(new_mutex!(bench), GFP_KERNEL)?);
+        let client = device::Registration::new(shared.clone())?;
+        let listener = Port::reserve(Ipv4Addr::UNSPECIFIED.into(), PORT)?.listen(shared.clone())?;
+        let mut id = Id::new(shared.clone())?;
+        id.resolve_address(HERE, HERE, PORT)?;
+        eventually(|| shared.0.lock().established.then_some(()))?;
+        let [from, to] = core::mem::take(&mut shared.0.lock().queues);
+        Ok(Self {
+            from: from.ok_or(EINVAL)?,
+            to: to.ok_or(EINVAL)?,
+            _id: id,
+            _listener: listener,
+            _client: client,
+        })
+    }
+
+    /// Sends `length` bytes of `fill`, and returns the address of the buffer.
+    fn send(&mut self, fill: u8, length: usize, signalled: bool) -> Result<usize> {
+        let mut slot = self.from.send.next_slot().ok_or(ENOSPC)?;
+        slot.bytes().fill(fill);
+        let address = slot.bytes().as_ptr() as usize;
+        let flags = SendFlags {
+            signalled,
+            solicited: false,
+        };
+        slot.push(length, None, flags)?;
+        self.from.send.post().map(|()| address)
+    }
+
+    /// Whether the next receive is `length` bytes of `fill`.
+    fn receives(&mut self, fill: u8, length: usize) -> Result<bool> {
+        let queue = &mut self.to.receive;
+        let matches = eventually(|| {
+            queue.poll();
+            let bytes = queue.front()?;
+            Some(bytes.len() == length && bytes.iter().all(|&byte| byte == fill))
+        })?;
+        queue.pop();
+        queue.refill().map(|()| matches)
+    }
+
+    fn await_send_completion(&mut self) -> Result {
+        eventually(|| (self.from.receive.poll().sends != 0).then_some(()))
+    }
+}
+
+struct Idle;
+
+impl cq::Handler for Idle {
+    fn poll(&mut self) -> Next {
+        Next::Never
+    }
+}
+
+#[kunit_tests(rust_ib_queues)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buffer_comes_back_only_with_a_completion() -> Result {
+        let mut joined = Joined::new([100, 100])?;
+        for lap in 0..3 {
+            for turn in 0..RING {
+                joined.send(lap * 10 + turn as u8, 98 + turn, turn == RING - 1)?;
+            }
+            for turn in 0..RING {
+                assert!(joined.receives(lap * 10 + turn as u8, 98 + turn)?);
+            }
+            joined.from.send.reclaim();
+            assert!(joined.from.send.next_slot().is_none());
+            joined.await_send_completion()?;
+            joined.from.send.reclaim();
+        }
+        assert!(joined.from.send.next_slot().is_some());
+        Ok(())
+    }
+
+    #[test]
+    fn buffers_share_no_cache_line() -> Result {
+        let mut joined = Joined::new([65, 65])?;
+        let (first, second) = (joined.send(1, 1, false)?, joined.send(2, 1, false)?);
+        assert_eq!([first % 64, second % 64], [0, 0]);
+        assert!(first.abs_diff(second) >= 128);
+        Ok(())
+    }
+
+    #[test]
+    fn a_send_must_fit_its_buffer() -> Result {
+        let mut joined = Joined::new([100, 100])?;
+        assert_eq!(joined.send(1, 101, false), Err(EINVAL));
+        joined.send(2, 100, false)?;
+        assert!(joined.receives(2, 100)?);
+        Ok(())
+    }
+
+    #[test]
+    fn an_overlong_receive_fails_and_shows_nothing() -> Result {
+        let mut joined = Joined::new([200, 100])?;
+        joined.send(1, 101, false)?;
+        let failure: Failure = eventually(|| joined.to.receive.poll().failure)?;
+        assert!(failure.is_overlong_receive());
+        assert!(joined.to.receive.front().is_none());
+        Ok(())
+    }
+
+    #[test]
+    fn a_completion_queue_has_one_poller_at_a_time() -> Result {
+        let joined = Joined::new([64, 64])?;
+        let start = || Poller::start(joined.to.pair.completions().clone(), Idle);
+        let first = start()?;
+        assert_eq!(start().err(), Some(EBUSY));
+        drop(first);
+        assert!(start().is_ok());
+        Ok(())
+    }
+}

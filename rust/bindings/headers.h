@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB */
+/* The kernel headers that the bindings are made from. */
+
+#include <linux/if_arp.h>
+#include <linux/module.h>
+#include <linux/ratelimit.h>
+#include <linux/sched/clock.h>
+#include <linux/sysctl.h>
+#include <linux/wait_bit.h>
+#include <linux/workqueue.h>
+#include <net/addrconf.h>
+#include <rdma/ib_addr.h>
+#include <rdma/ib_cache.h>
+#include <rdma/ib_cm.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/rdma_cm.h>
+
+#include "rds.h"

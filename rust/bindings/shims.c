@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+/*
+ * Inline functions and macros, which bindgen cannot bind, as one-line functions.
+ * This file is also bindgen's input.
+ */
+
+#include "headers.h"
+
+#define SHIM(type, name, parameters, body) type rust_ib_##name parameters { body; }
+
+/* Verbs */
+SHIM(struct ib_pd *, alloc_pd, (struct ib_device *device), return ib_alloc_pd(device, 0))
+SHIM(void, dealloc_pd, (struct ib_pd *pd), ib_dealloc_pd(pd))
+SHIM(struct ib_cq *, create_cq,
+     (struct ib_device *device, ib_comp_handler handler, void *context,
+      const struct ib_cq_init_attr *attr),
+     return ib_create_cq(device, handler, NULL, context, attr))
+SHIM(void, destroy_cq, (struct ib_cq *cq), ib_destroy_cq(cq))
+SHIM(int, poll_cq, (struct ib_cq *cq, int most, struct ib_wc *wc), return ib_poll_cq(cq, most, wc))
+SHIM(int, req_notify_cq, (struct ib_cq *cq, enum ib_cq_notify_flags flags),
+     return ib_req_notify_cq(cq, flags))
+SHIM(struct ib_qp *, create_qp, (struct ib_pd *pd, struct ib_qp_init_attr *attr),
+     return ib_create_qp(pd, attr))
+SHIM(int, destroy_qp, (struct ib_qp *qp), return ib_destroy_qp(qp))
+SHIM(int, post_send, (struct ib_qp *qp, const struct ib_send_wr *wr),
+     return ib_post_send(qp, wr, NULL))
+SHIM(int, post_recv, (struct ib_qp *qp, const struct ib_recv_wr *wr),
+     return ib_post_recv(qp, wr, NULL))
+
+/* DMA */
+SHIM(u64, dma_map_page,
+     (struct ib_device *device, struct page *page, unsigned long offset, size_t size,
+      enum dma_data_direction direction),
+     return ib_dma_map_page(device, page, offset, size, direction))
+SHIM(void, dma_unmap_page,
+     (struct ib_device *device, u64 address, size_t size, enum dma_data_direction direction),
+     ib_dma_unmap_page(device, address, size, direction))
+SHIM(u64, dma_map_single,
+     (struct ib_device *device, void *memory, size_t size, enum dma_data_direction direction),
+     return ib_dma_map_single(device, memory, size, direction))
+SHIM(void, dma_unmap_single,
+     (struct ib_device *device, u64 address, size_t size, enum dma_data_direction direction),
+     ib_dma_unmap_single(device, address, size, direction))
+SHIM(int, dma_mapping_error, (struct ib_device *device, u64 address),
+     return ib_dma_mapping_error(device, address))
+SHIM(void, dma_sync_for_cpu,
+     (struct ib_device *device, u64 address, size_t size, enum dma_data_direction direction),
+     ib_dma_sync_single_for_cpu(device, address, size, direction))
+SHIM(void, dma_sync_for_device,
+     (struct ib_device *device, u64 address, size_t size, enum dma_data_direction direction),
+     ib_dma_sync_single_for_device(device, address, size, direction))
+SHIM(int, dma_cache_alignment, (void), return max(dma_get_cache_alignment(), cache_line_size()))
+
+/* Connection manager and addresses */
+SHIM(struct rdma_cm_id *, create_id, (rdma_cm_event_handler handler, void *context),
+     return rdma_create_id(&init_net, handler, context, RDMA_PS_TCP, IB_QPT_RC))
+SHIM(struct net_device *, netdev_by_index_rcu, (int index),
+     return dev_get_by_index_rcu(&init_net, index))
+SHIM(bool, netdev_has_ipv6, (const struct net_device *netdev, const struct in6_addr *address),
+     return IS_ENABLED(CONFIG_IPV6) && ipv6_chk_addr(&init_net, address, netdev, 1))
+
+/* RDS core */
+SHIM(int, rds_conn_state, (struct rds_connection *conn), return rds_conn_state(conn))
+SHIM(bool, rds_conn_transition, (struct rds_connection *conn, int from, int to),
+     return rds_conn_transition(conn, from, to))
+SHIM(void, rds_count_copy_to_user, (u64 bytes), this_cpu_add(rds_stats.s_copy_to_user, bytes))
+SHIM(void, rds_count_ack_required, (void), this_cpu_inc(rds_stats.s_recv_ack_required))
+SHIM(void, rds_count_bad_checksum, (void), this_cpu_inc(rds_stats.s_recv_drop_bad_checksum))
+
+/* Pages */
+SHIM(struct page *, sg_page, (struct scatterlist *entry), return sg_page(entry))
+SHIM(void *, page_address, (struct page *page), return page_address(page))
+SHIM(void, get_page, (struct page *page), get_page(page))
+SHIM(void, put_page, (struct page *page), put_page(page))
+SHIM(unsigned long, totalram_pages, (void), return totalram_pages())
+
+/* Deferred work, locks and waiting */
+SHIM(void, init_delayed_work, (struct delayed_work *work, work_func_t function),
+     INIT_DELAYED_WORK(work, function))
+SHIM(void, queue_bh_work, (struct delayed_work *work, unsigned long delay),
+     queue_delayed_work(system_bh_wq, work, delay))
+SHIM(void, enable_work, (struct delayed_work *work), enable_delayed_work(work))
+SHIM(void, disable_work_sync, (struct delayed_work *work), disable_delayed_work_sync(work))
+SHIM(void, spin_lock_bh, (spinlock_t *lock), spin_lock_bh(lock))
+SHIM(void, spin_unlock_bh, (spinlock_t *lock), spin_unlock_bh(lock))
+SHIM(bool, spin_trylock_bh, (spinlock_t *lock), return spin_trylock_bh(lock))
+SHIM(void, wait_for_zero, (atomic_t *count), wait_var_event(count, !atomic_read_acquire(count)))
+SHIM(void, decrement_and_wake, (atomic_t *count), atomic_dec_and_wake_up(count))
+SHIM(void, list_add_tail, (struct list_head *item, struct list_head *list), list_add_tail(item, list))
+SHIM(void, list_del, (struct list_head *item), list_del(item))
+
+/* Counters, clocks and logging */
+SHIM(u64 __percpu *, alloc_counters, (size_t count),
+     return __alloc_percpu(count * sizeof(u64), __alignof__(u64)))
+SHIM(void, free_counters, (u64 __percpu *counters), free_percpu(counters))
+SHIM(void, add_to_counter, (u64 __percpu *counter, u64 amount), this_cpu_add(*counter, amount))
+SHIM(u64, read_counter, (u64 __percpu *counter, unsigned int cpu),
+     return cpu_possible(cpu) ? READ_ONCE(*per_cpu_ptr(counter, cpu)) : 0)
+SHIM(u64, local_clock, (void), return local_clock())
+SHIM(unsigned int, refcount_read, (const refcount_t *count), return refcount_read(count))
+SHIM(void, ratelimit_init, (struct ratelimit_state *state),
+     ratelimit_default_init(state))
+SHIM(bool, ratelimit, (struct ratelimit_state *state), return ___ratelimit(state, "rust_ib"))
+SHIM(bool, module_get, (void), return try_module_get(THIS_MODULE))
+SHIM(void, module_put, (void), module_put(THIS_MODULE))

@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The counters in `RDS_INFO_COUNTERS`. One that means what `rds_rdma`'s does has its name.
+
+use kernel::prelude::*;
+
+macro_rules! counters {
+    ($($counter:ident = $name:literal,)*) => {
+        #[derive(Clone, Copy)]
+        pub(super) enum Counter {
+            $($counter,)*
+        }
+
+        const NAMES: &[&CStr] = &[$($name,)*];
+    };
+}
+
+counters! {
+    ConnectRaced = c"ib_connect_raced",
+    ClosedStale = c"ib_listen_closed_stale",
+    Polls = c"ib_tasklet_call",
+    SendCompletions = c"ib_tx_cq_event",
+    SendRingFull = c"ib_tx_ring_full",
+    ReceiveCompletions = c"ib_rx_cq_event",
+    ReceiveLimit = c"ib_rx_alloc_limit",
+    AcksSent = c"ib_ack_sent",
+    AcksDelayed = c"ib_ack_send_delayed",
+    AcksPiggybacked = c"ib_ack_send_piggybacked",
+    AcksReceived = c"ib_ack_received",
+    BadConnectData = c"ib_connect_bad_data",
+    BadFrames = c"ib_rx_bad_frame",
+    ReceiveNoMemory = c"ib_rx_alloc_failed",
+    Gathered = c"ib_tx_gathered",
+    QueueErrors = c"ib_qp_error",
+}
+
+pub(super) struct Counters(rdma::os::counters::Counters<{ NAMES.len() }>);
+
+impl Counters {
+    pub(super) fn new() -> Result<Self> {
+        rdma::os::counters::Counters::new().map(Self)
+    }
+
+    #[inline]
+    pub(super) fn add(&self, counter: Counter, amount: usize) {
+        if amount != 0 {
+            self.0.add(counter as usize, amount as u64);
+        }
+    }
+
+    #[inline]
+    pub(super) fn count(&self, counter: Counter) {
+        self.add(counter, 1);
+    }
+
+    pub(super) fn totals(&self) -> impl Iterator<Item = (&'static CStr, u64)> {
+        NAMES.iter().copied().zip(self.0.totals())
+    }
+}

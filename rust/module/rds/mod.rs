@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The RDS transport.
+//!
+//! The core's [`Connection`] lasts until the module is unloaded, and holds a [`peer::Peer`]. Each
+//! try at connecting it is an [`attempt::Attempt`], which once it has a path gets a
+//! [`link::Link`]: a queue pair with its [`sender::Sender`] and [`receiver::Receiver`].
+//!
+//! Locks, outermost first: a CM id's handler mutex, a peer's `control`, the list of adapters, a
+//! peer's `sender`, a peer's `last_reset`.
+
+mod acceptor;
+mod adapters;
+mod attempt;
+mod counters;
+mod inbox;
+mod link;
+pub(crate) mod payload;
+mod peer;
+mod reason;
+mod receiver;
+mod sender;
+mod settings;
+mod status;
+mod transport;
+
+use acceptor::Acceptor;
+use adapters::AdapterClient;
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use kernel::prelude::*;
+use proto::rds::connect::{PORT_V4, PORT_V6};
+use rdma::{
+    cm::{Listener, Port, Reliability},
+    device,
+    os::sysctl,
+};
+use status::Status;
+use transport::Transport;
+
+type Connection = rdma::rds::Connection<Transport>;
+type Registered = rdma::rds::Registered<Transport>;
+
+/// The connection manager's limits.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub(crate) reliability: Reliability,
+    pub(crate) max_sgl: usize,
+}
+
+/// The running transport. It stops in the order of its fields.
+pub(crate) struct Service {
+    _listeners: [Listener<Acceptor>; 2],
+    _status: Status,
+    /// Giving the adapters back shuts all connections down, side by side.
+    _adapters: device::Registration<AdapterClient>,
+    _transport: rdma::rds::Registration<Transport>,
+    /// While these names are ours, `rds_rdma` fails to load before it can empty our slot.
+    _settings: sysctl::Table,
+}
+
+fn reserve(any: IpAddr, port: u16) -> Result<Port> {
+    Port::reserve(any, port).map_err(|error| {
+        if error != EADDRINUSE && error != EADDRNOTAVAIL {
+            return error;
+        }
+        pr_err!("RDMA port {port} is in use. Unload rds_rdma, or load with rds=0\n");
+        EBUSY
+    })
+}
+
+impl Service {
+    pub(crate) fn start(limits: Limits, module: &'static ThisModule) -> Result<Self> {
+        // The core would let a second transport register, so these stand for its slot.
+        let port_v4 = reserve(Ipv4Addr::UNSPECIFIED.into(), PORT_V4)?;
+        let port_v6 = reserve(Ipv6Addr::UNSPECIFIED.into(), PORT_V6)?;
+        let settings = settings::register()?;
+
+        let mut transport = rdma::rds::Registration::new(Transport::new(limits)?, module)?;
+        let adapters = device::Registration::new(AdapterClient(transport.lend()))?;
+        let status = Status::new(transport.lend())?;
+        let listeners = [
+            port_v4.listen(Acceptor(transport.lend()))?,
+            port_v6.listen(Acceptor(transport.lend()))?,
+        ];
+        transport.publish();
+        Ok(Self {
+            _listeners: listeners,
+            _status: status,
+            _adapters: adapters,
+            _transport: transport,
+            _settings: settings,
+        })
+    }
+}

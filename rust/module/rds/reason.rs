@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Why connections are reset, and how that is reported.
+
+use super::{counters::Counter, peer::Name, Connection};
+use core::fmt;
+use kernel::prelude::*;
+use proto::rds::{connect::Refusal, reassembly::Violation};
+use rdma::{cm::Ending, qp::Failure, rds::State};
+
+#[derive(Clone, Copy)]
+pub(super) enum Reason {
+    /// The connection manager ended it.
+    Ended(Ending),
+    /// A step of our own failed.
+    Local(Error),
+    /// A work request failed.
+    Queue(Failure),
+    BadFrame(Violation),
+    BadReply(Refusal),
+    /// The peer no longer knows of it, and has asked for another.
+    Stale,
+    AdapterRemoved,
+}
+
+impl From<Error> for Reason {
+    fn from(error: Error) -> Self {
+        Self::Local(error)
+    }
+}
+
+impl From<Failure> for Reason {
+    fn from(failure: Failure) -> Self {
+        if failure.is_overlong_receive() {
+            Self::BadFrame(Violation::FragmentLength)
+        } else {
+            Self::Queue(failure)
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ended(ending) => ending.fmt(f),
+            Self::Local(error) => write!(f, "local error {error:?}"),
+            Self::Queue(failure) => failure.fmt(f),
+            Self::BadFrame(violation) => write!(f, "bad frame: {violation}"),
+            Self::BadReply(refusal) => write!(f, "bad connect data: {refusal}"),
+            Self::Stale => f.write_str("the peer asked for a new connection"),
+            Self::AdapterRemoved => f.write_str("adapter removed"),
+        }
+    }
+}
+
+impl Reason {
+    /// Counts, logs and resets. The core then reconnects, and resends what is unacknowledged.
+    ///
+    /// Context: a task or a softirq.
+    #[cold]
+    pub(super) fn reset(self, connection: &Connection) {
+        let transport = connection.transport();
+        let (counter, is_bad_input) = match self {
+            Self::BadFrame(_) => (Some(Counter::BadFrames), true),
+            Self::BadReply(_) => (Some(Counter::BadConnectData), true),
+            Self::Queue(_) => (Some(Counter::QueueErrors), false),
+            Self::Stale => (Some(Counter::ClosedStale), false),
+            Self::Ended(_) | Self::Local(_) | Self::AdapterRemoved => (None, false),
+        };
+        if let Some(counter) = counter {
+            transport.counters.count(counter);
+        }
+        if let Self::BadFrame(Violation::Checksum) = self {
+            rdma::rds::count::bad_checksum();
+        }
+
+        let state = connection.state();
+        if is_bad_input {
+            transport.warn(format_args!("{}: reset: {self}", Name(connection)));
+        } else if state == State::Up {
+            // A failed attempt is not logged, since they repeat for as long as a peer is away.
+            transport.notice(format_args!("{}: reset: {self}", Name(connection)));
+        }
+        // Whatever follows the first cause is its echo.
+        if matches!(state, State::Connecting | State::Up) {
+            *connection.peer().last_reset.lock() = Some(self);
+            connection.reset();
+        }
+    }
+}

@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The completion handler of a link. All of it runs in softirq context.
+
+use super::{
+    counters::Counter,
+    inbox::{Inbox, Refused},
+    reason::Reason,
+    Connection,
+};
+use kernel::prelude::*;
+use rdma::{
+    cm::Notifier,
+    cq::{self, Next},
+    os::loan::Loan,
+    qp::ReceiveQueue,
+};
+
+/// Batches of completions that one link handles before others have a turn.
+const BUDGET: usize = 4;
+
+pub(super) struct Receiver {
+    inbox: Inbox,
+    queue: ReceiveQueue,
+    early_data: Option<Loan<Notifier>>,
+    connection: Loan<Connection>,
+}
+
+impl Receiver {
+    pub(super) fn new(
+        connection: Loan<Connection>,
+        queue: ReceiveQueue,
+        early_data: Option<Loan<Notifier>>,
+    ) -> Result<Self> {
+        Ok(Self {
+            inbox: Inbox::new()?,
+            queue,
+            early_data,
+            connection,
+        })
+    }
+
+    fn handle_completions(&mut self) -> Result<Next, Reason> {
+        for _ in 0..BUDGET {
+            let polled = self.queue.poll();
+            let counters = &self.connection.transport().counters;
+            counters.add(Counter::SendCompletions, polled.sends);
+            counters.add(Counter::ReceiveCompletions, polled.receives);
+            if let Some(notifier) = self.early_data.take_if(|_| polled.receives != 0) {
+                notifier.data_arrived();
+            }
+
+            let all_taken = self.take_frames()?;
+            if let Some(failure) = polled.failure {
+                return Err(failure.into());
+            }
+            self.queue.refill()?;
+            match (polled.drained, all_taken) {
+                (true, true) => return Ok(Next::OnCompletion),
+                // The frames stay in the ring, which holds the peer back once it is full.
+                (true, false) => return Ok(Next::AfterPause),
+                (false, _) => {}
+            }
+        }
+        Ok(Next::Soon)
+    }
+
+    /// Returns false if a frame must wait for memory.
+    #[inline]
+    fn take_frames(&mut self) -> Result<bool, Reason> {
+        while let Some(frame) = self.queue.front() {
+            match self.inbox.take(&self.connection, frame) {
+                Ok(()) => self.queue.pop(),
+                Err(Refused::ForNow) => return Ok(false),
+                Err(Refused::Violation(violation)) => return Err(Reason::BadFrame(violation)),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Acts once on what a whole round of frames said.
+    fn settle(&mut self) -> Result {
+        let connection = &*self.connection;
+        let news = self.inbox.take_news();
+        if let Some(sequence) = news.acknowledged {
+            connection.acknowledged(sequence);
+        }
+        let resumes = match &mut *connection.peer().sender.lock() {
+            Some(sender) => sender.catch_up(
+                &connection.transport().counters,
+                news.delivered,
+                news.ack_required,
+            )?,
+            None => false,
+        };
+        if resumes {
+            connection.resume();
+        }
+        Ok(())
+    }
+}
+
+impl cq::Handler for Receiver {
+    fn poll(&mut self) -> Next {
+        self.connection.transport().counters.count(Counter::Polls);
+        let next = self.handle_completions();
+        // Also after a failure: what came before it is sound.
+        let settled = self.settle();
+        next.and_then(|next| Ok(settled.map(|()| next)?))
+            .unwrap_or_else(|reason| {
+                reason.reset(&self.connection);
+                Next::Never
+            })
+    }
+}

@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! `rust_ib/connections` in debugfs: a line for each connection.
+
+use super::{Connection, Registered};
+use core::fmt;
+use kernel::{
+    debugfs::{Dir, File},
+    prelude::*,
+};
+use rdma::{os::loan::Loan, rds::State};
+
+pub(super) struct Status {
+    _file: Pin<KBox<File<Loan<Registered>>>>,
+}
+
+impl Status {
+    pub(super) fn new(transport: Loan<Registered>) -> Result<Self> {
+        let folder = Dir::new(c"rust_ib");
+        let file = folder.read_callback_file(c"connections", transport, &show);
+        Ok(Self {
+            _file: KBox::pin_init(file, GFP_KERNEL)?,
+        })
+    }
+}
+
+fn show(transport: &Loan<Registered>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    transport
+        .connections()
+        .try_for_each(|connection| show_connection(connection, f))
+}
+
+fn show_connection(connection: &Connection, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let control = connection.peer().control.lock();
+    let state = match connection.state() {
+        State::Down => "down",
+        State::Connecting => "connecting",
+        State::Up => "up",
+        State::Closing => "closing",
+    };
+    let (local, remote) = (connection.local().ip, connection.remote().ip);
+    write!(
+        f,
+        "local={local} remote={remote} tos={} state={state}",
+        connection.tos()
+    )?;
+
+    if let Some(attempt) = &control.attempt {
+        let role = if attempt.initiated {
+            "active"
+        } else {
+            "passive"
+        };
+        write!(f, " role={role} version={}", attempt.version)?;
+    }
+    if let Some(link) = control.attempt.as_ref().and_then(|attempt| attempt.link()) {
+        write!(f, " device={}", link.pair().device().name())?;
+        if let Ok(qp) = link.pair().query() {
+            write!(
+                f,
+                " qp={} retry={} rnr_retry={} ack_timeout={} send_sge={} recv_sge={}",
+                qp.number,
+                qp.retry_count,
+                qp.rnr_retry,
+                qp.ack_timeout,
+                qp.send_entries,
+                qp.receive_entries
+            )?;
+        }
+    }
+    let last_reset = *connection.peer().last_reset.lock();
+    if let Some(reason) = last_reset {
+        write!(f, " last_reset=\"{reason}\"")?;
+    }
+    writeln!(f)
+}

@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The private data of connection requests and replies, and the choice of version.
+
+use core::fmt;
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use zerocopy::big_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+/// The listener's port for IPv4.
+pub const PORT_V4: u16 = 18634;
+/// The listener's port for IPv6.
+pub const PORT_V6: u16 = 16385;
+
+/// The data of every rejection, in host order. `rds_rdma` never retries after a larger number.
+pub const REJECTION: [u8; 4] = 1u32.to_ne_bytes();
+
+/// A bit for each minor version of major 4 that is spoken here.
+const MINOR_MASK: u16 = 0b11;
+const LARGEST: usize = 2 * size_of::<Ipv6Addr>() + size_of::<Terms>();
+
+/// A protocol version. Frames are the same in all that are spoken here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Version(pub u8, pub u8);
+
+impl Version {
+    /// What `rds_rdma` proposes, and all that older kernels accept.
+    pub const V3_1: Self = Self(3, 1);
+    /// What a request without a version gets.
+    pub const V4_0: Self = Self(4, 0);
+    /// What is proposed first.
+    pub const V4_1: Self = Self(4, 1);
+
+    /// What to propose after a peer rejected `self`.
+    ///
+    /// A lost race looks like a refused version, so proposals alternate. 3.1 has no type of
+    /// service.
+    pub fn after_rejection(self, tos: u8) -> Self {
+        if self == Self::V4_1 && tos == 0 {
+            Self::V3_1
+        } else {
+            Self::V4_1
+        }
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
+    }
+}
+
+/// Why connect data is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// It is too short.
+    Short,
+    /// Its addresses are not those of the connection, or cannot be a host's.
+    Addresses,
+    /// Its version is not spoken here.
+    Version(Version),
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Short => f.write_str("too short"),
+            Self::Addresses => f.write_str("wrong addresses"),
+            Self::Version(version) => write!(f, "unsupported version {version}"),
+        }
+    }
+}
+
+/// What follows the two addresses.
+#[derive(
+    zerocopy_derive::FromBytes,
+    zerocopy_derive::IntoBytes,
+    zerocopy_derive::Immutable,
+    zerocopy_derive::Unaligned,
+)]
+#[repr(C)]
+struct Terms {
+    major: u8,
+    minor: u8,
+    minor_mask: U16,
+    tos: u8,
+    reserved: [u8; 3],
+    /// Sent as 0 and ignored: unacknowledged messages are resent, and duplicates dropped.
+    ack: U64,
+    /// Sent as 0, which leaves flow control to the receiver-not-ready retries.
+    credit: U32,
+    padding: [u8; 4],
+}
+
+/// The two ends of a connection, as the connection manager knows them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ends {
+    /// This host's address.
+    pub local: IpAddr,
+    /// The peer's.
+    pub remote: IpAddr,
+}
+
+/// What an acceptable request asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Agreement {
+    /// The version to reply with.
+    pub version: Version,
+    /// The type of service. Each has a connection of its own.
+    pub tos: u8,
+}
+
+/// Connect data, ready to send.
+#[derive(Clone, Debug)]
+pub struct Encoded {
+    bytes: [u8; LARGEST],
+    length: usize,
+}
+
+impl Encoded {
+    /// The bytes to send.
+    pub fn as_slice(&self) -> &[u8] {
+        self.bytes.get(..self.length).unwrap_or_default()
+    }
+
+    fn push(&mut self, bytes: &[u8]) {
+        for (to, from) in self.bytes.iter_mut().skip(self.length).zip(bytes) {
+            *to = *from;
+            self.length = self.length.saturating_add(1);
+        }
+    }
+}
+
+fn is_host(address: IpAddr) -> bool {
+    let special = match address {
+        IpAddr::V4(address) => address.is_broadcast(),
+        IpAddr::V6(address) => address.to_ipv4_mapped().is_some(),
+    };
+    !(special || address.is_unspecified() || address.is_loopback() || address.is_multicast())
+}
+
+impl Ends {
+    /// The port that the peer listens on.
+    pub fn listener_port(&self) -> u16 {
+        match self.remote {
+            IpAddr::V4(_) => PORT_V4,
+            IpAddr::V6(_) => PORT_V6,
+        }
+    }
+
+    /// The data of a request or a reply.
+    pub fn encode(&self, version: Version, tos: u8) -> Encoded {
+        let mut encoded = Encoded {
+            bytes: [0; LARGEST],
+            length: 0,
+        };
+        for address in [self.local, self.remote] {
+            match address {
+                IpAddr::V4(address) => encoded.push(&address.octets()),
+                IpAddr::V6(address) => encoded.push(&address.octets()),
+            }
+        }
+        let terms = Terms {
+            major: version.0,
+            minor: version.1,
+            minor_mask: MINOR_MASK.into(),
+            tos,
+            ..Terms::new_zeroed()
+        };
+        encoded.push(terms.as_bytes());
+        encoded
+    }
+
+    /// Checks a peer's request.
+    pub fn negotiate(&self, request: &[u8]) -> Result<Agreement, Refusal> {
+        let terms = self.decode(request)?;
+        let version = match (
+            terms.major,
+            terms.minor,
+            terms.minor_mask.get() & MINOR_MASK,
+        ) {
+            (0, _, _) | (4, _, 0b01) => Version::V4_0,
+            (4, _, 0b10 | 0b11) => Version::V4_1,
+            (3, 1, _) => Version::V3_1,
+            (major, minor, _) => return Err(Refusal::Version(Version(major, minor))),
+        };
+        Ok(Agreement {
+            version,
+            tos: terms.tos,
+        })
+    }
+
+    /// Checks a peer's reply, and returns the version that it chose.
+    pub fn conclude(&self, reply: &[u8]) -> Result<Version, Refusal> {
+        let terms = self.decode(reply)?;
+        match Version(terms.major, terms.minor) {
+            version @ (Version::V3_1 | Version::V4_0 | Version::V4_1) => Ok(version),
+            other => Err(Refusal::Version(other)),
+        }
+    }
+
+    fn decode(&self, data: &[u8]) -> Result<Terms, Refusal> {
+        let (sender, data) = self.split_address(data).ok_or(Refusal::Short)?;
+        let (receiver, data) = self.split_address(data).ok_or(Refusal::Short)?;
+        let (terms, _) = Terms::read_from_prefix(data).map_err(|_| Refusal::Short)?;
+        if (sender, receiver) != (self.remote, self.local) || !is_host(sender) || !is_host(receiver)
+        {
+            return Err(Refusal::Addresses);
+        }
+        Ok(terms)
+    }
+
+    fn split_address<'a>(&self, data: &'a [u8]) -> Option<(IpAddr, &'a [u8])> {
+        if self.local.is_ipv4() {
+            let (octets, rest) = data.split_first_chunk::<4>()?;
+            Some((Ipv4Addr::from(*octets).into(), rest))
+        } else {
+            let (octets, rest) = data.split_first_chunk::<16>()?;
+            Some((Ipv6Addr::from(*octets).into(), rest))
+        }
+    }
+}

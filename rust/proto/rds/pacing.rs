@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Which sends raise a completion here, and which an interrupt at the peer.
+
+/// The flags of one send.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Marks {
+    /// It completes, and so frees its buffer and all earlier ones.
+    pub signalled: bool,
+    /// It wakes a peer that, like `rds_rdma`, waits for solicited frames only.
+    pub solicited: bool,
+}
+
+/// Marks as few sends as keeps a ring moving.
+#[derive(Clone, Debug)]
+pub struct Pacer {
+    interval: usize,
+    unsignalled: usize,
+}
+
+impl Pacer {
+    /// Signals one send in `interval`, or more where a ring of `ring_size` needs it.
+    pub fn new(interval: usize, ring_size: usize) -> Self {
+        Self {
+            // Half of the ring can drain while the other half fills.
+            interval: interval.min(ring_size / 2).max(1),
+            unsignalled: 0,
+        }
+    }
+
+    /// Marks the next send. `ends_message` is true of an ack-only frame too.
+    #[inline]
+    pub fn next(&mut self, ends_message: bool) -> Marks {
+        self.unsignalled = self.unsignalled.saturating_add(1);
+        let signalled = self.unsignalled >= self.interval;
+        if signalled {
+            self.unsignalled = 0;
+        }
+        Marks {
+            signalled,
+            // Within a long message too, or it could use up a sleeping peer's receive buffers.
+            solicited: ends_message || signalled,
+        }
+    }
+}

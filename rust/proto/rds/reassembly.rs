@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Checking the frames of a connection, and placing them in their messages.
+
+use super::header::{Header, FLAG_CONGESTION_MAP};
+use super::{CONGESTION_MAP_SIZE, FRAGMENT_SIZE, MAX_MESSAGE_SIZE};
+use core::fmt;
+use zerocopy::FromBytes;
+
+/// Why a frame ends its connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Violation {
+    /// The frame is shorter than a header.
+    NoHeader,
+    /// The header's checksum is wrong.
+    Checksum,
+    /// It acknowledges a message that this connection has not carried.
+    AckOfUnsent,
+    /// The message is longer than [`MAX_MESSAGE_SIZE`].
+    Oversized,
+    /// The payload is not the length that the header calls for.
+    FragmentLength,
+    /// It does not continue the unfinished message.
+    Interleaved,
+    /// Its sequence number is not above the last one.
+    Sequence,
+    /// It has a payload, but neither a source nor a destination port.
+    NoPorts,
+    /// It is a congestion map of the wrong size, or with a port.
+    CongestionMap,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoHeader => "shorter than a header",
+            Self::Checksum => "wrong header checksum",
+            Self::AckOfUnsent => "acknowledges a message that was not sent",
+            Self::Oversized => "message longer than 1 MiB",
+            Self::FragmentLength => "payload length differs from the header's",
+            Self::Interleaved => "does not continue the unfinished message",
+            Self::Sequence => "sequence number did not increase",
+            Self::NoPorts => "payload without ports",
+            Self::CongestionMap => "malformed congestion map",
+        })
+    }
+}
+
+/// A frame that passed every check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Frame<'a> {
+    /// The frame's own header.
+    pub header: &'a Header,
+    /// What it carries besides an acknowledgement.
+    pub fragment: Option<Fragment<'a>>,
+}
+
+/// A piece of a message or of a congestion map.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fragment<'a> {
+    /// The whole message's length.
+    pub total: usize,
+    /// Where `payload` goes in the message.
+    pub offset: usize,
+    /// The bytes.
+    pub payload: &'a [u8],
+    /// Whether this piece completes the message.
+    pub last: bool,
+}
+
+/// What all the fragments of a message have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Identity {
+    sequence: u64,
+    length: u32,
+    ports: (u16, u16),
+    is_map: bool,
+}
+
+impl Identity {
+    #[inline]
+    fn of(header: &Header) -> Self {
+        Self {
+            sequence: header.sequence.get(),
+            length: header.length.get(),
+            ports: (header.source_port.get(), header.destination_port.get()),
+            is_map: header.has(FLAG_CONGESTION_MAP),
+        }
+    }
+}
+
+/// The receiving state of one connection, from its start.
+///
+/// Taking a frame has two steps, so that a caller who cannot store one yet may come back to it.
+#[derive(Clone, Debug, Default)]
+pub struct Reassembler {
+    unfinished: Option<(Identity, usize)>,
+    last_sequence: u64,
+}
+
+impl Reassembler {
+    /// Checks the next frame. `last_sent` is the last message sent on this connection.
+    #[inline]
+    pub fn inspect<'a>(&self, bytes: &'a [u8], last_sent: u64) -> Result<Frame<'a>, Violation> {
+        let (header, payload) = Header::ref_from_prefix(bytes).map_err(|_| Violation::NoHeader)?;
+        if !header.checksum_holds() {
+            return Err(Violation::Checksum);
+        }
+        // Believing it would free messages that then could not be sent again.
+        if header.ack.get() > last_sent {
+            return Err(Violation::AckOfUnsent);
+        }
+
+        let identity = Identity::of(header);
+        let total = identity.length as usize;
+        if identity.ports == (0, 0) && !identity.is_map && total == 0 && payload.is_empty() {
+            return Ok(Frame {
+                header,
+                fragment: None,
+            });
+        }
+
+        let offset = match self.unfinished {
+            Some((expected, offset)) if expected == identity => offset,
+            Some(_) => return Err(Violation::Interleaved),
+            None => self.check_start(&identity).map(|()| 0)?,
+        };
+        let remaining = total.saturating_sub(offset);
+        if payload.len() != remaining.min(FRAGMENT_SIZE) {
+            return Err(Violation::FragmentLength);
+        }
+        Ok(Frame {
+            header,
+            fragment: Some(Fragment {
+                total,
+                offset,
+                payload,
+                last: payload.len() == remaining,
+            }),
+        })
+    }
+
+    #[inline]
+    fn check_start(&self, message: &Identity) -> Result<(), Violation> {
+        let length = message.length as usize;
+        if message.is_map {
+            if length != CONGESTION_MAP_SIZE || message.ports != (0, 0) {
+                return Err(Violation::CongestionMap);
+            }
+        } else if message.ports == (0, 0) {
+            return Err(Violation::NoPorts);
+        } else if length > MAX_MESSAGE_SIZE {
+            return Err(Violation::Oversized);
+        } else if message.sequence <= self.last_sequence {
+            return Err(Violation::Sequence);
+        }
+        Ok(())
+    }
+
+    /// Moves past the frame that [`Self::inspect`] last returned.
+    #[inline]
+    pub fn advance(&mut self, frame: &Frame<'_>) {
+        let Some(fragment) = frame.fragment else {
+            return;
+        };
+        let identity = Identity::of(frame.header);
+        let received = fragment.offset.saturating_add(fragment.payload.len());
+        self.unfinished = (!fragment.last).then_some((identity, received));
+        if fragment.last && !identity.is_map {
+            self.last_sequence = identity.sequence;
+        }
+    }
+
+    /// The last message that arrived whole, or 0. This is the acknowledgement to send.
+    #[inline]
+    pub fn last_sequence(&self) -> u64 {
+        self.last_sequence
+    }
+}

@@ -1,0 +1,271 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+use proptest::prelude::*;
+use proto::rds::{
+    header::{Header, FLAG_CONGESTION_MAP, HEADER_SIZE},
+    reassembly::{Reassembler, Violation},
+    CONGESTION_MAP_SIZE, FRAGMENT_SIZE, MAX_MESSAGE_SIZE,
+};
+
+fn header(sequence: u64, length: usize) -> Header {
+    let mut header = Header::ack_only();
+    header.sequence = sequence.into();
+    header.length = u32::try_from(length).unwrap().into();
+    header.source_port = 4001.into();
+    header.destination_port = 4002.into();
+    header
+}
+
+fn map_header(length: usize) -> Header {
+    let mut header = Header::ack_only();
+    header.length = u32::try_from(length).unwrap().into();
+    header.flags = FLAG_CONGESTION_MAP;
+    header
+}
+
+fn frame(header: Header, payload: &[u8]) -> Vec<u8> {
+    [&header.sealed(), payload].concat()
+}
+
+fn frames(header: Header, message: &[u8]) -> Vec<Vec<u8>> {
+    match message {
+        [] => vec![frame(header, &[])],
+        _ => message
+            .chunks(FRAGMENT_SIZE)
+            .map(|piece| frame(header, piece))
+            .collect(),
+    }
+}
+
+/// The messages and maps that `frames` add up to.
+fn receive(frames: &[Vec<u8>]) -> Result<Vec<Vec<u8>>, Violation> {
+    let mut reassembler = Reassembler::default();
+    let (mut messages, mut unfinished) = (Vec::new(), Vec::new());
+    for bytes in frames {
+        let frame = reassembler.inspect(bytes, 10)?;
+        assert_eq!(
+            reassembler.inspect(bytes, 10),
+            Ok(frame),
+            "looking must change nothing"
+        );
+        reassembler.advance(&frame);
+        if let Some(piece) = frame.fragment {
+            assert_eq!(piece.offset, unfinished.len());
+            unfinished.extend(piece.payload);
+            assert_eq!(piece.last, unfinished.len() == piece.total);
+            if piece.last {
+                messages.push(std::mem::take(&mut unfinished));
+            }
+        }
+    }
+    Ok(messages)
+}
+
+/// RFC 1071, the slow way.
+fn internet_checksum(bytes: &[u8]) -> u16 {
+    let words = bytes
+        .chunks(2)
+        .map(|pair| u16::from_be_bytes([pair[0], pair[1]]));
+    !words.fold(0u16, |sum, word| {
+        let (sum, carry) = sum.overflowing_add(word);
+        sum + u16::from(carry)
+    })
+}
+
+fn any_header() -> impl Strategy<Value = [u8; HEADER_SIZE]> {
+    prop::array::uniform(prop_oneof![Just(0), Just(0xff), any::<u8>()])
+}
+
+fn any_message() -> impl Strategy<Value = Vec<u8>> {
+    let near_an_edge =
+        (0..4usize, 0..3usize).prop_map(|(n, by)| (n * FRAGMENT_SIZE + by).saturating_sub(1));
+    (prop_oneof![near_an_edge, 0..20_000usize], any::<u8>())
+        .prop_map(|(size, seed)| (0..size).map(|at| (at % 251) as u8 ^ seed).collect())
+}
+
+#[test]
+fn fields_are_where_rds_rdma_has_them() {
+    let mut header = header(0x0102_0304_0506_0708, 0x0009_0a0b);
+    header.ack = 0x1112_1314_1516_1718.into();
+    header.flags = 0x06;
+    header.credit = 0x21;
+    header.set_rdma_destination(0x4142_4344_3132_3334);
+    let bytes = header.to_bytes();
+    assert_eq!(bytes[..8], [1, 2, 3, 4, 5, 6, 7, 8]);
+    assert_eq!(
+        bytes[8..16],
+        [0x11, 0x12, 0x13, 0x14, 0x15, 0x16, 0x17, 0x18]
+    );
+    assert_eq!(
+        bytes[16..26],
+        [0, 9, 10, 11, 0x0f, 0xa1, 0x0f, 0xa2, 0x06, 0x21]
+    );
+    assert_eq!(
+        bytes[32..42],
+        [3, 0x31, 0x32, 0x33, 0x34, 0x41, 0x42, 0x43, 0x44, 0]
+    );
+}
+
+#[test]
+fn the_largest_message_passes_and_the_next_does_not() {
+    let message = vec![7; MAX_MESSAGE_SIZE + 1];
+    let largest = &message[1..];
+    assert_eq!(
+        receive(&frames(header(1, largest.len()), largest)),
+        Ok(vec![largest.to_vec()])
+    );
+    assert_eq!(
+        receive(&frames(header(1, message.len()), &message)),
+        Err(Violation::Oversized)
+    );
+}
+
+#[test]
+fn each_inconsistency_is_named() {
+    let page = [0; FRAGMENT_SIZE];
+    let changed = |mut header: Header, change: fn(&mut Header)| {
+        change(&mut header);
+        header
+    };
+    let start = frame(header(1, 8192), &page);
+    let cases = [
+        (vec![vec![0; HEADER_SIZE - 1]], Violation::NoHeader),
+        (
+            vec![frame(changed(header(1, 0), |h| h.ack = 11.into()), &[])],
+            Violation::AckOfUnsent,
+        ),
+        (
+            vec![frame(header(1, 10), &page[..9])],
+            Violation::FragmentLength,
+        ),
+        (
+            vec![frame(header(1, 10), &page[..11])],
+            Violation::FragmentLength,
+        ),
+        (
+            vec![frame(header(1, 8192), &page[..4095])],
+            Violation::FragmentLength,
+        ),
+        (vec![frame(header(0, 0), &[])], Violation::Sequence),
+        (
+            vec![frame(header(2, 0), &[]), frame(header(2, 0), &[])],
+            Violation::Sequence,
+        ),
+        (vec![frame(Header::ack_only(), &[1])], Violation::NoPorts),
+        (
+            vec![frame(map_header(4096), &page)],
+            Violation::CongestionMap,
+        ),
+        (vec![frame(map_header(0), &[])], Violation::CongestionMap),
+        (
+            vec![frame(
+                changed(map_header(8192), |h| h.source_port = 1.into()),
+                &page,
+            )],
+            Violation::CongestionMap,
+        ),
+        (
+            vec![start.clone(), frame(header(2, 8192), &page)],
+            Violation::Interleaved,
+        ),
+        (
+            vec![start.clone(), frame(header(1, 8191), &page)],
+            Violation::Interleaved,
+        ),
+        (
+            vec![start, frame(map_header(8192), &page)],
+            Violation::Interleaved,
+        ),
+    ];
+    for (at, (frames, violation)) in cases.into_iter().enumerate() {
+        assert_eq!(receive(&frames), Err(violation), "case {at}");
+    }
+}
+
+#[test]
+fn only_a_whole_message_is_acknowledged() {
+    let mut reassembler = Reassembler::default();
+    let map = frames(map_header(CONGESTION_MAP_SIZE), &[0; CONGESTION_MAP_SIZE]);
+    let acks = [frames(header(5, 4097), &[0; 4097]), map]
+        .concat()
+        .into_iter()
+        .map(|bytes| {
+            reassembler.advance(&reassembler.inspect(&bytes, 0).unwrap());
+            reassembler.last_sequence()
+        });
+    assert_eq!(acks.collect::<Vec<_>>(), [0, 5, 5, 5]);
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn the_checksum_is_the_internet_one(mut bytes in any_header()) {
+        let sealed = Header::from_bytes(bytes).sealed();
+        bytes[30..32].fill(0);
+        prop_assert_eq!(&sealed[30..32], internet_checksum(&bytes).to_be_bytes());
+        prop_assert!(Header::from_bytes(sealed).checksum_holds());
+        prop_assert!(Header::from_bytes(bytes).checksum_holds(), "0 means unchecked");
+    }
+
+    #[test]
+    fn a_flipped_bit_is_caught(bytes in any_header(), bit in 0..HEADER_SIZE * 8) {
+        let mut sealed = Header::from_bytes(bytes).sealed();
+        sealed[bit / 8] ^= 1 << (bit % 8);
+        prop_assume!(sealed[30..32] != [0, 0]);
+        prop_assert_eq!(receive(&[sealed.to_vec()]), Err(Violation::Checksum));
+    }
+
+    #[test]
+    fn messages_survive_gaps_and_acks_between_fragments(
+        sent in prop::collection::vec((1..1000u64, any_message()), 0..8),
+        acks in prop::collection::vec(any::<prop::sample::Index>(), 0..6),
+    ) {
+        let (mut wire, mut sequence) = (Vec::new(), 0);
+        for (gap, message) in &sent {
+            sequence += gap;
+            wire.extend(frames(header(sequence, message.len()), message));
+        }
+        for place in acks {
+            wire.insert(place.index(wire.len() + 1), frame(Header::ack_only(), &[]));
+        }
+        let messages: Vec<_> = sent.into_iter().map(|(_, message)| message).collect();
+        prop_assert_eq!(receive(&wire), Ok(messages));
+    }
+
+    #[test]
+    fn a_lost_or_cut_fragment_never_completes_its_message(
+        message in any_message(),
+        place in any::<prop::sample::Index>(),
+        cut in prop::option::of(1..100usize),
+    ) {
+        let mut wire = frames(header(1, message.len()), &message);
+        let at = place.index(wire.len());
+        match cut {
+            Some(cut) => {
+                let length = wire[at].len().saturating_sub(cut);
+                wire[at].truncate(length);
+            }
+            None => drop(wire.remove(at)),
+        }
+        prop_assert_eq!(receive(&wire).unwrap_or_default(), Vec::<Vec<u8>>::new());
+    }
+
+    #[test]
+    fn arbitrary_frames_yield_only_bounded_messages(
+        wire in prop::collection::vec((any_header(), 0..3u32, prop_oneof![0..3usize, Just(4096)]), 0..10),
+    ) {
+        let wire: Vec<_> = wire.into_iter().map(|(bytes, small, size)| {
+            let mut header = Header::from_bytes(bytes);
+            header.ack = 0.into();
+            if small != 0 {
+                header.length = (header.length.get() % 3 + (small - 1) * 4096).into();
+            }
+            frame(header, &vec![1; size])
+        }).collect();
+        for end in 0..=wire.len() {
+            let messages = receive(&wire[..end]).unwrap_or_default();
+            prop_assert!(messages.iter().all(|message| message.len() <= MAX_MESSAGE_SIZE));
+        }
+    }
+}

@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The steps of making a connection, taken from within an id's handler.
+
+use super::RESOLVE_TIMEOUT_MS;
+use crate::{
+    address::{is_link_local, SocketAddress},
+    bindings,
+    device::Device,
+    qp::QueuePair,
+};
+use core::{net::IpAddr, ptr};
+use kernel::{error::to_result, prelude::*};
+
+const MAX_RETRIES: u8 = 7;
+const MAX_ACK_TIMEOUT: u8 = 31;
+const SERVICE_LEVEL_MASK: u8 = 0xf;
+
+/// How hard a connection tries before it fails.
+#[derive(Clone, Copy, Debug)]
+pub struct Reliability {
+    /// Resends for want of an acknowledgement. A request asks the same of the peer's QP.
+    pub retry_count: u8,
+    /// Resends that the peer's QP makes when ours is not ready. 7 is for ever.
+    pub rnr_retry: u8,
+    /// The time that a packet may spend on the path, as a power of two times 4.096 µs, in place
+    /// of the path record's. A request asks the same of the peer's QP.
+    pub packet_lifetime: Option<u8>,
+}
+
+/// One side's part of a request or a reply.
+#[derive(Clone, Copy)]
+pub struct Offer<'a> {
+    /// The QP to connect.
+    pub pair: &'a QueuePair,
+    /// Its limits.
+    pub reliability: Reliability,
+    /// Data for the peer's handler.
+    pub data: &'a [u8],
+}
+
+/// An id whose handler is running. A step taken out of turn fails with `EINVAL`.
+///
+/// # Invariants
+///
+/// The current task is delivering `event` to the valid id `raw`, and holds its handler mutex.
+pub struct Handshake<'a> {
+    raw: *mut bindings::rdma_cm_id,
+    event: &'a bindings::rdma_cm_event,
+}
+
+impl<'a> Handshake<'a> {
+    /// Wraps the arguments of a handler.
+    ///
+    /// # Safety
+    ///
+    /// They must meet the type's invariants during `'a`.
+    pub(super) unsafe fn new(
+        raw: *mut bindings::rdma_cm_id,
+        event: &'a bindings::rdma_cm_event,
+    ) -> Self {
+        Self { raw, event }
+    }
+
+    /// The device that the id is bound to.
+    pub fn device(&self) -> Result<&Device> {
+        // SAFETY: The id is valid, and its device cannot be removed until the id is destroyed.
+        unsafe {
+            let device = (*self.raw).device;
+            if device.is_null() {
+                return Err(ENODEV);
+            }
+            Ok(Device::from_raw(device))
+        }
+    }
+
+    /// The local and the remote address.
+    pub fn addresses(&self) -> Option<(IpAddr, IpAddr)> {
+        // SAFETY: The addresses change only under the handler mutex.
+        let both = unsafe { &(*self.raw).route.addr };
+        Some((
+            SocketAddress::ip_of(&both.src_addr)?,
+            SocketAddress::ip_of(&both.dst_addr)?,
+        ))
+    }
+
+    /// The index of the interface in use if either address is link-local, and otherwise 0.
+    pub fn scope(&self) -> u32 {
+        match self.addresses() {
+            Some((local, remote)) if is_link_local(local) || is_link_local(remote) => {
+                // SAFETY: The field changes only under the handler mutex.
+                u32::try_from(unsafe { (*self.raw).route.addr.dev_addr.bound_dev_if }).unwrap_or(0)
+            }
+            _ => 0,
+        }
+    }
+
+    fn expect_event(&self, event: bindings::rdma_cm_event_type) -> Result {
+        if self.event.event == event && self.device()?.is_channel_adapter() {
+            Ok(())
+        } else {
+            Err(EINVAL)
+        }
+    }
+
+    /// Starts to find a path for a type of service.
+    pub fn resolve_route(&mut self, tos: u8) -> Result {
+        self.expect_event(bindings::RDMA_CM_EVENT_ADDR_RESOLVED)?;
+        // SAFETY: The id is valid, and has its device.
+        to_result(unsafe {
+            bindings::rdma_set_service_type(self.raw, tos.into());
+            bindings::rdma_resolve_route(self.raw, RESOLVE_TIMEOUT_MS)
+        })
+    }
+
+    /// Takes a new QP to the state in which receives can be posted.
+    pub fn prepare(&mut self, pair: &QueuePair) -> Result {
+        self.modify(pair, bindings::IB_QPS_INIT, |_| ())
+    }
+
+    /// Sends the request, on the service level that `tos` names.
+    pub fn connect(&mut self, offer: Offer<'_>, tos: u8) -> Result {
+        self.expect_event(bindings::RDMA_CM_EVENT_ROUTE_RESOLVED)?;
+        // SAFETY: The route is resolved, and only the handler touches its record from now on.
+        let path = unsafe { (*self.raw).route.path_rec.as_mut() }.ok_or(EINVAL)?;
+        path.sl = tos & SERVICE_LEVEL_MASK;
+        if let Some(lifetime) = offer.reliability.packet_lifetime {
+            path.packet_life_time = lifetime;
+        }
+        let mut ours = self.parameters(offer, None)?;
+        // SAFETY: The handler mutex is held, and the data is copied.
+        to_result(unsafe { bindings::rdma_connect_locked(self.raw, &mut ours) })
+    }
+
+    /// Makes the QP ready to send, and replies to the request.
+    pub fn accept(&mut self, offer: Offer<'_>) -> Result {
+        let mut ours = self.activate(bindings::RDMA_CM_EVENT_CONNECT_REQUEST, offer)?;
+        // SAFETY: The handler mutex is held, and the data is copied.
+        to_result(unsafe { bindings::rdma_accept(self.raw, &mut ours) })
+    }
+
+    /// Makes the QP ready to send, and confirms the reply. The initiator is then connected.
+    pub fn confirm(&mut self, pair: &QueuePair, reliability: Reliability) -> Result {
+        let offer = Offer {
+            pair,
+            reliability,
+            data: &[],
+        };
+        self.activate(bindings::RDMA_CM_EVENT_CONNECT_RESPONSE, offer)?;
+        // SAFETY: The handler mutex is held. Without parameters this sends the confirmation.
+        to_result(unsafe { bindings::rdma_accept(self.raw, ptr::null_mut()) })
+    }
+
+    fn parameters(
+        &self,
+        offer: Offer<'_>,
+        theirs: Option<bindings::rdma_conn_param>,
+    ) -> Result<bindings::rdma_conn_param> {
+        let limits = self.device()?.limits();
+        let (responder, initiator) = theirs.map_or((u8::MAX, u8::MAX), |theirs| {
+            (theirs.responder_resources, theirs.initiator_depth)
+        });
+        Ok(bindings::rdma_conn_param {
+            private_data: offer.data.as_ptr().cast(),
+            private_data_len: offer.data.len().try_into()?,
+            responder_resources: responder.min(limits.responder_resources),
+            initiator_depth: initiator.min(limits.initiator_depth),
+            retry_count: offer.reliability.retry_count,
+            rnr_retry_count: offer.reliability.rnr_retry,
+            qp_num: offer.pair.number(),
+            ..Default::default()
+        })
+    }
+
+    /// Takes the QP to the ready-to-send state, on `event`, which is a request or a reply.
+    fn activate(
+        &mut self,
+        event: bindings::rdma_cm_event_type,
+        offer: Offer<'_>,
+    ) -> Result<bindings::rdma_conn_param> {
+        self.expect_event(event)?;
+        // SAFETY: Both kinds of event use `conn`.
+        let ours = self.parameters(offer, Some(unsafe { self.event.param.conn }))?;
+        // The peer's access rights are known only now.
+        self.prepare(offer.pair)?;
+        self.modify(offer.pair, bindings::IB_QPS_RTR, |attributes| {
+            attributes.max_dest_rd_atomic = ours.responder_resources;
+            attributes.min_rnr_timer = bindings::IB_RNR_TIMER_000_32 as u8;
+        })?;
+        self.modify(offer.pair, bindings::IB_QPS_RTS, |attributes| {
+            attributes.max_rd_atomic = ours.initiator_depth;
+            // Our limits hold for our QP, also where a request brought others.
+            attributes.retry_cnt = offer.reliability.retry_count.min(MAX_RETRIES);
+            if let Some(lifetime) = offer.reliability.packet_lifetime {
+                // There and back.
+                attributes.timeout = lifetime.saturating_add(1).min(MAX_ACK_TIMEOUT);
+            }
+        })?;
+        Ok(ours)
+    }
+
+    fn modify(
+        &mut self,
+        pair: &QueuePair,
+        state: bindings::ib_qp_state,
+        adjust: impl FnOnce(&mut bindings::ib_qp_attr),
+    ) -> Result {
+        if self.device()? != pair.device() {
+            return Err(EINVAL);
+        }
+        let mut attributes = bindings::ib_qp_attr {
+            qp_state: state,
+            ..Default::default()
+        };
+        let mut mask = 0;
+        // SAFETY: The id is valid and has a device, and both results are valid for writes.
+        to_result(unsafe { bindings::rdma_init_qp_attr(self.raw, &mut attributes, &mut mask) })?;
+        adjust(&mut attributes);
+        // SAFETY: The CM made the attributes for this device, and the id holds the GID that they
+        // point to. No caller asks for the reset state.
+        unsafe { pair.modify(&mut attributes, mask) }
+    }
+}

@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Waiting for connection requests.
+
+use super::{private_data, Handler, Handshake, Id};
+use crate::{
+    address::{Address, SocketAddress},
+    bindings,
+};
+use core::{net::IpAddr, ptr};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+};
+
+const BACKLOG: c_int = 128;
+
+/// Handles the requests of a [`Listener`].
+pub trait Acceptor: Send + Sync + 'static {
+    /// The data with which a request is rejected unless it is adopted.
+    const REJECTION: &'static [u8];
+
+    /// Context: a task that may sleep, under the handler mutexes of the listener and of the new id.
+    fn request(&self, request: Request<'_>);
+}
+
+/// A request to connect.
+pub struct Request<'a> {
+    raw: *mut bindings::rdma_cm_id,
+    handshake: Handshake<'a>,
+    data: &'a [u8],
+    adopted: &'a mut bool,
+}
+
+impl<'a> Request<'a> {
+    /// The initiator's data, with padding of unknown length.
+    pub fn data(&self) -> &'a [u8] {
+        self.data
+    }
+
+    /// The request's device and addresses.
+    pub fn handshake(&self) -> &Handshake<'a> {
+        &self.handshake
+    }
+
+    /// Takes the request's id, whose later events go to `handler`.
+    ///
+    /// Dropping the id waits for [`Acceptor::request`] to return, so another task must do that.
+    pub fn adopt<H: Handler>(self, handler: H) -> Result<(Id<H>, Handshake<'a>)> {
+        // SAFETY: A request exists only within its handler, which returns 0 once it is adopted.
+        let id = unsafe { Id::adopt(self.raw, handler) }?;
+        *self.adopted = true;
+        Ok((id, self.handshake))
+    }
+}
+
+/// A port that is reserved on every device, and does not yet get requests.
+///
+/// # Invariants
+///
+/// The pointer is an id that is bound to no one device, and that only `drop` destroys.
+pub struct Port(*mut bindings::rdma_cm_id);
+
+// SAFETY: Any task may destroy an id.
+unsafe impl Send for Port {}
+// SAFETY: A shared reference allows nothing.
+unsafe impl Sync for Port {}
+
+impl Port {
+    /// Reserves `port` for the family of `any`, which must be an unspecified address.
+    pub fn reserve(any: IpAddr, port: u16) -> Result<Self> {
+        if !any.is_unspecified() {
+            return Err(EINVAL);
+        }
+        // SAFETY: Such an id gets no event until it listens, and then it has a handler.
+        let raw = unsafe { bindings::rust_ib_create_id(None, ptr::null_mut()) };
+        let this = Self(from_err_ptr(raw)?);
+        let mut address = SocketAddress::new(Address { ip: any, scope: 0 }, port);
+        // SAFETY: The id is valid, and the address is copied.
+        unsafe {
+            to_result(bindings::rdma_set_afonly(this.0, 1))?;
+            to_result(bindings::rdma_bind_addr(this.0, address.as_ptr()))?;
+        }
+        Ok(this)
+    }
+
+    /// Starts to pass requests to `acceptor`.
+    pub fn listen<A: Acceptor>(self, acceptor: A) -> Result<Listener<A>> {
+        let listener = Listener {
+            acceptor: KBox::pin(acceptor, GFP_KERNEL)?,
+            port: self,
+        };
+        let raw = listener.port.0;
+        // SAFETY: No event comes before `rdma_listen`. The context is what `dispatch` expects,
+        // and the listener's field order has it outlive the id.
+        to_result(unsafe {
+            (*raw).context = ptr::from_ref::<A>(&listener.acceptor).cast_mut().cast();
+            (*raw).event_handler = Some(dispatch::<A>);
+            bindings::rdma_listen(raw, BACKLOG)
+        })?;
+        Ok(listener)
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        // SAFETY: The id is ours by the type invariant. This waits for its handlers.
+        unsafe { bindings::rdma_destroy_id(self.0) }
+    }
+}
+
+/// A port that gets requests until this is dropped.
+pub struct Listener<A: Acceptor> {
+    port: Port,
+    acceptor: Pin<KBox<A>>,
+}
+
+/// Context: a task that may sleep, under the handler mutexes of the listener and of `raw`.
+///
+/// # Safety
+///
+/// Only the CM may call it, for a listener whose context is an `A`.
+unsafe extern "C" fn dispatch<A: Acceptor>(
+    raw: *mut bindings::rdma_cm_id,
+    event: *mut bindings::rdma_cm_event,
+) -> c_int {
+    // SAFETY: The event is valid during the call.
+    let event = unsafe { &*event };
+    if event.event != bindings::RDMA_CM_EVENT_CONNECT_REQUEST {
+        return 0;
+    }
+    let mut adopted = false;
+    // SAFETY: The event is a request, and this is its handler. Its id starts with the
+    // listener's context, which outlives the listener's handlers.
+    let (acceptor, handshake, data) = unsafe {
+        (
+            &*(*raw).context.cast::<A>(),
+            Handshake::new(raw, event),
+            private_data(event),
+        )
+    };
+    acceptor.request(Request {
+        raw,
+        handshake,
+        data,
+        adopted: &mut adopted,
+    });
+    if adopted {
+        return 0;
+    }
+    let length = u8::try_from(A::REJECTION.len()).unwrap_or(u8::MAX);
+    let reason = bindings::IB_CM_REJ_CONSUMER_DEFINED as u8;
+    // SAFETY: The id is valid, and the data is copied.
+    unsafe { bindings::rdma_reject(raw, A::REJECTION.as_ptr().cast(), length, reason) };
+    // An error has the CM destroy the id.
+    ECONNREFUSED.to_errno()
+}

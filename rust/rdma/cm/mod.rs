@@ -1,0 +1,225 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The RDMA connection manager, for reliable connections in the initial network namespace.
+//!
+//! The QP is not attached to the id, so that it can come from anywhere. [`Handshake`] therefore
+//! takes it through its states.
+
+mod handshake;
+mod listener;
+
+pub use handshake::{Handshake, Offer, Reliability};
+pub use listener::{Acceptor, Listener, Port, Request};
+
+use crate::{
+    address::{Address, SocketAddress},
+    bindings,
+    os::loan::{Lender, Loan},
+};
+use core::{fmt, ptr, slice};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
+
+const RESOLVE_TIMEOUT_MS: c_ulong = 5000;
+
+/// What happened to a connection.
+#[derive(Clone, Copy)]
+pub enum Event<'a> {
+    /// The initiator has a device. Next comes [`Handshake::resolve_route`].
+    AddressResolved,
+    /// The initiator has a path. Next comes [`Handshake::connect`].
+    RouteResolved,
+    /// The peer accepted, with this data. Next comes [`Handshake::confirm`].
+    Reply(&'a [u8]),
+    /// The initiator confirmed.
+    Established,
+    /// The connection is over, or will not be made.
+    Ended(Ending),
+}
+
+/// How a connection ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ending {
+    event: bindings::rdma_cm_event_type,
+    status: c_int,
+}
+
+impl Ending {
+    /// Whether the peer's listener refused, as opposed to there being none.
+    pub fn is_refusal(&self) -> bool {
+        self.event == bindings::RDMA_CM_EVENT_REJECTED
+            && self.status == bindings::IB_CM_REJ_CONSUMER_DEFINED as c_int
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // SAFETY: It returns a static string for any event.
+        let name = unsafe { CStr::from_char_ptr(bindings::rdma_event_msg(self.event)) };
+        f.write_str(name.to_str().unwrap_or_default())?;
+        match self.status {
+            0 => Ok(()),
+            status => write!(f, " (status {status})"),
+        }
+    }
+}
+
+/// Handles the events of one [`Id`].
+pub trait Handler: Send + Sync + 'static {
+    /// Context: a task that may sleep, under the id's handler mutex. Dropping the id takes that
+    /// mutex, so it must happen neither here nor under a lock that is taken here.
+    fn event(&self, handshake: &mut Handshake<'_>, event: Event<'_>);
+}
+
+/// The private data of an event.
+///
+/// # Safety
+///
+/// `event` must be a connection request or reply that the CM is delivering.
+unsafe fn private_data(event: &bindings::rdma_cm_event) -> &[u8] {
+    // SAFETY: Such an event uses `conn`, whose data is valid while the event is.
+    unsafe {
+        let conn = &event.param.conn;
+        if conn.private_data.is_null() {
+            return &[];
+        }
+        slice::from_raw_parts(conn.private_data.cast(), conn.private_data_len.into())
+    }
+}
+
+/// What can be done to an id from outside its handler.
+///
+/// # Invariants
+///
+/// The pointer is a valid id whenever `self` can be reached through a loan or an [`Id`].
+pub struct Notifier(Atomic<*mut bindings::rdma_cm_id>);
+
+// SAFETY: It is only a pointer, and the CM locks the id.
+unsafe impl Send for Notifier {}
+// SAFETY: As for `Send`.
+unsafe impl Sync for Notifier {}
+
+impl Notifier {
+    /// Reports that data has arrived, which stands for a confirmation that was lost. Any context.
+    pub fn data_arrived(&self) {
+        // SAFETY: The id is valid by the type invariant. It fails harmlessly when established.
+        unsafe { bindings::rdma_notify(self.0.load(Relaxed), bindings::IB_EVENT_COMM_EST) };
+    }
+}
+
+/// What an id's `context` points to.
+struct Context<H> {
+    handler: H,
+    notifier: Lender<Notifier>,
+}
+
+/// One connection, or one attempt at it. Dropping it disconnects, and waits for its handler and
+/// for every loan of its [`Notifier`].
+///
+/// # Invariants
+///
+/// The notifier points to an id that only `drop` destroys. That id's context is this box, and its
+/// handler is `Self::dispatch`.
+pub struct Id<H: Handler>(Pin<KBox<Context<H>>>);
+
+impl<H: Handler> Id<H> {
+    /// An id from which to [`Self::resolve_address`].
+    pub fn new(handler: H) -> Result<Self> {
+        let context = Self::context(handler)?;
+        let pointer = ptr::from_ref(&*context).cast_mut().cast();
+        // SAFETY: The context is what `dispatch` expects, and outlives the id.
+        let raw = unsafe { bindings::rust_ib_create_id(Some(Self::dispatch), pointer) };
+        context.notifier.0.store(from_err_ptr(raw)?, Relaxed);
+        Ok(Self(context))
+    }
+
+    /// Takes over the id of a connection request.
+    ///
+    /// # Safety
+    ///
+    /// The caller must be that request's handler, and return 0 from it if this succeeds.
+    unsafe fn adopt(raw: *mut bindings::rdma_cm_id, handler: H) -> Result<Self> {
+        let context = Self::context(handler)?;
+        context.notifier.0.store(raw, Relaxed);
+        // SAFETY: The CM reads these fields under the handler mutex, which the caller holds.
+        unsafe {
+            (*raw).context = ptr::from_ref(&*context).cast_mut().cast();
+            (*raw).event_handler = Some(Self::dispatch);
+        }
+        Ok(Self(context))
+    }
+
+    fn context(handler: H) -> Result<Pin<KBox<Context<H>>>> {
+        let notifier = Lender::new(Notifier(Atomic::new(ptr::null_mut())))?;
+        Ok(KBox::pin(Context { handler, notifier }, GFP_KERNEL)?)
+    }
+
+    fn as_raw(&self) -> *mut bindings::rdma_cm_id {
+        self.0.notifier.0.load(Relaxed)
+    }
+
+    /// Starts to find the device that leads from `local` to `remote`'s `port`.
+    pub fn resolve_address(&mut self, local: Address, remote: Address, port: u16) -> Result {
+        let (mut from, mut to) = (
+            SocketAddress::new(local, 0),
+            SocketAddress::new(remote, port),
+        );
+        // SAFETY: The id is valid, and the addresses are copied.
+        to_result(unsafe {
+            bindings::rdma_resolve_addr(
+                self.as_raw(),
+                from.as_ptr(),
+                to.as_ptr(),
+                RESOLVE_TIMEOUT_MS,
+            )
+        })
+    }
+
+    /// Lends the means to report early data. Any context.
+    pub fn notifier(&self) -> Loan<Notifier> {
+        self.0.notifier.lend()
+    }
+
+    /// Context: a task that may sleep, under the id's handler mutex.
+    ///
+    /// # Safety
+    ///
+    /// Only the CM may call it, for an id whose context is a `Context<H>`.
+    unsafe extern "C" fn dispatch(
+        raw: *mut bindings::rdma_cm_id,
+        event: *mut bindings::rdma_cm_event,
+    ) -> c_int {
+        // SAFETY: Destroying the id waits for this call, and comes before its context is freed.
+        let (context, event) = unsafe { (&*(*raw).context.cast::<Context<H>>(), &*event) };
+        let parsed = match event.event {
+            bindings::RDMA_CM_EVENT_ADDR_RESOLVED => Event::AddressResolved,
+            bindings::RDMA_CM_EVENT_ROUTE_RESOLVED => Event::RouteResolved,
+            bindings::RDMA_CM_EVENT_CONNECT_RESPONSE => {
+                // SAFETY: The event is a reply.
+                Event::Reply(unsafe { private_data(event) })
+            }
+            bindings::RDMA_CM_EVENT_ESTABLISHED => Event::Established,
+            _ => Event::Ended(Ending {
+                event: event.event,
+                status: event.status,
+            }),
+        };
+        // SAFETY: This is the id's handler.
+        let mut handshake = unsafe { Handshake::new(raw, event) };
+        context.handler.event(&mut handshake, parsed);
+        // Anything else would have the CM destroy an id that `drop` destroys too.
+        0
+    }
+}
+
+impl<H: Handler> Drop for Id<H> {
+    fn drop(&mut self) {
+        self.0.notifier.recall();
+        // SAFETY: The id is ours by the type invariant. Destroying it sends the peer a disconnect
+        // or a rejection, as its state calls for.
+        unsafe { bindings::rdma_destroy_id(self.as_raw()) }
+    }
+}

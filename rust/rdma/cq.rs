@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Completion queues, polled in softirq context.
+
+use crate::{bindings, device::Device, os::loan::Loan};
+use core::{cell::UnsafeCell, ptr};
+use kernel::{
+    container_of,
+    error::from_err_ptr,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Full, Relaxed, Release},
+        Arc,
+    },
+    types::Opaque,
+};
+
+const RETRY_JIFFIES: c_ulong = 2;
+
+/// When a [`Handler`] wants to run again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    /// It emptied the queue.
+    OnCompletion,
+    /// It used up its budget, and lets other work have a turn.
+    Soon,
+    /// It lacks memory.
+    AfterPause,
+    /// It has failed.
+    Never,
+}
+
+/// Handles the completions of a queue.
+pub trait Handler: Send + 'static {
+    /// Does a bounded amount of work.
+    ///
+    /// Context: softirq, with no lock held, and on one CPU at a time.
+    fn poll(&mut self) -> Next;
+}
+
+/// A completion queue.
+///
+/// # Invariants
+///
+/// `raw` is null only before `new` has returned, and otherwise a queue that only `drop` destroys.
+/// `work` is disabled unless a [`Poller`] exists. Only `work` touches `handler` while it is enabled.
+#[pin_data(PinnedDrop)]
+pub struct CompletionQueue {
+    raw: Atomic<*mut bindings::ib_cq>,
+    #[pin]
+    work: Opaque<bindings::delayed_work>,
+    handler: UnsafeCell<Option<KBox<dyn Handler>>>,
+    has_poller: Atomic<bool>,
+    _device: Loan<Device>,
+}
+
+// SAFETY: Any task may destroy a queue, and handlers are `Send`.
+unsafe impl Send for CompletionQueue {}
+// SAFETY: Drivers lock their queues, and the invariant gives `handler` one user at a time.
+unsafe impl Sync for CompletionQueue {}
+
+impl CompletionQueue {
+    /// A queue of at least `length` entries. Queues take the device's interrupt vectors in turn.
+    pub fn new(device: &Loan<Device>, length: usize) -> Result<Arc<Self>> {
+        static CREATED: Atomic<u32> = Atomic::new(0);
+
+        let this = Arc::pin_init(
+            pin_init!(Self {
+                raw: Atomic::new(ptr::null_mut()),
+                // SAFETY: The slot is pinned, and is initialised before it is disabled.
+                work <- Opaque::ffi_init(|work| unsafe {
+                    bindings::rust_ib_init_delayed_work(work, Some(Self::run));
+                    bindings::rust_ib_disable_work_sync(work);
+                }),
+                handler: UnsafeCell::new(None),
+                has_poller: Atomic::new(false),
+                _device: device.clone(),
+            }),
+            GFP_KERNEL,
+        )?;
+        let turn = CREATED.fetch_add(1, Relaxed);
+        let attributes = bindings::ib_cq_init_attr {
+            cqe: length.try_into()?,
+            comp_vector: turn.checked_rem(device.completion_vectors()).unwrap_or(0),
+            ..Default::default()
+        };
+        let context = this.work.get().cast();
+        // SAFETY: The device is valid, and the context outlives the queue.
+        let raw = from_err_ptr(unsafe {
+            bindings::rust_ib_create_cq(
+                device.as_raw(),
+                Some(Self::interrupt),
+                context,
+                &attributes,
+            )
+        })?;
+        this.raw.store(raw, Relaxed);
+        Ok(this)
+    }
+
+    #[inline]
+    pub(crate) fn as_raw(&self) -> *mut bindings::ib_cq {
+        self.raw.load(Relaxed)
+    }
+
+    #[inline]
+    fn schedule(&self, delay: c_ulong) {
+        // SAFETY: The work is initialised, and does nothing unless it is enabled.
+        unsafe { bindings::rust_ib_queue_bh_work(self.work.get(), delay) }
+    }
+
+    /// Context: any, perhaps under the driver's lock of the queue.
+    ///
+    /// # Safety
+    ///
+    /// Only the driver may call it, with the context that `new` gave.
+    unsafe extern "C" fn interrupt(_: *mut bindings::ib_cq, work: *mut c_void) {
+        // SAFETY: Destroying the queue waits for this call, and comes before the work is freed.
+        unsafe { bindings::rust_ib_queue_bh_work(work.cast(), 0) }
+    }
+
+    /// Context: softirq. A work item never runs on two CPUs at once.
+    ///
+    /// # Safety
+    ///
+    /// Only the workqueue may call it, for the `work` of a queue.
+    unsafe extern "C" fn run(work: *mut bindings::work_struct) {
+        // SAFETY: A `delayed_work` starts with its `work_struct`. The poller keeps the queue
+        // alive until it has disabled the work and waited for it.
+        let this =
+            unsafe { &*container_of!(work.cast::<Opaque<bindings::delayed_work>>(), Self, work) };
+        // SAFETY: By the type invariant, nothing else touches the handler now.
+        let Some(handler) = (unsafe { &mut *this.handler.get() }) else {
+            return;
+        };
+        match handler.poll() {
+            Next::OnCompletion => {
+                let flags = bindings::IB_CQ_NEXT_COMP | bindings::IB_CQ_REPORT_MISSED_EVENTS;
+                // SAFETY: The queue is valid by the type invariant.
+                match unsafe { bindings::rust_ib_req_notify_cq(this.as_raw(), flags) } {
+                    0 => {}
+                    1.. => this.schedule(0),
+                    _ => this.schedule(RETRY_JIFFIES),
+                }
+            }
+            Next::Soon => this.schedule(0),
+            Next::AfterPause => this.schedule(RETRY_JIFFIES),
+            Next::Never => {}
+        }
+    }
+}
+
+#[pinned_drop]
+impl PinnedDrop for CompletionQueue {
+    fn drop(self: Pin<&mut Self>) {
+        if !self.as_raw().is_null() {
+            // SAFETY: It is ours by the type invariant, and each of its QPs held a reference.
+            unsafe { bindings::rust_ib_destroy_cq(self.as_raw()) }
+        }
+    }
+}
+
+/// Runs a [`Handler`]. Dropping it waits for the handler to return, and then drops that.
+pub struct Poller(Arc<CompletionQueue>);
+
+impl Poller {
+    /// Starts with one call of `handler`. Fails with `EBUSY` if the queue has a poller.
+    pub fn start(queue: Arc<CompletionQueue>, handler: impl Handler) -> Result<Self> {
+        let handler: KBox<dyn Handler> = KBox::new(handler, GFP_KERNEL)?;
+        if queue.has_poller.xchg(true, Full) {
+            return Err(EBUSY);
+        }
+        // SAFETY: With no other poller the work is disabled, so the handler is ours to set.
+        unsafe {
+            *queue.handler.get() = Some(handler);
+            bindings::rust_ib_enable_work(queue.work.get());
+        }
+        queue.schedule(0);
+        Ok(Self(queue))
+    }
+}
+
+impl Drop for Poller {
+    fn drop(&mut self) {
+        // SAFETY: Once the work is disabled and has finished, the handler is ours to take.
+        unsafe {
+            bindings::rust_ib_disable_work_sync(self.0.work.get());
+            *self.0.handler.get() = None;
+        }
+        self.0.has_poller.store(false, Release);
+    }
+}

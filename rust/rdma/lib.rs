@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Safe wrappers for the verbs, the RDMA connection manager and the RDS core.
+//!
+//! All of the module's `unsafe` is in this crate.
+//!
+//! A connection is made in these steps:
+//!
+//! 1. A [`device::Client`] is lent each adapter, and makes a [`pd::ProtectionDomain`] on it.
+//! 2. A [`cm::Id`] resolves a route, or a [`cm::Listener`] gets a request.
+//! 3. [`qp::QueuePair::create`] makes the queues with their buffers, and the id's handler
+//!    connects them.
+//! 4. A [`cq::Poller`] handles completions.
+//!
+//! Each object holds what it was made from, so dropping them in any order destroys them in a
+//! valid one. Unless a function says otherwise it may sleep, and so may a type's `Drop`.
+
+#![deny(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+use ib_bindings as bindings;
+
+pub mod address;
+pub mod cm;
+pub mod cq;
+pub mod device;
+mod dma;
+pub mod os;
+pub mod pd;
+pub mod qp;
+pub mod rds;
+
+pub use dma::PageSpan;

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! A spinlock for data that tasks share with softirqs.
+
+use crate::bindings;
+use kernel::{
+    prelude::*,
+    sync::lock::{spinlock::SpinLockBackend, Backend, Lock},
+};
+
+/// A spinlock that holds off softirqs, but not interrupts. Not for use with interrupts off.
+pub type SpinLockBh<T> = Lock<T, SpinLockBhBackend>;
+
+/// The backend of [`SpinLockBh`].
+pub struct SpinLockBhBackend;
+
+// SAFETY: A `spinlock_t` gives mutual exclusion, and the default `relock` calls `lock`.
+unsafe impl Backend for SpinLockBhBackend {
+    type State = <SpinLockBackend as Backend>::State;
+    type GuardState = ();
+
+    unsafe fn init(
+        lock: *mut Self::State,
+        name: *const c_char,
+        key: *mut kernel::bindings::lock_class_key,
+    ) {
+        // SAFETY: The contract is the same.
+        unsafe { SpinLockBackend::init(lock, name, key) }
+    }
+
+    #[inline]
+    unsafe fn lock(lock: *mut Self::State) {
+        // SAFETY: The caller has initialised the lock.
+        unsafe { bindings::rust_ib_spin_lock_bh(lock.cast()) }
+    }
+
+    unsafe fn try_lock(lock: *mut Self::State) -> Option<()> {
+        // SAFETY: The caller has initialised the lock.
+        unsafe { bindings::rust_ib_spin_trylock_bh(lock.cast()) }.then_some(())
+    }
+
+    #[inline]
+    unsafe fn unlock(lock: *mut Self::State, (): &()) {
+        // SAFETY: The caller holds the lock.
+        unsafe { bindings::rust_ib_spin_unlock_bh(lock.cast()) }
+    }
+
+    unsafe fn assert_is_held(lock: *mut Self::State) {
+        // SAFETY: The contract is the same.
+        unsafe { SpinLockBackend::assert_is_held(lock) }
+    }
+}

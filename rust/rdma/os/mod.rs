@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! General kernel services that the `kernel` crate lacks.
+
+pub mod counters;
+pub mod instance;
+pub mod loan;
+pub mod lock;
+pub mod parameter;
+pub mod ratelimit;
+pub mod sysctl;
+
+/// The number of pages of memory in the machine.
+pub fn total_pages() -> usize {
+    // SAFETY: It reads an atomic counter.
+    unsafe { crate::bindings::rust_ib_totalram_pages() }
+}

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Protection domains.
+
+use crate::{bindings, device::Device, os::loan::Loan};
+use kernel::{error::from_err_ptr, prelude::*};
+
+/// A protection domain, which keeps its device from being removed.
+///
+/// # Invariants
+///
+/// `raw` is a domain of `device` that only `drop` frees.
+pub struct ProtectionDomain {
+    raw: *mut bindings::ib_pd,
+    device: Loan<Device>,
+}
+
+// SAFETY: Any task may free a domain.
+unsafe impl Send for ProtectionDomain {}
+// SAFETY: The verbs may use one domain from many tasks.
+unsafe impl Sync for ProtectionDomain {}
+
+impl ProtectionDomain {
+    /// A domain that gives peers access to no memory.
+    pub fn new(device: Loan<Device>) -> Result<Self> {
+        // SAFETY: The device is valid while it is lent.
+        let raw = from_err_ptr(unsafe { bindings::rust_ib_alloc_pd(device.as_raw()) })?;
+        Ok(Self { raw, device })
+    }
+
+    /// The domain's device. Any context.
+    #[inline]
+    pub fn device(&self) -> &Loan<Device> {
+        &self.device
+    }
+
+    pub(crate) fn as_raw(&self) -> *mut bindings::ib_pd {
+        self.raw
+    }
+
+    /// The key for any DMA address, in local work requests.
+    pub(crate) fn local_key(&self) -> u32 {
+        // SAFETY: The field is set when the domain is made.
+        unsafe { (*self.raw).local_dma_lkey }
+    }
+}
+
+impl Drop for ProtectionDomain {
+    fn drop(&mut self) {
+        // SAFETY: It is ours by the type invariant, and each of its QPs held a reference to `self`.
+        unsafe { bindings::rust_ib_dealloc_pd(self.raw) }
+    }
+}

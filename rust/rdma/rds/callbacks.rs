@@ -1,0 +1,225 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The table through which the RDS core calls a [`Transport`].
+
+use super::{incoming, Connection, Outgoing, Registered, Transport};
+use crate::{
+    address::{self, Address},
+    bindings,
+};
+use kernel::{error::from_result, prelude::*};
+
+/// The name that `rds-info` prints, and that programs look for.
+const NAME: &[u8] = b"infiniband";
+
+/// The core stops the kernel at a longer one.
+const LONGEST_COUNTER_NAME: usize = 31;
+
+pub(super) fn table<T: Transport>(module: &'static ThisModule) -> bindings::rds_transport {
+    let mut table = bindings::rds_transport {
+        t_owner: module.as_ptr().cast(),
+        t_type: bindings::RDS_TRANS_IB,
+        laddr_check: Some(check_address::<T>),
+        conn_alloc: Some(allocate::<T>),
+        conn_free: Some(free::<T>),
+        conn_path_connect: Some(connect::<T>),
+        conn_path_shutdown: Some(shutdown::<T>),
+        xmit: Some(transmit::<T>),
+        xmit_path_complete: Some(flush::<T>),
+        recv_path: Some(receive),
+        inc_copy_to_user: Some(incoming::copy_to_user::<T>),
+        inc_free: Some(incoming::free::<T>),
+        stats_info_copy: Some(copy_counters::<T>),
+        t_unloading: Some(is_unloading::<T>),
+        get_tos_map: Some(map_tos),
+        ..Default::default()
+    };
+    table.t_name[..NAME.len()].copy_from_slice(NAME);
+    table
+}
+
+/// The transport, for a callback that names no connection.
+///
+/// # Safety
+///
+/// The caller must have been called through the core's slot or by a socket that holds the
+/// module, and must not keep the result.
+unsafe fn registered<'a, T: Transport>() -> Option<&'a Registered<T>> {
+    // SAFETY: The instance is released only after the slot is empty and the sockets are gone.
+    T::instance().get().map(|found| unsafe { found.as_ref() })
+}
+
+/// Context: that of [`Transport::owns`].
+///
+/// # Safety
+///
+/// Only the core may call it, with a valid address.
+unsafe extern "C" fn check_address<T: Transport>(
+    net: *mut bindings::net,
+    ip: *const bindings::in6_addr,
+    scope: u32,
+) -> c_int {
+    if net != &raw mut bindings::init_net {
+        return EPROTOTYPE.to_errno();
+    }
+    // SAFETY: The address is valid, and this is such a callback.
+    let (ip, transport) = unsafe { (address::from_in6(*ip), registered::<T>()) };
+    match transport {
+        Some(transport) if transport.owns(Address { ip, scope }) => 0,
+        _ => EADDRNOTAVAIL.to_errno(),
+    }
+}
+
+/// Context: atomic.
+///
+/// # Safety
+///
+/// Only the core may call it, once for each new connection of `T`.
+unsafe extern "C" fn allocate<T: Transport>(
+    raw: *mut bindings::rds_connection,
+    _: bindings::gfp_t,
+) -> c_int {
+    from_result(|| {
+        let connection = KBox::try_pin_init(Connection::<T>::new(raw), GFP_ATOMIC)?;
+        // SAFETY: The connection has its one path, and nothing else sees it yet. The box stays in
+        // place until `free` has unlisted it.
+        unsafe {
+            let connection = KBox::into_raw(Pin::into_inner_unchecked(connection));
+            (*(*raw).c_path).cp_transport_data = connection.cast();
+            Registered::<T>::of(raw).list(&*connection);
+        }
+        Ok(0)
+    })
+}
+
+/// Context: a task that may sleep, or, for a connection that was never used and so has no loans
+/// to wait for, under a spinlock with interrupts off.
+///
+/// # Safety
+///
+/// Only the core may call it, once, with what `allocate` stored.
+unsafe extern "C" fn free<T: Transport>(data: *mut c_void) {
+    let connection = data.cast::<Connection<T>>();
+    // SAFETY: The core frees its half only after this call. Once the loans are back and the
+    // connection is off the list, the box is ours alone.
+    unsafe {
+        (*connection).users.wait();
+        (*connection).messages.wait();
+        (*connection).transport().unlist(&*connection);
+        drop(KBox::from_raw(connection));
+    }
+}
+
+/// Context: that of [`Transport::connect`].
+///
+/// # Safety
+///
+/// Only the core may call it, with a path of `T`.
+unsafe extern "C" fn connect<T: Transport>(path: *mut bindings::rds_conn_path) -> c_int {
+    // SAFETY: Destroying the connection waits for its workqueue.
+    let connection = unsafe { Connection::<T>::from_raw((*path).cp_conn) };
+    connection.mark_in_use();
+    T::connect(connection);
+    // An error would have the core try again without a shutdown.
+    0
+}
+
+/// Context: that of [`Transport::shutdown`].
+///
+/// # Safety
+///
+/// Only the core may call it, with a path of `T`.
+unsafe extern "C" fn shutdown<T: Transport>(path: *mut bindings::rds_conn_path) {
+    // SAFETY: Destroying the connection waits for its workqueue.
+    let connection = unsafe { Connection::<T>::from_raw((*path).cp_conn) };
+    T::shutdown(connection);
+    connection.users.wait();
+}
+
+/// Context: that of [`Transport::transmit`].
+///
+/// # Safety
+///
+/// Only the core may call it, with a connection of `T` and its position in `message`.
+unsafe extern "C" fn transmit<T: Transport>(
+    raw: *mut bindings::rds_connection,
+    message: *mut bindings::rds_message,
+    header_offset: c_uint,
+    entry: c_uint,
+    offset: c_uint,
+) -> c_int {
+    // SAFETY: The core holds the connection's transmit bit and the message during the call.
+    let (connection, mut message) = unsafe {
+        let message = Outgoing::new(message, header_offset != 0, entry as usize, offset as usize);
+        (Connection::<T>::from_raw(raw), message)
+    };
+    from_result(|| {
+        T::transmit(connection, &mut message)?;
+        match message.consumed() {
+            // 0 would have the core spin, and this has it wait.
+            0 => Err(ENOMEM),
+            consumed => Ok(consumed.try_into()?),
+        }
+    })
+}
+
+/// Context: that of [`Transport::flush`].
+///
+/// # Safety
+///
+/// Only the core may call it, with a path of `T`.
+unsafe extern "C" fn flush<T: Transport>(path: *mut bindings::rds_conn_path) {
+    // SAFETY: The core holds the connection's transmit bit during the call.
+    T::flush(unsafe { Connection::<T>::from_raw((*path).cp_conn) });
+}
+
+/// The core calls this after connecting, for transports that receive on its workqueue.
+///
+/// Context: that workqueue.
+extern "C" fn receive(_: *mut bindings::rds_conn_path) -> c_int {
+    0
+}
+
+/// Context: that of [`Transport::counters`].
+///
+/// # Safety
+///
+/// Only the core may call it, with room in `to` for `room` counters.
+unsafe extern "C" fn copy_counters<T: Transport>(
+    to: *mut bindings::rds_info_iterator,
+    room: c_uint,
+) -> c_uint {
+    // SAFETY: The core calls this through the slot.
+    let Some(transport) = (unsafe { registered::<T>() }) else {
+        return 0;
+    };
+    let mut count = 0;
+    transport.counters(|name, mut value| {
+        if name.count_bytes() > LONGEST_COUNTER_NAME {
+            return;
+        }
+        count += 1;
+        if count <= room {
+            // SAFETY: There is room for this one, and its name is short enough.
+            unsafe { bindings::rds_stats_info_copy(to, &mut value, &name.as_char_ptr(), 1) };
+        }
+    });
+    count
+}
+
+/// Context: any.
+///
+/// # Safety
+///
+/// Only the core may call it, with a connection of `T`.
+unsafe extern "C" fn is_unloading<T: Transport>(raw: *mut bindings::rds_connection) -> bool {
+    // SAFETY: The connection is valid during the call, and has its transport.
+    unsafe { Registered::<T>::of(raw) }.is_unloading()
+}
+
+/// Every type of service that a socket asks for is used as it is.
+///
+/// Context: a task in `ioctl`.
+extern "C" fn map_tos(tos: u8) -> u8 {
+    tos
+}

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! A message on its way to a socket.
+
+use super::{Connection, Transport, HEADER_SIZE};
+use crate::{bindings, os::loan::Loan};
+use kernel::{
+    container_of,
+    iov::IovIterDest,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        rcu,
+    },
+    types::Opaque,
+};
+
+/// The bytes of a received message, which last until it is read or its socket is closed.
+pub trait Payload<T>: Send + Sync {
+    /// The message's pieces, in order.
+    fn pieces(&self) -> impl Iterator<Item = &[u8]>;
+
+    /// Called just before the payload is dropped.
+    ///
+    /// Context: any, and so also for the drop.
+    fn release(&mut self, transport: &T);
+}
+
+/// What the core's reference count owns.
+struct Incoming<T: Transport> {
+    raw: Opaque<bindings::rds_incoming>,
+    connection: Loan<Connection<T>>,
+    holds_module: Atomic<bool>,
+    payload: T::Payload,
+}
+
+/// A message that is being received. It may be made and dropped in any context.
+///
+/// # Invariants
+///
+/// It holds the only reference to an initialised `Incoming` in a box.
+pub struct Arrival<T: Transport>(*mut Incoming<T>);
+
+// SAFETY: It owns its message, whose parts are `Send`.
+unsafe impl<T: Transport> Send for Arrival<T> {}
+
+impl<T: Transport> Arrival<T> {
+    /// Starts a message, without sleeping. The core charges the socket what `header` says.
+    #[inline]
+    pub fn new(
+        connection: &Connection<T>,
+        header: [u8; HEADER_SIZE],
+        payload: T::Payload,
+    ) -> Result<Self> {
+        let memory = KBox::<Incoming<T>>::new_uninit(GFP_ATOMIC | __GFP_NOWARN)?;
+        let incoming = KBox::into_raw(memory.write(Incoming {
+            raw: Opaque::uninit(),
+            // SAFETY: The connection's last callback waits for `messages`.
+            connection: unsafe { connection.messages.lend(connection) },
+            holds_module: Atomic::new(false),
+            payload,
+        }));
+        // SAFETY: The box is ours and stays in place, and the connection outlives it. The core
+        // sets the one remaining field on delivery.
+        unsafe {
+            let (raw, conn) = ((*incoming).raw.get(), connection.as_raw());
+            bindings::rds_inc_init(raw, conn, &raw mut (*conn).c_faddr);
+            *(&raw mut (*raw).i_hdr).cast() = header;
+            let now = bindings::rust_ib_local_clock();
+            (*raw).i_rx_lat_trace[bindings::RDS_MSG_RX_HDR as usize] = now;
+            (*raw).i_rx_lat_trace[bindings::RDS_MSG_RX_START as usize] = now;
+        }
+        Ok(Self(incoming))
+    }
+
+    /// The bytes so far.
+    #[inline]
+    pub fn payload(&mut self) -> &mut T::Payload {
+        // SAFETY: Nothing else refers to the message, by the type invariant.
+        unsafe { &mut (*self.0).payload }
+    }
+
+    /// Gives the message to its socket, if there is one and it is no duplicate.
+    ///
+    /// Context: a softirq, or a task that may sleep. To keep their order, a connection's messages
+    /// must be delivered one at a time.
+    #[inline]
+    pub fn deliver(self) {
+        // SAFETY: The message and its connection are valid. The core takes its own reference.
+        unsafe {
+            let (raw, conn) = ((*self.0).raw.get(), (*self.0).connection.as_raw());
+            let (from, to) = (&raw mut (*conn).c_faddr, &raw mut (*conn).c_laddr);
+            bindings::rds_recv_incoming(conn, from, to, raw, kernel::bindings::GFP_ATOMIC);
+            // The socket may belong to another transport, and then does not hold this module. If
+            // it is too late to hold it, unloading waits for the message instead.
+            if bindings::rust_ib_refcount_read(&raw const (*raw).i_refcount) > 1 {
+                let held = bindings::rust_ib_module_get();
+                (*self.0).holds_module.store(held, Relaxed);
+            }
+        }
+    }
+}
+
+impl<T: Transport> Drop for Arrival<T> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: The reference is ours. The last one to go calls `free`.
+        unsafe { bindings::rds_inc_put((*self.0).raw.get()) }
+    }
+}
+
+/// Context: a task in `recvmsg`, which may sleep. Several may read one message at once.
+///
+/// # Safety
+///
+/// Only the core may call it, holding a reference to a message that `T` delivered.
+pub(super) unsafe extern "C" fn copy_to_user<T: Transport>(
+    raw: *mut bindings::rds_incoming,
+    to: *mut bindings::iov_iter,
+) -> c_int {
+    // SAFETY: The message is an `Incoming<T>` whose payload no longer changes.
+    let incoming = unsafe { &*container_of!(Opaque::cast_from(raw), Incoming<T>, raw) };
+    // SAFETY: The iterator is a destination, and is ours during the call.
+    let to = unsafe { IovIterDest::from_raw(to.cast()) };
+    let mut copied = 0;
+    for piece in incoming.payload.pieces() {
+        let wanted = piece.len().min(to.len());
+        if to.copy_to_iter(piece) != wanted {
+            return EFAULT.to_errno();
+        }
+        copied += wanted;
+    }
+    // SAFETY: It adds to a per-CPU counter.
+    unsafe { bindings::rust_ib_rds_count_copy_to_user(copied as u64) };
+    c_int::try_from(copied).unwrap_or(EMSGSIZE.to_errno())
+}
+
+/// Context: any.
+///
+/// # Safety
+///
+/// Only the core may call it, when the last reference to an `Incoming<T>` has gone.
+pub(super) unsafe extern "C" fn free<T: Transport>(raw: *mut bindings::rds_incoming) {
+    // Unloading waits for a grace period after the last message, so this code stays mapped.
+    let _rcu = rcu::read_lock();
+    // SAFETY: `Arrival::new` made the box, and nothing else refers to it.
+    let mut incoming = unsafe {
+        KBox::from_raw(container_of!(Opaque::cast_from(raw), Incoming<T>, raw).cast_mut())
+    };
+    let Incoming {
+        connection,
+        payload,
+        holds_module,
+        ..
+    } = &mut *incoming;
+    payload.release(connection.transport());
+    if holds_module.load(Relaxed) {
+        // SAFETY: `deliver` took this reference, before it put its own to the message.
+        unsafe { bindings::rust_ib_module_put() };
+    }
+}

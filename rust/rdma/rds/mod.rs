@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The RDS core, as its InfiniBand transport sees it.
+//!
+//! A [`Transport`] is put in a [`Registration`]. The core then makes a [`Connection`] for each pair
+//! of addresses, asks for it to be connected and shut down, and gives it [`Outgoing`] messages. The
+//! transport hands back an [`Arrival`] for each message that it receives.
+
+mod callbacks;
+mod connection;
+mod incoming;
+mod outgoing;
+mod registration;
+
+pub use connection::{Connection, State};
+pub use incoming::{Arrival, Payload};
+pub use outgoing::Outgoing;
+pub use registration::{Registered, Registration};
+
+use crate::{address::Address, bindings, os::instance::Instance};
+use kernel::prelude::*;
+
+/// The size of the header that starts each message.
+pub const HEADER_SIZE: usize = size_of::<bindings::rds_header>();
+
+/// The size of a congestion map.
+pub const CONGESTION_MAP_SIZE: usize = bindings::RDS_CONG_MAP_BYTES as usize;
+
+/// A way of carrying RDS messages.
+///
+/// For one connection, `connect` and `shutdown` never overlap, nor does `shutdown` overlap
+/// `transmit` and `flush`.
+pub trait Transport: Send + Sync + Sized + 'static {
+    /// What is kept for each connection, across reconnects. It may be dropped in any context if
+    /// it was never connected or accepted.
+    type Peer: Send + Sync;
+
+    /// The bytes of a received message.
+    type Payload: Payload<Self>;
+
+    /// A `static` that belongs to this type alone.
+    fn instance() -> &'static Instance<Registered<Self>>;
+
+    /// Whether sockets that bind to `address` should use this transport.
+    ///
+    /// Context: a task that may sleep, under the core's transport lock or a socket's. No CM id
+    /// may be destroyed here.
+    fn owns(&self, address: Address) -> bool;
+
+    /// Context: atomic.
+    fn new_peer() -> impl PinInit<Self::Peer, Error>;
+
+    /// Starts to connect, ending later in [`Connection::connected`] or [`Connection::reset`].
+    ///
+    /// Context: the connection's workqueue, which may sleep.
+    fn connect(connection: &Connection<Self>);
+
+    /// Undoes a connection, or an attempt, or nothing. The caller then waits for every loan of
+    /// the connection.
+    ///
+    /// Context: the connection's workqueue, which may sleep.
+    fn shutdown(connection: &Connection<Self>);
+
+    /// Consumes as much of `message` as there is room for. If that is none, the core tries again
+    /// within a few jiffies, or at [`Connection::resume`].
+    ///
+    /// Context: a task or a softirq, one at a time. It must not sleep.
+    fn transmit(connection: &Connection<Self>, message: &mut Outgoing<'_>) -> Result;
+
+    /// Ends a run of calls to `transmit`.
+    ///
+    /// Context: as for `transmit`.
+    fn flush(connection: &Connection<Self>);
+
+    /// Calls `each` with the name and the value of every counter. A name has at most 31 bytes.
+    ///
+    /// Context: atomic.
+    fn counters(&self, each: impl FnMut(&CStr, u64));
+}
+
+/// The core's own counters that are the transport's to add to. Any context.
+pub mod count {
+    use crate::bindings;
+
+    /// A message asked for an acknowledgement.
+    #[inline]
+    pub fn ack_required() {
+        // SAFETY: It adds to a per-CPU counter.
+        unsafe { bindings::rust_ib_rds_count_ack_required() }
+    }
+
+    /// A header's checksum was wrong.
+    pub fn bad_checksum() {
+        // SAFETY: It adds to a per-CPU counter.
+        unsafe { bindings::rust_ib_rds_count_bad_checksum() }
+    }
+}
