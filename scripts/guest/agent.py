@@ -54,7 +54,9 @@ class Job:
         os.close(exited)
         status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         self._copy(select.select(list(outputs), [], [], 0)[0], outputs, 1 << 20)
-        self._link.send(channel.EXIT, self._number, bytes([status if status >= 0 else 128 - status]))
+        self._link.send(
+            channel.EXIT, self._number, bytes([status if status >= 0 else 128 - status])
+        )
         while outputs:
             self._copy(select.select(list(outputs), [], [])[0], outputs, channel.CHUNK)
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from . import cache, errors, kernels, paths, sandbox
+from . import cache, kernels, paths
 from .errors import RigError
 
 WORKSPACE = paths.CHECKOUT / "rust/tools"
@@ -19,11 +19,12 @@ def _run_quietly(what: str, *command: str | Path) -> None:
         raise RigError(f"{what} failed")
 
 
-def kbuild(kernel: kernels.Kernel, output: Path, *arguments: str) -> None:
-    """Run the ordinary external-module build."""
-    variables = (f"KDIR={kernel.kdir}", f"MO={output}", *kernel.make_variables)
-    make = ("make", "-s", kernels.JOBS, "-C", paths.CHECKOUT)
-    _run_quietly("building the module", *make, *variables, *arguments)
+def kbuild(kernel: kernels.Kernel, output: Path, *arguments: str) -> list[str | Path]:
+    """The command for the ordinary external-module build, with the suites if the kernel has KUnit."""
+    variables = [f"KDIR={kernel.kdir}", f"MO={output}", "RUST_IB_KUNIT=y", *kernel.make_variables]
+    # Debian ships no vmlinux to make BTF against, and Kbuild would say so each time.
+    variables += ["CONFIG_DEBUG_INFO_BTF_MODULES="]
+    return ["make", "-s", kernels.JOBS, "-C", paths.CHECKOUT, *variables, *arguments]
 
 
 def module(kernel: kernels.Kernel) -> Path:
@@ -32,7 +33,7 @@ def module(kernel: kernels.Kernel) -> Path:
     built = folder / "rust_ib.ko"
     stripped = paths.BUILD / kernel.name / built.name
     with cache.locked(folder.with_suffix(".lock"), "building the module"):
-        kbuild(kernel, folder)
+        _run_quietly("building the module", *kbuild(kernel, folder))
         fresh = folder / "stripped.ko"
         _run_quietly("stripping the module", "strip", "--strip-debug", "-o", fresh, built)
         _install(fresh, stripped)
@@ -55,17 +56,9 @@ def tools() -> None:
         if not release.exists():
             print("[set-up] user programs: about 1:00 on two cores, once", file=sys.stderr)
         manifest = f"--manifest-path={WORKSPACE}/Cargo.toml"
-        _run_quietly("building the tools", "cargo", "build", "-q", "--locked", "--release", manifest)
+        _run_quietly(
+            "building the tools", "cargo", "build", "-q", "--locked", "--release", manifest
+        )
         for program in release.iterdir():
             if program.is_file() and program.stat().st_mode & 0o100:
                 _install(program, paths.BUILD / "bin" / program.name)
-
-
-def main() -> int:
-    sandbox.ensure_inside()
-    tools()
-    return 0
-
-
-if __name__ == "__main__":
-    errors.exit_with(main)

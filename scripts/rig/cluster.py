@@ -58,7 +58,7 @@ def _setup_script(config: Config, node: int, machine: Machine) -> str:
     mounts += [(folder, f"share{at}", "cache=mmap") for at, folder in enumerate(machine.shares)]
     lines = ["set -e"]
     for folder, tag, options in sorted(mounts):
-        options += ",trans=virtio,version=9p2000.L,msize=524288"
+        options += ",trans=virtio,version=9p2000.L,msize=512000"
         lines.append(shlex.join(["mount", "--mkdir", "-t", "9p", "-o", options, tag, str(folder)]))
     module = paths.BUILD / machine.kernel.name / "rust_ib.ko"
     lines += [

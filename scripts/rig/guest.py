@@ -19,9 +19,20 @@ from . import initramfs, paths, sandbox
 from .errors import RigError
 from .kernels import Kernel
 
-BOOT_SECONDS = 600
+BOOT_SECONDS = 180
 COMMAND_SECONDS = 600
 MEMORY = "2G"
+
+KERNEL_ARGUMENTS = (
+    "console=ttyS0",
+    "oops=panic",
+    "panic=-1",
+    "mitigations=off",
+    # The check takes a busy host for a broken timer.
+    "no_timer_check",
+    # The suites need a fabric, so they are started through debugfs.
+    "kunit.autorun=0",
+)
 
 KERNEL_REPORT = re.compile(
     r"WARNING:|BUG:|Oops|Kernel panic|kernel BUG|UBSAN:|panicked at|INFO: task |INFO: trying to"
@@ -109,7 +120,6 @@ def _export(tag: str, folder: Path, *, writable: bool) -> list[str]:
 def _qemu_command(machine: Machine, console: Path, agent: int) -> list[str]:
     tree = sandbox.current_tree()
     assert tree, "guests are started inside the environment"
-    arguments = "console=ttyS0 loglevel=5 oops=panic panic=-1 mitigations=off no_timer_check"
     command = [
         "qemu-system-x86_64",
         *("-nodefaults", "-no-reboot", "-display", "none"),
@@ -117,7 +127,7 @@ def _qemu_command(machine: Machine, console: Path, agent: int) -> list[str]:
         *("-m", machine.memory),
         *(("-smp", "1", "-icount", "shift=0,sleep=off") if machine.icount else ("-smp", "2")),
         *("-kernel", str(machine.kernel.image), "-initrd", str(initramfs.ensure(machine.kernel))),
-        *("-append", " ".join([arguments, *machine.kernel_arguments])),
+        *("-append", " ".join([*KERNEL_ARGUMENTS, *machine.kernel_arguments])),
         *("-serial", f"file:{console}"),
         *("-device", "virtio-serial-pci,max_ports=2"),
         *("-chardev", f"socket,id=agent,fd={agent}"),

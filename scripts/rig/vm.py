@@ -138,7 +138,9 @@ def main() -> int:
         else:
             stdin = None if sys.stdin.isatty() else sys.stdin.fileno()
             script = shlex.join(options.command or ["bash"])
-            status = guests[0].start(script, sink=_pass_on, stdin=stdin).wait(options.timeout or None)
+            status = (
+                guests[0].start(script, sink=_pass_on, stdin=stdin).wait(options.timeout or None)
+            )
         for guest in guests:
             guest.run("sync")
             guest.check_kernel()

@@ -1,0 +1,42 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""`make demo`: RDS messages between two guests, through rust_ib and then to rds_rdma."""
+
+from . import cluster, paths
+from .guest import Guest
+
+MESSAGES = "--count 60 --sizes 0,64,4096,4097,65536,1048576"
+
+
+def _show(guest: Guest, output: str) -> None:
+    for line in output.splitlines():
+        print(f"  {guest.name}: {line}", flush=True)
+
+
+def _exchange(first: Guest, second: Guest) -> None:
+    answering = second.start(f"rds-check exchange $ADDR2:4002 $ADDR1:4001 --answer {MESSAGES}")
+    answering.expect("ready")
+    _show(first, first.run(f"rds-check exchange $ADDR1:4001 $ADDR2:4002 {MESSAGES}"))
+    _show(second, answering.finish().removeprefix("ready\n"))
+
+
+def run() -> int:
+    with cluster.boot(cluster.Config(nodes=2), paths.BUILD / "logs/demo") as (first, second):
+        print(f"Two guests on Linux {first.run('uname -r').strip()}, linked by Soft-RoCE.")
+        server = second.start("qperf")
+
+        print("rust_ib to rust_ib: messages of 0 bytes to 1 MiB, both ways at once", flush=True)
+        _exchange(first, second)
+
+        print("rust_ib to rust_ib: Debian's qperf, unmodified (emulated timings)", flush=True)
+        _show(first, " ".join(first.run("qperf $ADDR2 --time 1 rds_lat").split()))
+        server.kill()
+
+        print("rust_ib to the in-tree rds_rdma: the same messages", flush=True)
+        second.run("rmmod rust_ib; modprobe rds_rdma")
+        _exchange(first, second)
+
+        _show(first, first.run("dmesg --notime | grep 'rust_ib: .* connected' | tail -n 1"))
+        for guest in (first, second):
+            guest.check_kernel()
+    print("Done. `scripts/vm --nodes 2` opens a shell in such a guest.")
+    return 0

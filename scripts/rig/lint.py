@@ -1,0 +1,82 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""The linters and formatters, for every language in the checkout."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from . import build, cache, kernels, paths
+
+Command = list[str | Path]
+
+CARGO_MANIFEST = f"--manifest-path={build.WORKSPACE}/Cargo.toml"
+SETTINGS = "scripts/pyproject.toml"
+PYTHON_FOLDERS = ("scripts", "kunit")
+
+# rustfmt follows `mod` lines from these. Cargo knows the other crates.
+KERNEL_CRATES = [f"rust/{name}/lib.rs" for name in ("bindings", "rdma", "module")]
+
+
+def _python_tool(name: str) -> Path:
+    requirements = paths.CHECKOUT / "scripts/requirements.txt"
+
+    def install(step: cache.Step) -> None:
+        step.run("python3", "-m", "venv", ".")
+        step.run("bin/pip", "install", "--no-cache-dir", "--requirement", requirements)
+
+    inputs = [requirements.read_text(), sys.version]
+    folder = cache.entry("linters", inputs, title="Python linters", seconds=20, fill=install)
+    return folder / "bin" / name
+
+
+def _ruff(action: str, *options: str) -> Command:
+    settings = ["--no-cache", "--quiet", f"--config={SETTINGS}"]
+    return [_python_tool("ruff"), action, *settings, *options, *PYTHON_FOLDERS]
+
+
+def _shell_scripts() -> Iterator[Path]:
+    for folder in (".ci", *PYTHON_FOLDERS):
+        for file in sorted((paths.CHECKOUT / folder).rglob("*")):
+            if file.is_file() and not file.suffix:
+                first_line = file.read_bytes().partition(b"\n")[0]
+                if first_line.startswith(b"#!") and first_line.endswith(b"sh"):
+                    yield file
+
+
+def _kernel_clippy(kernel: kernels.Kernel) -> Command:
+    output = paths.BUILD / f"clippy-{kernel.kdir.name}"
+    return build.kbuild(kernel, output, "CLIPPY=1", "KRUSTFLAGS=-Dwarnings")
+
+
+def checks(kernel: kernels.Kernel) -> dict[str, Command]:
+    """Each check by name. The KUnit suites are linted only if `kernel` can build them."""
+    mypy_cache = f"--cache-dir={paths.BUILD}/mypy"
+    return {
+        "rustfmt, kernel crates": ["rustfmt", "--check", *KERNEL_CRATES],
+        "rustfmt, Cargo crates": ["cargo", "fmt", CARGO_MANIFEST, "--all", "--check"],
+        "clippy, kernel crates": _kernel_clippy(kernel),
+        "clippy, Cargo crates": [
+            *("cargo", "clippy", "--quiet", "--locked", CARGO_MANIFEST, "--all-targets"),
+            *("--", "-Dwarnings"),
+        ],
+        "shellcheck": ["shellcheck", *_shell_scripts()],
+        "ruff": _ruff("check"),
+        "ruff format": _ruff("format", "--diff"),
+        "mypy": [
+            *(_python_tool("mypy"), f"--config-file={SETTINGS}", mypy_cache),
+            *("--no-error-summary", "scripts/rig", "scripts/guest"),
+        ],
+        **{
+            f"docutils, {page.name}": ["rst2html", "--strict", page, "/dev/null"]
+            for page in sorted((paths.CHECKOUT / "Documentation").glob("*.rst"))
+        },
+    }
+
+
+def formatters() -> list[Command]:
+    return [
+        ["rustfmt", *KERNEL_CRATES],
+        ["cargo", "fmt", CARGO_MANIFEST, "--all"],
+        _ruff("check", "--fix-only"),
+        _ruff("format"),
+    ]

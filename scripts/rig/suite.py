@@ -1,0 +1,79 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""The checks of `make check` and `make test`, and their one tally."""
+
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from xml.etree import ElementTree
+
+from . import build, kernels, lint, paths
+
+PYTEST = ["python3", "-m", "pytest", "-p", "no:cacheprovider", "-c", "kunit/pytest.ini"]
+
+
+@dataclass
+class Tally:
+    passed: int = 0
+    failed: int = 0
+
+    def add(self, passed: int, failed: int, status: int) -> None:
+        """Count a runner's results. One that failed or ran nothing counts as a failure."""
+        self.passed += passed
+        self.failed += failed or int(status != 0 or passed == 0)
+
+    def close(self) -> int:
+        print(f"{self.passed} passed, {self.failed} failed")
+        return int(self.failed != 0)
+
+
+def _lint(tally: Tally, kernel: kernels.Kernel) -> None:
+    for name, command in lint.checks(kernel).items():
+        status = subprocess.run(command, check=False).returncode
+        print(f"{name}: {'FAILED' if status else 'ok'}", flush=True)
+        tally.add(int(not status), 0, status)
+
+
+def _cargo_tests(tally: Tally) -> None:
+    command = ["cargo", "test", "--quiet", "--locked", "--no-fail-fast", lint.CARGO_MANIFEST]
+    result = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    counts = re.findall(r"^test result: \w+\. (\d+) passed; (\d+) failed", result.stdout, re.M)
+    passed, failed = (sum(int(row[column]) for row in counts) for column in (0, 1))
+    if result.returncode:
+        sys.stdout.write(result.stdout)
+    print(f"cargo test: {passed} ok, {failed} not ok", flush=True)
+    tally.add(passed, failed, result.returncode)
+
+
+def _pytest(tally: Tally, folder: str) -> None:
+    report = paths.BUILD / "logs" / f"{folder}.xml"
+    report.unlink(missing_ok=True)
+    command = [*PYTEST, f"--junit-xml={report}", f"kunit/{folder}"]
+    status = subprocess.run(command, check=False).returncode
+    cases = ElementTree.parse(report).iter("testcase") if report.exists() else ()
+    # A skipped test has a child element too, and so counts as failed.
+    outcomes = [len(case) == 0 for case in cases]
+    tally.add(outcomes.count(True), outcomes.count(False), status)
+
+
+def _on_host(kernel: kernels.Kernel) -> Tally:
+    tally = Tally()
+    _lint(tally, kernel)
+    _cargo_tests(tally)
+    _pytest(tally, "host")
+    return tally
+
+
+def check() -> int:
+    return _on_host(kernels.stock()).close()
+
+
+def test() -> int:
+    # Every slow step comes first, where its progress can be seen.
+    stock, debug = kernels.stock(), kernels.debug()
+    build.module(stock)
+    build.module(debug)
+    build.tools()
+    tally = _on_host(debug)
+    _pytest(tally, "guest")
+    return tally.close()
