@@ -9,7 +9,7 @@ rust_ib_crate = --crate-name $(1) --emit=metadata=$(obj)/lib$(1).rmeta -L depend
 	$(foreach used,$(2),--extern $(used)=$(obj)/lib$(used).rmeta)
 
 RUSTFLAGS_rust/bindings/lib.o := $(call rust_ib_crate,ib_bindings)
-RUSTFLAGS_rust/proto/lib.o := $(call rust_ib_crate,proto) -Aunused_attributes
+RUSTFLAGS_rust/proto/lib.o := $(call rust_ib_crate,proto)
 RUSTFLAGS_rust/rdma/lib.o := $(call rust_ib_crate,rdma,ib_bindings)
 RUSTFLAGS_rust/module/lib.o := $(call rust_ib_crate,rust_ib,rdma proto)
 

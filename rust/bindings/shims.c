@@ -76,12 +76,11 @@ SHIM(void, put_page, (struct page *page), put_page(page))
 SHIM(unsigned long, totalram_pages, (void), return totalram_pages())
 
 /* Deferred work, locks and waiting */
-SHIM(void, init_delayed_work, (struct delayed_work *work, work_func_t function),
-     INIT_DELAYED_WORK(work, function))
-SHIM(void, queue_bh_work, (struct delayed_work *work, unsigned long delay),
-     queue_delayed_work(system_bh_wq, work, delay))
-SHIM(void, enable_work, (struct delayed_work *work), enable_delayed_work(work))
-SHIM(void, disable_work_sync, (struct delayed_work *work), disable_delayed_work_sync(work))
+SHIM(void, init_work, (struct work_struct *work, work_func_t function), INIT_WORK(work, function))
+SHIM(void, queue_bh_work, (struct work_struct *work), queue_work(system_bh_wq, work))
+SHIM(void, timer_setup, (struct timer_list *timer, void (*function)(struct timer_list *)),
+     timer_setup(timer, function, 0))
+SHIM(void, timer_next_jiffy, (struct timer_list *timer), timer_reduce(timer, jiffies + 1))
 SHIM(void, spin_lock_bh, (spinlock_t *lock), spin_lock_bh(lock))
 SHIM(void, spin_unlock_bh, (spinlock_t *lock), spin_unlock_bh(lock))
 SHIM(bool, spin_trylock_bh, (spinlock_t *lock), return spin_trylock_bh(lock))

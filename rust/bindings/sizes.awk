@@ -3,6 +3,9 @@
 # sizes into C assertions, so that the compiler which built the kernel must agree as well.
 
 BEGIN {
+	# The types that rust/rdma uses. bindgen also emits all that they point to.
+	BOUND = "^(ib_|rdma_|rds_|sa_|sockaddr|__kernel_sockaddr|in6?_addr$|ctl_table$|scatterlist$|"
+	BOUND = BOUND "list_head$|ratelimit_state$|timer_list$|work_struct$)"
 	print "#include \"headers.h\""
 }
 
@@ -20,11 +23,10 @@ END {
 		split(substr(text, RSTART, RLENGTH), part, /[<>]|\(\)-|usize$/)
 		text = substr(text, RSTART + RLENGTH)
 		name = part[2]
-		# C cannot name a nested or anonymous type. The size of its parent covers it.
-		if (name ~ /__bindgen_ty_/)
+		# C cannot name an anonymous type. The size of its parent covers it.
+		if (name !~ BOUND || name ~ /__bindgen_ty_/)
 			continue
-		type = name ~ /_t$/ ? name : keyword[name] " " name
-		printf "static_assert(sizeof(%s) == %s);\n", type, part[4]
+		printf "static_assert(sizeof(%s %s) == %s);\n", keyword[name], name, part[4]
 		checked++
 	}
 	if (!checked)

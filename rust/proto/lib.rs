@@ -4,7 +4,8 @@
 //!
 //! Kbuild links this crate into the module, and Cargo builds it for the tests on the host.
 
-#![no_std]
+// Kbuild adds the attribute itself.
+#![cfg_attr(not(MODULE), no_std)]
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 #![deny(

@@ -15,8 +15,6 @@ use kernel::{
     types::Opaque,
 };
 
-const RETRY_JIFFIES: c_ulong = 2;
-
 /// When a [`Handler`] wants to run again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
@@ -24,8 +22,8 @@ pub enum Next {
     OnCompletion,
     /// It used up its budget, and lets other work have a turn.
     Soon,
-    /// It lacks memory.
-    AfterPause,
+    /// It emptied the queue, but has something to try again within a jiffy or two.
+    OnCompletionOrTick,
     /// It has failed.
     Never,
 }
@@ -48,7 +46,9 @@ pub trait Handler: Send + 'static {
 pub struct CompletionQueue {
     raw: Atomic<*mut bindings::ib_cq>,
     #[pin]
-    work: Opaque<bindings::delayed_work>,
+    work: Opaque<bindings::work_struct>,
+    #[pin]
+    tick: Opaque<bindings::timer_list>,
     handler: UnsafeCell<Option<KBox<dyn Handler>>>,
     has_poller: Atomic<bool>,
     _device: Loan<Device>,
@@ -69,8 +69,12 @@ impl CompletionQueue {
                 raw: Atomic::new(ptr::null_mut()),
                 // SAFETY: The slot is pinned, and is initialised before it is disabled.
                 work <- Opaque::ffi_init(|work| unsafe {
-                    bindings::rust_ib_init_delayed_work(work, Some(Self::run));
-                    bindings::rust_ib_disable_work_sync(work);
+                    bindings::rust_ib_init_work(work, Some(Self::run));
+                    bindings::disable_work_sync(work);
+                }),
+                // SAFETY: The slot is pinned, and `drop` stops the timer.
+                tick <- Opaque::ffi_init(|tick| unsafe {
+                    bindings::rust_ib_timer_setup(tick, Some(Self::ticked));
                 }),
                 handler: UnsafeCell::new(None),
                 has_poller: Atomic::new(false),
@@ -104,9 +108,9 @@ impl CompletionQueue {
     }
 
     #[inline]
-    fn schedule(&self, delay: c_ulong) {
+    fn schedule(&self) {
         // SAFETY: The work is initialised, and does nothing unless it is enabled.
-        unsafe { bindings::rust_ib_queue_bh_work(self.work.get(), delay) }
+        unsafe { bindings::rust_ib_queue_bh_work(self.work.get()) }
     }
 
     /// Context: any, perhaps under the driver's lock of the queue.
@@ -116,7 +120,7 @@ impl CompletionQueue {
     /// Only the driver may call it, with the context that `new` gave.
     unsafe extern "C" fn interrupt(_: *mut bindings::ib_cq, work: *mut c_void) {
         // SAFETY: Destroying the queue waits for this call, and comes before the work is freed.
-        unsafe { bindings::rust_ib_queue_bh_work(work.cast(), 0) }
+        unsafe { bindings::rust_ib_queue_bh_work(work.cast()) }
     }
 
     /// Context: softirq. A work item never runs on two CPUs at once.
@@ -125,34 +129,55 @@ impl CompletionQueue {
     ///
     /// Only the workqueue may call it, for the `work` of a queue.
     unsafe extern "C" fn run(work: *mut bindings::work_struct) {
-        // SAFETY: A `delayed_work` starts with its `work_struct`. The poller keeps the queue
-        // alive until it has disabled the work and waited for it.
-        let this =
-            unsafe { &*container_of!(work.cast::<Opaque<bindings::delayed_work>>(), Self, work) };
+        // SAFETY: The poller keeps the queue alive until it has disabled the work and waited.
+        let this = unsafe { &*container_of!(Opaque::cast_from(work), Self, work) };
         // SAFETY: By the type invariant, nothing else touches the handler now.
         let Some(handler) = (unsafe { &mut *this.handler.get() }) else {
             return;
         };
         match handler.poll() {
-            Next::OnCompletion => {
-                let flags = bindings::IB_CQ_NEXT_COMP | bindings::IB_CQ_REPORT_MISSED_EVENTS;
-                // SAFETY: The queue is valid by the type invariant.
-                match unsafe { bindings::rust_ib_req_notify_cq(this.as_raw(), flags) } {
-                    0 => {}
-                    1.. => this.schedule(0),
-                    _ => this.schedule(RETRY_JIFFIES),
-                }
+            Next::OnCompletion => this.arm(),
+            Next::OnCompletionOrTick => {
+                this.start_tick();
+                this.arm();
             }
-            Next::Soon => this.schedule(0),
-            Next::AfterPause => this.schedule(RETRY_JIFFIES),
+            Next::Soon => this.schedule(),
             Next::Never => {}
         }
+    }
+
+    #[inline]
+    fn arm(&self) {
+        let flags = bindings::IB_CQ_NEXT_COMP | bindings::IB_CQ_REPORT_MISSED_EVENTS;
+        // SAFETY: The queue is valid by the type invariant.
+        match unsafe { bindings::rust_ib_req_notify_cq(self.as_raw(), flags) } {
+            0 => {}
+            1.. => self.schedule(),
+            _ => self.start_tick(),
+        }
+    }
+
+    fn start_tick(&self) {
+        // SAFETY: The timer is initialised.
+        unsafe { bindings::rust_ib_timer_next_jiffy(self.tick.get()) }
+    }
+
+    /// Context: softirq.
+    ///
+    /// # Safety
+    ///
+    /// Only the timer code may call it, for the `tick` of a queue.
+    unsafe extern "C" fn ticked(tick: *mut bindings::timer_list) {
+        // SAFETY: Dropping the queue waits for this call.
+        unsafe { &*container_of!(Opaque::cast_from(tick), Self, tick) }.schedule();
     }
 }
 
 #[pinned_drop]
 impl PinnedDrop for CompletionQueue {
     fn drop(self: Pin<&mut Self>) {
+        // SAFETY: The timer is initialised, and with no poller nothing starts it again.
+        unsafe { bindings::timer_shutdown_sync(self.tick.get()) };
         if !self.as_raw().is_null() {
             // SAFETY: It is ours by the type invariant, and each of its QPs held a reference.
             unsafe { bindings::rust_ib_destroy_cq(self.as_raw()) }
@@ -173,9 +198,9 @@ impl Poller {
         // SAFETY: With no other poller the work is disabled, so the handler is ours to set.
         unsafe {
             *queue.handler.get() = Some(handler);
-            bindings::rust_ib_enable_work(queue.work.get());
+            bindings::enable_work(queue.work.get());
         }
-        queue.schedule(0);
+        queue.schedule();
         Ok(Self(queue))
     }
 }
@@ -184,7 +209,7 @@ impl Drop for Poller {
     fn drop(&mut self) {
         // SAFETY: Once the work is disabled and has finished, the handler is ours to take.
         unsafe {
-            bindings::rust_ib_disable_work_sync(self.0.work.get());
+            bindings::disable_work_sync(self.0.work.get());
             *self.0.handler.get() = None;
         }
         self.0.has_poller.store(false, Release);

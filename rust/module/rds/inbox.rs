@@ -11,6 +11,7 @@ use super::{
 };
 use kernel::{prelude::*, sync::atomic::Acquire};
 use proto::rds::{
+    ack::{Need, Requests},
     header::{Header, FLAG_ACK_REQUIRED, FLAG_CONGESTION_MAP},
     reassembly::{Fragment, Reassembler, Violation},
     CONGESTION_MAP_SIZE,
@@ -30,7 +31,7 @@ pub(super) struct News {
     pub(super) acknowledged: Option<u64>,
     /// The last of the peer's messages that we have.
     pub(super) delivered: u64,
-    pub(super) ack_required: bool,
+    pub(super) need: Need,
 }
 
 pub(super) struct Inbox {
@@ -40,7 +41,7 @@ pub(super) struct Inbox {
     congestion_map: KBox<[u8; CONGESTION_MAP_SIZE]>,
     acknowledged: u64,
     acknowledged_when_told: u64,
-    ack_required: bool,
+    requests: Requests,
 }
 
 impl Inbox {
@@ -51,7 +52,7 @@ impl Inbox {
             congestion_map: KBox::init(pin_init::init_zeroed(), GFP_KERNEL)?,
             acknowledged: 0,
             acknowledged_when_told: 0,
-            ack_required: false,
+            requests: Requests::default(),
         })
     }
 
@@ -118,8 +119,8 @@ impl Inbox {
             message.deliver();
             if header.has(FLAG_ACK_REQUIRED) {
                 rdma::rds::count::ack_required();
-                self.ack_required = true;
             }
+            self.requests.note(header);
         }
         Ok(())
     }
@@ -130,7 +131,7 @@ impl Inbox {
         News {
             acknowledged: (self.acknowledged != told).then_some(self.acknowledged),
             delivered: self.reassembler.last_sequence(),
-            ack_required: core::mem::take(&mut self.ack_required),
+            need: self.requests.take(),
         }
     }
 }

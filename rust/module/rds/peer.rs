@@ -23,6 +23,9 @@ pub(super) struct Peer {
     /// Present while the attempt has a link.
     #[pin]
     pub(super) sender: SpinLockBh<Option<Sender>>,
+    /// Set while a message waits for room, with all before it posted. Changed under `sender`, and
+    /// read without it, since under load most calls to transmit find just this.
+    pub(super) ring_full: Atomic<bool>,
     /// The last message that the link has sent in full, and so the most that can be acknowledged.
     pub(super) last_sent: Atomic<u64>,
     #[pin]
@@ -42,6 +45,7 @@ impl Peer {
         try_pin_init!(Self {
             control <- new_mutex!(Control { attempt: None, proposal: Version::V4_1 }),
             sender <- SpinLockBh::new(None, c"Peer::sender", static_lock_class!()),
+            ring_full: Atomic::new(false),
             last_sent: Atomic::new(0),
             last_reset <- SpinLockBh::new(None, c"Peer::last_reset", static_lock_class!()),
         })
@@ -60,6 +64,7 @@ impl Peer {
         let sender = self.sender.lock().take();
         drop(sender);
         drop(attempt);
+        self.ring_full.store(false, Relaxed);
         self.last_sent.store(0, Relaxed);
     }
 }

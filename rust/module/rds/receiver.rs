@@ -6,6 +6,7 @@ use super::{
     counters::Counter,
     inbox::{Inbox, Refused},
     reason::Reason,
+    sender::Followup,
     Connection,
 };
 use kernel::prelude::*;
@@ -58,7 +59,7 @@ impl Receiver {
             match (polled.drained, all_taken) {
                 (true, true) => return Ok(Next::OnCompletion),
                 // The frames stay in the ring, which holds the peer back once it is full.
-                (true, false) => return Ok(Next::AfterPause),
+                (true, false) => return Ok(Next::OnCompletionOrTick),
                 (false, _) => {}
             }
         }
@@ -79,37 +80,39 @@ impl Receiver {
     }
 
     /// Acts once on what a whole round of frames said.
-    fn settle(&mut self) -> Result {
+    fn settle(&mut self) -> Result<Followup> {
         let connection = &*self.connection;
         let news = self.inbox.take_news();
         if let Some(sequence) = news.acknowledged {
             connection.acknowledged(sequence);
         }
-        let resumes = match &mut *connection.peer().sender.lock() {
-            Some(sender) => sender.catch_up(
-                &connection.transport().counters,
-                news.delivered,
-                news.ack_required,
-            )?,
-            None => false,
-        };
-        if resumes {
-            connection.resume();
+        match &mut *connection.peer().sender.lock() {
+            Some(sender) => sender.catch_up(connection, &news),
+            None => Ok(Followup::default()),
         }
-        Ok(())
+    }
+
+    fn run(&mut self) -> Result<Next, Reason> {
+        let next = self.handle_completions();
+        // Also after a failure: what came before it is sound.
+        let followup = self.settle();
+        let (next, followup) = (next?, followup?);
+        if followup.resume {
+            self.connection.resume();
+        }
+        Ok(match next {
+            Next::OnCompletion if followup.return_soon => Next::OnCompletionOrTick,
+            next => next,
+        })
     }
 }
 
 impl cq::Handler for Receiver {
     fn poll(&mut self) -> Next {
         self.connection.transport().counters.count(Counter::Polls);
-        let next = self.handle_completions();
-        // Also after a failure: what came before it is sound.
-        let settled = self.settle();
-        next.and_then(|next| Ok(settled.map(|()| next)?))
-            .unwrap_or_else(|reason| {
-                reason.reset(&self.connection);
-                Next::Never
-            })
+        self.run().unwrap_or_else(|reason| {
+            reason.reset(&self.connection);
+            Next::Never
+        })
     }
 }

@@ -4,12 +4,16 @@
 
 use super::{
     counters::{Counter, Counters},
+    inbox::News,
     reason::Reason,
     settings, Connection,
 };
-use kernel::{prelude::*, sync::atomic::Release};
+use kernel::{
+    prelude::*,
+    sync::atomic::{Relaxed, Release},
+};
 use proto::rds::{
-    ack::Acknowledger,
+    ack::{Acknowledger, Decision},
     header::{Header, FLAG_ACK_REQUIRED, FLAG_CONGESTION_MAP, FLAG_RETRANSMITTED, HEADER_SIZE},
     pacing::{Marks, Pacer},
     FRAGMENT_SIZE,
@@ -26,8 +30,17 @@ pub(super) struct Sender {
     queue: SendQueue,
     pacer: Pacer,
     acks: Acknowledger,
-    /// Whether a message is waiting for room in the ring.
-    blocked: bool,
+    /// How many sends must have completed for the last ack-only frame to be among them.
+    last_ack: u64,
+}
+
+/// What is left to do after [`Sender::catch_up`].
+#[derive(Default)]
+pub(super) struct Followup {
+    /// A waiting message now has room.
+    pub(super) resume: bool,
+    /// An acknowledgement is waiting for a reply to carry it, which may never come.
+    pub(super) return_soon: bool,
 }
 
 fn flags(
@@ -61,6 +74,10 @@ fn header_of(message: &Outgoing<'_>) -> Header {
 /// Queues as many of the message's frames as the ring has room for.
 #[inline]
 pub(super) fn transmit(connection: &Connection, message: &mut Outgoing<'_>) -> Result {
+    if connection.peer().ring_full.load(Relaxed) {
+        connection.transport().counters.count(Counter::SendRingFull);
+        return Ok(());
+    }
     let header = header_of(message);
     if header.has(FLAG_CONGESTION_MAP) && connection.is_local() {
         // Both ends share the map, and a copy would arrive stale.
@@ -69,7 +86,7 @@ pub(super) fn transmit(connection: &Connection, message: &mut Outgoing<'_>) -> R
         return Ok(());
     }
     let mut sender = connection.peer().sender.lock();
-    let sender = sender.as_mut().get_mut().as_mut().ok_or(ENOTCONN)?;
+    let sender = Option::as_mut(&mut sender).ok_or(ENOTCONN)?;
     sender
         .push_frames(connection, header, message)
         .map_err(|error| {
@@ -81,6 +98,9 @@ pub(super) fn transmit(connection: &Connection, message: &mut Outgoing<'_>) -> R
 /// Posts what [`transmit`] has queued.
 #[inline]
 pub(super) fn flush(connection: &Connection) {
+    if connection.peer().ring_full.load(Relaxed) {
+        return;
+    }
     if let Some(sender) = &mut *connection.peer().sender.lock() {
         if let Err(error) = sender.queue.post() {
             Reason::Local(error).reset(connection);
@@ -94,7 +114,7 @@ impl Sender {
             pacer: Pacer::new(settings::MAX_UNSIGNALED_WR.get(), queue.capacity()),
             queue,
             acks: Acknowledger::default(),
-            blocked: false,
+            last_ack: 0,
         }
     }
 
@@ -110,11 +130,11 @@ impl Sender {
         while !message.is_done() {
             let Some(mut slot) = self.queue.next_slot() else {
                 counters.count(Counter::SendRingFull);
-                self.blocked = true;
-                break;
+                connection.peer().ring_full.store(true, Relaxed);
+                return self.queue.post();
             };
             counters.add(Counter::AcksPiggybacked, self.acks.is_owed().into());
-            header.ack = self.acks.take().into();
+            header.ack = self.acks.take_for_message().into();
             let (head, body) = slot.bytes().split_first_chunk_mut().ok_or(EINVAL)?;
             *head = header.sealed();
 
@@ -142,22 +162,27 @@ impl Sender {
         Ok(())
     }
 
-    /// Catches up with a round of completions. Returns whether a waiting message now has room.
+    /// Catches up with a round of completions.
     #[inline]
-    pub(super) fn catch_up(
-        &mut self,
-        counters: &Counters,
-        delivered: u64,
-        ack_required: bool,
-    ) -> Result<bool> {
-        self.queue.reclaim();
-        self.acks.delivered(delivered, ack_required);
-        if self.acks.is_owed() {
-            self.send_ack(counters)?;
+    pub(super) fn catch_up(&mut self, connection: &Connection, news: &News) -> Result<Followup> {
+        let counters = &connection.transport().counters;
+        let completed = self.queue.reclaim();
+        self.acks.delivered(news.delivered, news.need);
+        let decision = self.acks.decide(completed < self.last_ack);
+        match decision {
+            Decision::Now => self.send_ack(counters)?,
+            Decision::AfterCompletion => counters.count(Counter::AcksDelayed),
+            Decision::AfterPause | Decision::No => {}
         }
-        let resumes = self.blocked && self.queue.next_slot().is_some();
-        self.blocked &= !resumes;
-        Ok(resumes)
+        let ring_full = &connection.peer().ring_full;
+        let resume = ring_full.load(Relaxed) && self.queue.next_slot().is_some();
+        if resume {
+            ring_full.store(false, Relaxed);
+        }
+        Ok(Followup {
+            resume,
+            return_soon: decision == Decision::AfterPause,
+        })
     }
 
     fn send_ack(&mut self, counters: &Counters) -> Result {
@@ -169,7 +194,8 @@ impl Sender {
         let mut header = Header::ack_only();
         header.ack = self.acks.take().into();
         *slot.bytes().first_chunk_mut().ok_or(EINVAL)? = header.sealed();
-        slot.push(HEADER_SIZE, None, flags(self.pacer.next(true)))?;
+        slot.push(HEADER_SIZE, None, flags(self.pacer.ack()))?;
+        self.last_ack = self.queue.pushed();
         counters.count(Counter::AcksSent);
         self.queue.post()
     }

@@ -28,7 +28,17 @@ impl Pacer {
         }
     }
 
-    /// Marks the next send. `ends_message` is true of an ack-only frame too.
+    /// Marks an ack-only frame, whose completion allows the next one.
+    #[inline]
+    pub fn ack(&mut self) -> Marks {
+        self.unsignalled = 0;
+        Marks {
+            signalled: true,
+            solicited: true,
+        }
+    }
+
+    /// Marks a frame of a message.
     #[inline]
     pub fn next(&mut self, ends_message: bool) -> Marks {
         self.unsignalled = self.unsignalled.saturating_add(1);

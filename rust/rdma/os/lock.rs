@@ -34,6 +34,7 @@ unsafe impl Backend for SpinLockBhBackend {
         unsafe { bindings::rust_ib_spin_lock_bh(lock.cast()) }
     }
 
+    #[inline]
     unsafe fn try_lock(lock: *mut Self::State) -> Option<()> {
         // SAFETY: The caller has initialised the lock.
         unsafe { bindings::rust_ib_spin_trylock_bh(lock.cast()) }.then_some(())

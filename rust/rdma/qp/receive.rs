@@ -15,21 +15,29 @@ const POLL_BATCH: usize = 16;
 
 /// Why a queue pair is of no more use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Failure(bindings::ib_wc_status);
+pub struct Failure {
+    status: bindings::ib_wc_status,
+    on_receive: bool,
+}
 
 impl Failure {
-    const DRIVER: Self = Self(bindings::IB_WC_GENERAL_ERR);
+    const DRIVER: Self = Self {
+        status: bindings::IB_WC_GENERAL_ERR,
+        on_receive: false,
+    };
 
     /// Whether the peer sent more than a receive buffer holds.
     pub fn is_overlong_receive(self) -> bool {
-        self.0 == bindings::IB_WC_LOC_LEN_ERR
+        // Adapters report the first, and Soft-RoCE the second.
+        let statuses = [bindings::IB_WC_LOC_LEN_ERR, bindings::IB_WC_REM_INV_REQ_ERR];
+        self.on_receive && statuses.contains(&self.status)
     }
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // SAFETY: It returns a static string for any status.
-        let text = unsafe { CStr::from_char_ptr(bindings::ib_wc_status_msg(self.0)) };
+        let text = unsafe { CStr::from_char_ptr(bindings::ib_wc_status_msg(self.status)) };
         f.write_str(text.to_str().unwrap_or_default())
     }
 }
@@ -91,12 +99,15 @@ impl ReceiveQueue {
         })
     }
 
-    /// Gives the adapter every free buffer. The QP must have left the reset state. After an
-    /// error it is of no use.
+    /// Gives the adapter the free buffers, once there are enough for a chain or they are a
+    /// quarter of the ring. The QP must have left the reset state. After an error it is of no use.
     #[inline]
     pub fn refill(&mut self) -> Result {
         let buffers = &self.pair.receive_buffers;
         let end = self.consumed + self.lengths.len() as u64;
+        if ((end - self.posted) as usize) < CHAIN_LENGTH.min(self.lengths.len() / 4) {
+            return Ok(());
+        }
         while self.posted < end {
             let count = ((end - self.posted) as usize).min(CHAIN_LENGTH);
             let mut first = ptr::null_mut();
@@ -140,12 +151,13 @@ impl ReceiveQueue {
     #[inline]
     fn account(&mut self, at: usize, polled: &mut Polled) -> Result<(), Failure> {
         let completion = &self.batch[at];
-        if completion.status != bindings::IB_WC_SUCCESS {
-            return Err(Failure(completion.status));
-        }
         // SAFETY: The completion queue serves this QP alone, whose requests all set `wr_id`.
         let id = unsafe { completion.__bindgen_anon_1.wr_id };
-        if id & RECEIVE_BIT == 0 {
+        let (status, on_receive) = (completion.status, id & RECEIVE_BIT != 0);
+        if status != bindings::IB_WC_SUCCESS {
+            return Err(Failure { status, on_receive });
+        }
+        if !on_receive {
             // INVARIANT: Sends complete in order, so this one stands for all before it.
             self.pair.sends_completed.store(id + 1, Release);
             polled.sends += 1;

@@ -73,9 +73,16 @@ impl SendQueue {
         self.pair.send_entries > 1
     }
 
-    /// Takes back the buffers of completed sends, and lets go of their pages.
+    /// How many sends have been pushed.
     #[inline]
-    pub fn reclaim(&mut self) {
+    pub fn pushed(&self) -> u64 {
+        self.pushed
+    }
+
+    /// Takes back the buffers of completed sends, and lets go of their pages. Returns how many
+    /// sends have completed in all.
+    #[inline]
+    pub fn reclaim(&mut self) -> u64 {
         let completed = self.pair.sends_completed.load(Acquire).min(self.pushed);
         let buffers = &self.pair.send_buffers;
         while self.reclaimed < completed {
@@ -88,6 +95,7 @@ impl SendQueue {
             }
             self.reclaimed += 1;
         }
+        completed
     }
 
     /// The next buffer, unless [`Self::reclaim`] has yet to get it back.

@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
 use proptest::prelude::*;
-use proto::rds::{ack::Acknowledger, pacing::Pacer};
+use proto::rds::{
+    ack::{Acknowledger, Decision, Need, Requests},
+    header::{Header, FLAG_ACK_REQUIRED, FLAG_RETRANSMITTED},
+    pacing::Pacer,
+};
 
 #[test]
 fn a_long_ring_signals_once_an_interval() {
@@ -10,21 +14,69 @@ fn a_long_ring_signals_once_an_interval() {
 }
 
 #[test]
-fn an_ack_is_owed_until_a_frame_takes_it() {
+fn a_request_is_urgent_if_the_sender_may_be_out_of_room() {
+    let need = |messages: &[(u8, u32)]| {
+        let mut requests = Requests::default();
+        for &(flags, length) in messages {
+            let mut header = Header::ack_only();
+            (header.flags, header.length) = (flags, length.into());
+            requests.note(&header);
+        }
+        requests.take()
+    };
+    let ask = FLAG_ACK_REQUIRED;
+    assert_eq!(need(&[(0, 5000)]), Need::None);
+    assert_eq!(need(&[(ask, 1024), (0, 1), (ask, 1)]), Need::Routine);
+    assert_eq!(need(&[(ask, 1025), (0, 1), (ask, 1)]), Need::Urgent);
+    assert_eq!(need(&[(ask, 1), (ask, 1)]), Need::Urgent);
+    assert_eq!(need(&[(ask | FLAG_RETRANSMITTED, 1)]), Need::Urgent);
+}
+
+#[test]
+fn a_stream_is_acknowledged_once_for_each_completed_ack() {
     let mut acks = Acknowledger::default();
-    assert_eq!(acks.take(), 0);
-    acks.delivered(1, false);
-    assert!(!acks.is_owed());
-    acks.delivered(2, true);
-    acks.delivered(3, false);
-    assert!(acks.is_owed());
-    assert_eq!(acks.take(), 3);
-    assert!(!acks.is_owed());
-    assert_eq!(acks.take(), 3);
+    acks.delivered(1, Need::None);
+    assert_eq!(acks.decide(false), Decision::No);
+    acks.delivered(2, Need::Routine);
+    assert_eq!((acks.decide(false), acks.take()), (Decision::Now, 2));
+    acks.delivered(3, Need::Urgent);
+    acks.delivered(4, Need::None);
+    assert_eq!(acks.decide(true), Decision::AfterCompletion);
+    assert_eq!((acks.decide(false), acks.take()), (Decision::Now, 4));
+    assert_eq!(acks.decide(false), Decision::No);
+}
+
+#[test]
+fn a_conversation_needs_no_ack_only_frame() {
+    let mut acks = Acknowledger::default();
+    assert_eq!(acks.take_for_message(), 0);
+    acks.delivered(1, Need::Routine);
+    assert_eq!(acks.decide(false), Decision::AfterPause);
+    assert_eq!(acks.take_for_message(), 1);
+    assert_eq!(acks.decide(false), Decision::No);
 }
 
 proptest! {
     #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn what_is_owed_is_sent_after_one_pause_at_most(
+        events in prop::collection::vec((prop::sample::select(vec![Need::None, Need::Routine, Need::Urgent]), any::<bool>()), 1..20),
+    ) {
+        let (mut acks, mut asked) = (Acknowledger::default(), false);
+        for (sequence, (need, replies)) in (1..).zip(events) {
+            acks.delivered(sequence, need);
+            asked |= need != Need::None;
+            let mut idle = acks.clone();
+            let decisions = [idle.decide(false), idle.decide(false)];
+            prop_assert_eq!(decisions[1], if asked { Decision::Now } else { Decision::No });
+            prop_assert!(need != Need::Urgent || decisions[0] == Decision::Now);
+            if replies {
+                prop_assert_eq!(acks.take_for_message(), sequence);
+                asked = false;
+            }
+        }
+    }
 
     /// Otherwise no completion would ever free the ring, or the peer might never look at it.
     #[test]

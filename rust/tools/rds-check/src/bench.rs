@@ -13,6 +13,9 @@ use std::{
 
 const PORTS: [u16; 2] = [4100, 4101];
 
+/// Never full. `rds_rdma` does not wake a sender when a port on the same host stops being congested.
+const RECEIVE_BUFFER: usize = 1 << 29;
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Work {
     /// Each message is answered before the next is sent
@@ -45,7 +48,7 @@ struct End<'a> {
 impl<'a> End<'a> {
     fn new(options: &'a Options, own: SocketAddr, other: SocketAddr) -> Result<Self> {
         let socket = RdsSocket::bind(own, 0)?;
-        socket.reserve(options.size)?;
+        socket.reserve(options.size, RECEIVE_BUFFER)?;
         Ok(Self {
             options,
             socket,

@@ -100,7 +100,7 @@ pub fn run(options: &Options) -> Result<()> {
         "RDS carries at most {MAX_MESSAGE_SIZE} bytes"
     );
     let socket = RdsSocket::bind(options.local, options.tos)?;
-    socket.reserve(2 * options.largest())?;
+    socket.reserve(2 * options.largest(), 2 * options.largest())?;
     if options.answer {
         println!("ready");
         socket.wait()?;

@@ -55,16 +55,19 @@ impl RdsSocket {
         Ok(Self(socket.into()))
     }
 
-    /// Makes both buffers hold at least `bytes`. Past the system's limit that takes root.
-    pub fn reserve(&self, bytes: usize) -> Result<()> {
+    /// Makes the two buffers hold at least so many bytes. Enlarging one takes root.
+    pub fn reserve(&self, send: usize, receive: usize) -> Result<()> {
         let socket = socket2::SockRef::from(&self.0);
         let buffers = [
-            (socket.send_buffer_size()?, libc::SO_SNDBUFFORCE),
-            (socket.recv_buffer_size()?, libc::SO_RCVBUFFORCE),
+            (socket.send_buffer_size()?, send, libc::SO_SNDBUFFORCE),
+            (socket.recv_buffer_size()?, receive, libc::SO_RCVBUFFORCE),
         ];
-        let wanted = c_int::try_from(bytes)?;
         // The kernel reports twice what it lets messages use.
-        for (_, option) in buffers.into_iter().filter(|(size, _)| size / 2 < bytes) {
+        for (_, bytes, option) in buffers
+            .into_iter()
+            .filter(|&(size, bytes, _)| size / 2 < bytes)
+        {
+            let wanted = c_int::try_from(bytes)?;
             let (value, size) = ((&raw const wanted).cast(), size_of::<c_int>() as socklen_t);
             // SAFETY: The option reads one `int`.
             checked(unsafe {
