@@ -27,7 +27,7 @@ class Job:
         given = (stdin, stdout, stderr)
         self._pid = os.posix_spawn(
             "/bin/sh",
-            ["sh", "-c", b"[ ! -e /run/profile ] || . /run/profile\n" + script],
+            [b"sh", b"-c", b"[ ! -e /run/profile ] || . /run/profile\n" + script],
             {"PATH": "/usr/sbin:/usr/bin", "HOME": "/root", "LANG": "C.UTF-8"},
             file_actions=[(os.POSIX_SPAWN_DUP2, end, at) for at, end in enumerate(given)],
             setsid=True,

@@ -20,7 +20,7 @@ def _run_quietly(what: str, *command: str | Path) -> None:
 
 
 def kbuild(kernel: kernels.Kernel, output: Path, *arguments: str) -> list[str | Path]:
-    """The command for the ordinary external-module build, with the suites if the kernel has KUnit."""
+    """The ordinary external-module build, with the suites if the kernel has KUnit."""
     variables = [f"KDIR={kernel.kdir}", f"MO={output}", "RUST_IB_KUNIT=y", *kernel.make_variables]
     # Debian ships no vmlinux to make BTF against, and Kbuild would say so each time.
     variables += ["CONFIG_DEBUG_INFO_BTF_MODULES="]

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """One or two guests on a fabric, with an RDS transport loaded."""
 
+import os
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -57,8 +58,8 @@ def _setup_script(config: Config, node: int, machine: Machine) -> str:
     mounts = [(paths.CACHE, "cache", "cache=loose,ro")]
     mounts += [(folder, f"share{at}", "cache=mmap") for at, folder in enumerate(machine.shares)]
     lines = ["set -e"]
-    for folder, tag, options in sorted(mounts):
-        options += ",trans=virtio,version=9p2000.L,msize=512000"
+    for folder, tag, caching in sorted(mounts):
+        options = f"{caching},trans=virtio,version=9p2000.L,msize=512000"
         lines.append(shlex.join(["mount", "--mkdir", "-t", "9p", "-o", options, tag, str(folder)]))
     module = paths.BUILD / machine.kernel.name / "rust_ib.ko"
     lines += [
@@ -99,6 +100,8 @@ def boot(config: Config, logs: Path) -> Iterator[list[Guest]]:
                 kernel_arguments=config.kernel_arguments,
                 memory=config.memory,
                 icount=config.icount,
+                # A guest CPU that waits for a host core stalls the other at every shared lock.
+                parallel=not config.icount and 2 * config.nodes <= len(os.sched_getaffinity(0)),
                 terminal=config.terminal and node == 1,
             )
             guests.append(Guest(f"guest{node}", machine, logs / f"guest{node}.log"))

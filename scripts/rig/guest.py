@@ -19,7 +19,7 @@ from . import initramfs, paths, sandbox
 from .errors import RigError
 from .kernels import Kernel
 
-BOOT_SECONDS = 180
+BOOT_SECONDS = 400
 COMMAND_SECONDS = 600
 MEMORY = "2G"
 
@@ -30,6 +30,10 @@ KERNEL_ARGUMENTS = (
     "mitigations=off",
     # The check takes a busy host for a broken timer.
     "no_timer_check",
+    # Every device uses MSI-X, and interpreting ACPI's routing tables doubles a debug boot.
+    "acpi=noirq",
+    "pci=noacpi",
+    "pnpacpi=off",
     # The suites need a fabric, so they are started through debugfs.
     "kunit.autorun=0",
 )
@@ -58,6 +62,8 @@ class Machine:
     kernel_arguments: Sequence[str] = ()
     memory: str = MEMORY
     icount: bool = False
+    # Whether its CPUs run at the same time, or take turns on one host thread.
+    parallel: bool = False
     terminal: bool = False
 
 
@@ -123,7 +129,8 @@ def _qemu_command(machine: Machine, console: Path, agent: int) -> list[str]:
     command = [
         "qemu-system-x86_64",
         *("-nodefaults", "-no-reboot", "-display", "none"),
-        *("-machine", "q35,sata=off,smbus=off", "-accel", "tcg", "-cpu", "qemu64"),
+        *("-machine", "q35,sata=off,smbus=off", "-cpu", "qemu64"),
+        *("-accel", f"tcg,thread={'multi' if machine.parallel else 'single'}"),
         *("-m", machine.memory),
         *(("-smp", "1", "-icount", "shift=0,sleep=off") if machine.icount else ("-smp", "2")),
         *("-kernel", str(machine.kernel.image), "-initrd", str(initramfs.ensure(machine.kernel))),
@@ -157,6 +164,7 @@ class Guest:
         self._booted = False
         self._stopped = False
         self._console_checked = 0
+        self.known_reports: list[re.Pattern[str]] = []
 
         console.parent.mkdir(parents=True, exist_ok=True)
         console.write_text("")
@@ -253,7 +261,14 @@ class Guest:
 
     def _new_report(self) -> str | None:
         log = self.console.read_text(errors="replace")
-        found = KERNEL_REPORT.search(log, self._console_checked)
+        found = next(
+            (
+                report
+                for report in KERNEL_REPORT.finditer(log, self._console_checked)
+                if not any(known.match(log, report.start()) for known in self.known_reports)
+            ),
+            None,
+        )
         self._console_checked = len(log)
         if not found:
             return None

@@ -50,7 +50,8 @@ def _kernel_clippy(kernel: kernels.Kernel) -> Command:
 
 def checks(kernel: kernels.Kernel) -> dict[str, Command]:
     """Each check by name. The KUnit suites are linted only if `kernel` can build them."""
-    mypy_cache = f"--cache-dir={paths.BUILD}/mypy"
+    mypy: Command = [_python_tool("mypy"), f"--config-file={SETTINGS}", "--no-error-summary"]
+    mypy.append(f"--cache-dir={paths.BUILD}/mypy")
     return {
         "rustfmt, kernel crates": ["rustfmt", "--check", *KERNEL_CRATES],
         "rustfmt, Cargo crates": ["cargo", "fmt", CARGO_MANIFEST, "--all", "--check"],
@@ -62,10 +63,9 @@ def checks(kernel: kernels.Kernel) -> dict[str, Command]:
         "shellcheck": ["shellcheck", *_shell_scripts()],
         "ruff": _ruff("check"),
         "ruff format": _ruff("format", "--diff"),
-        "mypy": [
-            *(_python_tool("mypy"), f"--config-file={SETTINGS}", mypy_cache),
-            *("--no-error-summary", "scripts/rig", "scripts/guest"),
-        ],
+        # Guests import their modules by other names than the host does.
+        "mypy, host": [*mypy, "scripts/rig"],
+        "mypy, guest": ["env", "-u", "PYTHONPATH", *mypy, "scripts/guest"],
         **{
             f"docutils, {page.name}": ["rst2html", "--strict", page, "/dev/null"]
             for page in sorted((paths.CHECKOUT / "Documentation").glob("*.rst"))

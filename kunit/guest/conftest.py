@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Gives each test its guests, and fails it on any report from their kernels."""
+
+import shutil
+
+import pytest
+from lab import RIGS, Lab
+
+from rig import paths
+
+PASSED = pytest.StashKey[bool]()
+
+
+def pytest_generate_tests(metafunc):
+    if "hosts" in metafunc.fixturenames:
+        rigs = metafunc.definition.get_closest_marker("on").args
+        metafunc.parametrize("hosts", rigs, indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    def order(item):
+        rig = (
+            list(RIGS).index(item.callspec.params["hosts"]) if "hosts" in item.fixturenames else -1
+        )
+        return rig, item.get_closest_marker("last") is not None
+
+    items.sort(key=order)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    result = yield
+    for host in item.funcargs.get("hosts", ()):
+        host.guest.check_kernel()
+    item.stash[PASSED] = True
+    return result
+
+
+@pytest.fixture(scope="session")
+def lab():
+    shutil.rmtree(paths.BUILD / "logs/test", ignore_errors=True)
+    lab = Lab()
+    yield lab
+    lab.close()
+
+
+@pytest.fixture
+def hosts(request, lab):
+    """The rig's hosts, with freshly loaded transports."""
+    hosts = lab.hosts(request.param)
+    hosts.reload()
+    for host in hosts:
+        host.forget_log()
+    yield hosts
+    # A failed test may have left anything behind.
+    if not request.node.stash.get(PASSED, False):
+        lab.close()

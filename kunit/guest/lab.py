@@ -1,0 +1,171 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""The guests that tests run on, and what tests do with them."""
+
+import itertools
+import re
+import shlex
+import time
+from contextlib import ExitStack, contextmanager
+
+from rig import cluster, paths
+from rig.cluster import Config
+
+RIGS = {
+    # rust_ib on the debug kernel at both ends
+    "debug": Config(kernel="debug", nodes=2),
+    # rust_ib on the debug kernel, and rds_rdma on the stock one
+    "mixed": Config(kernel="debug", transport="mixed", nodes=2),
+    # Bulk traffic and outside clients, which the debug kernel is too slow for
+    "stock-mixed": Config(transport="mixed", nodes=2),
+    "stock-single": Config(),
+}
+
+ADDR1, ADDR2 = cluster.ADDRESSES["ADDR1"], cluster.ADDRESSES["ADDR2"]
+PROGRAMS = paths.CHECKOUT / "kunit/programs"
+PATIENCE = 180
+
+# rds_rdma miscounts its receive buffers, and says so when it is unloaded after carrying traffic.
+RDS_RDMA_UNLOAD_WARNING = re.compile(r"WARNING: \S+ at rds_ib_recv_exit\+")
+
+_ports = itertools.count(10000, 2)
+
+
+def eventually(condition, what):
+    """Wait until `condition` returns something true, and return that."""
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.1)
+    return result
+
+
+class Host:
+    """A guest, with its addresses and its transport."""
+
+    def __init__(self, guest, number, runs_c):
+        self.guest = guest
+        guest.known_reports.append(RDS_RDMA_UNLOAD_WARNING)
+        self.run, self.start = guest.run, guest.start
+        self.address = cluster.ADDRESSES[f"ADDR{number}"]
+        self.address_v6 = cluster.ADDRESSES[f"ADDR{number}_V6"]
+        self.runs_c = runs_c
+        self._log_start = 0
+
+    UNLOAD = "for m in rust_ib rds_rdma rds_tcp; do [ ! -d /sys/module/$m ] || rmmod $m; done"
+
+    def load_command(self, parameters=""):
+        return "modprobe rds_rdma" if self.runs_c else f"modprobe rust_ib {parameters}"
+
+    def unload(self):
+        self.run(self.UNLOAD)
+
+    def sysctl(self, **settings):
+        self.run("; ".join(f"echo {v} > /proc/sys/net/rds/ib/{k}" for k, v in settings.items()))
+
+    def counters(self):
+        rows = map(str.split, self.run("rds-check counters").splitlines())
+        return {name: int(value) for name, value in rows}
+
+    def connections(self):
+        lines = self.run("cat /sys/kernel/debug/rust_ib/connections").splitlines()
+        return [dict(field.split("=", 1) for field in shlex.split(line)) for line in lines]
+
+    def connection(self, remote):
+        """The one connection to `remote`, or nothing."""
+        found = [each for each in self.connections() if each["remote"] == remote]
+        assert len(found) <= 1
+        return found[0] if found else {}
+
+    def forget_log(self):
+        self._log_start = len(self.guest.kernel_log())
+
+    def log(self):
+        """What the kernel has logged during this test."""
+        return self.guest.kernel_log()[self._log_start :]
+
+    def ping(self, other):
+        self.run(f"rds-check ping {self.address} {other.address}")
+
+    @contextmanager
+    def netem(self, fault):
+        """Disturb what this host sends over Soft-RoCE."""
+        self.run(f"tc qdisc add dev eth0 root netem {fault}")
+        yield
+        self.run("tc qdisc del dev eth0 root")
+
+
+class Hosts(list):
+    """The guests of one rig."""
+
+    def everywhere(self, command):
+        for job in [host.start(f"set -e; {command(host)}") for host in self]:
+            job.finish()
+
+    def reload(self, *parameters):
+        """Start without connections. Each host takes its own string of module parameters."""
+        given = dict(zip(self, parameters, strict=False))
+        # All unload first, or one would reconnect to another.
+        self.everywhere(lambda host: host.UNLOAD)
+        self.everywhere(lambda host: host.load_command(given.get(host, "")))
+
+
+class Exchange:
+    """Two-way verified traffic, which `initiator` starts."""
+
+    def __init__(self, initiator, answerer, options, *, v6=False, answerer_options=""):
+        port = next(_ports)
+        ends = [
+            f"[{host.address_v6}]:{port + at}" if v6 else f"{host.address}:{port + at}"
+            for at, host in enumerate((initiator, answerer))
+        ]
+        command = "rds-check exchange {} {} " + options
+        self.hosts = [initiator, answerer]
+        answering = answerer.start(f"{command.format(*ends[::-1])} --answer {answerer_options}")
+        answering.expect("ready")
+        self.jobs = [initiator.start(command.format(*ends)), answering]
+
+    def finish(self):
+        """Each end has checked contents, order and number. Return how many each received."""
+        return [int(job.finish().split("received ")[1].split()[0]) for job in self.jobs]
+
+
+@contextmanager
+def traffic(initiator, answerer, sizes="0,64,5000,20000"):
+    """Keep verified traffic going for the length of a block."""
+    stop = f"/tmp/stop-{next(_ports)}"
+    exchange = Exchange(initiator, answerer, f"--count 20 --until {stop} --sizes {sizes}")
+
+    def flows():
+        for host in exchange.hosts:
+            goal = host.counters()["recv_delivered"] + 10
+            eventually(lambda h=host, g=goal: h.counters()["recv_delivered"] >= g, "traffic flows")
+
+    flows()
+    yield flows
+    for host in exchange.hosts:
+        host.run(f": > {stop}")
+    assert min(exchange.finish()) >= 20
+
+
+class Lab:
+    """Keeps one rig booted for as long as tests want it."""
+
+    def __init__(self):
+        self._stack = ExitStack()
+        self._name = None
+        self._hosts = None
+        self._boots = itertools.count(1)
+
+    def hosts(self, name):
+        if name != self._name:
+            self.close()
+            config = RIGS[name]
+            logs = paths.BUILD / f"logs/test/{next(self._boots)}-{name}"
+            guests = self._stack.enter_context(cluster.boot(config, logs))
+            self._hosts = Hosts(Host(g, n, config.runs_c(n)) for n, g in enumerate(guests, 1))
+            self._name = name
+        return self._hosts
+
+    def close(self):
+        self._name = None
+        self._stack.close()

@@ -1,0 +1,142 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Frames and connect data that no transport should send."""
+
+import re
+
+import pytest
+from lab import ADDR1, ADDR2, eventually
+from raw_peer import ACK_REQUIRED, MAP, RETRANSMITTED, Frame, RawPeer, connect_data
+
+pytestmark = pytest.mark.on("mixed")
+
+PAGE = bytes(4096)
+MESSAGE = Frame(sequence=1, source=700, destination=701)
+FIRST_HALF = MESSAGE._replace(length=8192, payload=PAGE)
+
+# What is sent, and a word of the reason that must be given for it.
+BAD_FRAMES = [
+    ([b"\x01"], "shorter than a header"),
+    ([bytes(47)], "shorter than a header"),
+    ([MESSAGE._replace(checksum=1)], "checksum"),
+    ([MESSAGE._replace(length=100, payload=bytes(99))], "length differs"),
+    ([MESSAGE._replace(length=100, payload=bytes(101))], "length differs"),
+    ([MESSAGE._replace(length=5000, payload=bytes(5000))], "length differs"),
+    ([MESSAGE._replace(length=2**32 - 1, payload=PAGE)], "longer than 1 MiB"),
+    ([FIRST_HALF, FIRST_HALF._replace(sequence=2)], "does not continue"),
+    ([FIRST_HALF, FIRST_HALF._replace(payload=b"x")], "length differs"),
+    ([MESSAGE._replace(sequence=0)], "did not increase"),
+    ([Frame(length=4, payload=bytes(4))], "without ports"),
+    ([Frame(length=4096, flags=MAP, payload=b"\xff" * 4096)], "congestion map"),
+    ([Frame(length=8192, flags=MAP, payload=b"\xff" * 4096), b"\x01"], "shorter than a header"),
+    ([Frame(ack=2)], "not sent"),
+    ([Frame(ack=2**64 - 1)], "not sent"),
+]
+
+BAD_REQUESTS = [
+    b"",
+    connect_data()[:6],
+    connect_data(source="192.0.2.77"),
+    connect_data(source="127.0.0.1"),
+    connect_data(destination="198.51.100.1"),
+    connect_data(version=(3, 0)),
+    connect_data(version=(4, 2), mask=4),
+    connect_data(version=(255, 255), mask=0xFFFF),
+]
+
+
+@pytest.fixture
+def raw(hosts):
+    peer = RawPeer(hosts[1])
+    yield peer
+    peer.close()
+
+
+def test_a_bad_frame_costs_one_connection_and_no_message(hosts, raw):
+    ours = hosts[0]
+    ours.ping(ours)
+    bystanders = ours.connections()
+    checksum_errors = ours.counters()["recv_drop_bad_checksum"]
+    # This ping stays unacknowledged throughout, so each connection must carry it again.
+    ping = ours.start(f"rds-check ping {ADDR1} {ADDR2}")
+
+    for number, (frames, reason) in enumerate(BAD_FRAMES):
+        raw.connect()
+        waiting = raw.next_message()
+        assert (waiting.sequence, waiting.destination) == (1, 0)
+        assert waiting.flags == (
+            RETRANSMITTED | ACK_REQUIRED if number else waiting.flags & ACK_REQUIRED
+        )
+        for frame in frames:
+            raw.ask("send", frame)
+        raw.ask("await_disconnect")
+        assert ours.counters()["ib_rx_bad_frame"] == number + 1, reason
+        if number < 10:
+            assert reason in re.findall("reset: bad frame: (.*)", ours.log())[-1]
+
+    raw.connect()
+    raw.ask("send", Frame(sequence=1, ack=1, destination=raw.next_message().source))
+    assert "answered" in ping.finish()
+    assert ours.counters()["recv_drop_bad_checksum"] == checksum_errors + 1
+    assert ours.connections()[:2] == bystanders
+
+
+def test_a_resent_message_is_acknowledged_but_not_delivered_twice(hosts, raw):
+    ours = hosts[0]
+    before = ours.counters()
+    raw.connect()
+    raw.ask("send", MESSAGE._replace(flags=ACK_REQUIRED))
+    assert raw.next_message() == Frame(ack=1, checksum=0xFFFE)
+    raw.ask("send", FIRST_HALF._replace(sequence=2))
+
+    raw.connect()
+    raw.ask("send", MESSAGE._replace(flags=ACK_REQUIRED | RETRANSMITTED))
+    assert raw.next_message().ack == 1
+    after = ours.counters()
+    assert after["recv_drop_old_seq"] == before["recv_drop_old_seq"] + 1
+    assert after["recv_drop_no_sock"] == before["recv_drop_no_sock"] + 1
+
+
+def test_a_bad_request_is_rejected_and_leaves_nothing(hosts, raw):
+    ours = hosts[0]
+    for data in BAD_REQUESTS:
+        assert raw.ask("connect", data).startswith("REJECTED 01000000"), data.hex()
+    assert ours.counters()["ib_connect_bad_data"] == len(BAD_REQUESTS)
+    assert ours.log().count(f"rejected {ADDR2}: bad connect data") == len(BAD_REQUESTS)
+    assert ours.connections() == []
+
+    reply = bytes.fromhex(raw.connect(connect_data(version=(4, 0), mask=1)).split()[1])
+    assert reply[:32] == connect_data(ADDR1, ADDR2, version=(4, 0))
+
+
+def test_a_flood_of_bad_requests_is_counted_but_not_all_logged(hosts, raw):
+    ours = hosts[0]
+    sent = 0
+
+    def some_went_unlogged():
+        nonlocal sent
+        for _ in range(15):
+            raw.ask("connect", b"")
+        sent += 15
+        return ours.log().count("bad connect data") < sent
+
+    eventually(some_went_unlogged, "the log is limited")
+    assert ours.counters()["ib_connect_bad_data"] == sent
+
+
+def test_a_bad_reply_is_refused_and_a_rejection_changes_the_version(hosts, raw):
+    ours = hosts[0]
+    ping = ours.start(f"rds-check ping {ADDR1} {ADDR2}")
+    for data in (b"", connect_data(source="192.0.2.77"), connect_data(version=(2, 0))):
+        raw.ask("listen")
+        assert raw.ask("accept", data).startswith("REJECTED")
+    assert ours.counters()["ib_connect_bad_data"] == 3
+
+    def proposal():
+        return bytes.fromhex(raw.ask("listen"))[:32]
+
+    while proposal() != connect_data(ADDR1, ADDR2, version=(3, 1)):
+        raw.ask("reject")
+    assert raw.ask("accept", connect_data(version=(3, 1))).startswith("ESTABLISHED")
+    raw.ask("send", Frame(sequence=1, ack=1, destination=raw.next_message().source))
+    assert "answered" in ping.finish()
+    assert ours.connection(ADDR2)["version"] == "3.1"

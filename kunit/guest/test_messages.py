@@ -1,0 +1,109 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Messages between two guests, ours with ours and ours with rds_rdma."""
+
+import pytest
+from lab import PROGRAMS, Exchange
+
+EDGES = "0,1,255,256,257,4095,4096,4097,8192,8193,65536"
+
+both_ways = pytest.mark.parametrize("role", ["active", "passive"])
+
+
+def in_roles(hosts, role):
+    """The initiator and the answerer, such that the first host has `role`."""
+    return hosts if role == "active" else hosts[::-1]
+
+
+@pytest.mark.on("debug", "mixed")
+@pytest.mark.parametrize("v6", [False, True], ids=["ipv4", "ipv6"])
+@both_ways
+def test_every_size_arrives_in_order(hosts, role, v6):
+    exchange = Exchange(*in_roles(hosts, role), f"--count 23 --sizes {EDGES},1048576", v6=v6)
+    assert exchange.finish() == [23, 23]
+
+    (connection,) = hosts[0].connections()
+    assert connection["remote"] == (hosts[1].address_v6 if v6 else hosts[1].address)
+    assert (connection["state"], connection["role"]) == ("up", role)
+    # rds_rdma proposes 3.1, and accepts 4.1.
+    assert connection["version"] == ("3.1" if role == "passive" and hosts[1].runs_c else "4.1")
+    assert "last_reset" not in connection
+
+
+@pytest.mark.on("stock-mixed")
+@both_ways
+@pytest.mark.parametrize(("count", "sizes"), [(20000, "64"), (120, f"{EDGES},1048576")])
+def test_bulk_traffic(hosts, role, count, sizes):
+    exchange = Exchange(*in_roles(hosts, role), f"--count {count} --sizes {sizes}")
+    assert exchange.finish() == [count, count]
+    counters = hosts[0].counters()
+    assert counters["ib_tx_cq_event"] < counters["ib_rx_cq_event"] / 4, "signalling is sparse"
+
+
+@pytest.mark.on("debug", "mixed")
+def test_each_type_of_service_has_a_connection(hosts):
+    ours, peer = hosts
+    ours.run(f"rds-check ping {ours.address} {peer.address} --tos 4")
+    peer.run(f"rds-check ping {peer.address} {ours.address} --tos 8")
+    found = {(each["tos"], each["role"], each["state"]) for each in ours.connections()}
+    assert found == {("4", "active", "up"), ("8", "passive", "up")}
+
+
+@pytest.mark.on("debug", "mixed")
+@both_ways
+def test_a_slow_reader_holds_the_sender_back(hosts, role):
+    sender, reader = in_roles(hosts, role)
+    before = sender.counters()
+    options = "--count 50 --sizes 16000"
+    assert Exchange(sender, reader, options, answerer_options="--read-pause 150").finish() == [
+        50,
+        50,
+    ]
+    after = sender.counters()
+    assert after["cong_send_blocked"] > before["cong_send_blocked"]
+    assert after["cong_update_received"] >= before["cong_update_received"] + 3
+
+
+@pytest.mark.on("debug", "mixed")
+@pytest.mark.parametrize(("sends", "receives"), [(1, 1), (7, 3)])
+def test_rings_smaller_than_a_message(hosts, sends, receives):
+    ours, peer = hosts
+    ours.sysctl(max_send_wr=sends, max_recv_wr=receives)
+    assert Exchange(ours, peer, "--count 8 --sizes 0,70000").finish() == [8, 8]
+    assert ours.counters()["ib_tx_ring_full"] > 0
+    assert "last_reset" not in ours.connection(peer.address)
+
+
+@pytest.mark.on("debug")
+def test_the_memory_limit_delays_messages_and_loses_none(hosts):
+    sender, reader = hosts
+    reader.sysctl(max_recv_allocation=4, max_recv_wr=8)
+    options = "--count 20 --sizes 9000"
+    assert Exchange(sender, reader, options, answerer_options="--read-pause 100").finish() == [
+        20,
+        20,
+    ]
+    assert reader.counters()["ib_rx_alloc_limit"] > 0
+
+
+@pytest.mark.on("debug")
+def test_a_host_reaches_its_own_address(hosts):
+    host = hosts[0]
+    assert Exchange(host, host, f"--count 22 --sizes {EDGES}").finish() == [22, 22]
+    assert sorted(each["role"] for each in host.connections()) == ["active", "passive"]
+
+
+@pytest.mark.on("stock-single")
+@pytest.mark.parametrize("receiver", ["$ADDR1", "$ADDR2"])
+def test_the_corners_of_the_socket_calls(hosts, receiver):
+    (host,) = hosts
+    program = f"python3 {PROGRAMS}/socket_calls.py $ADDR1 {receiver}"
+    assert host.run(program).splitlines() == [
+        "peek: whole message twice",
+        "short buffer: 10 bytes, truncated",
+        "scattered: whole message",
+        "bad buffer: EFAULT, and the message stays",
+        "cookie: 0x1122334455667788",
+        "too long: EMSGSIZE",
+        "unread port: ENOBUFS",
+        "once read: a blocked sender goes on",
+    ]

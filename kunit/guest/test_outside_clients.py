@@ -1,0 +1,37 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Programs that were written for rds_rdma, unmodified."""
+
+import re
+
+import pytest
+
+SELFTEST = "python3 $KERNEL_SOURCE/tools/testing/selftests/net/rds/test.py -T rdma"
+SELFTEST_MESSAGES = 50000
+
+
+@pytest.mark.on("stock-single")
+@pytest.mark.parametrize("loss", [0, 1])
+def test_the_kernels_selftest(hosts, loss):
+    (host,) = hosts
+    # It makes Soft-RoCE devices of its own, under the names of ours.
+    host.run("rdma link del rxe0; rdma link del rxe1")
+    output = host.run(f"{SELFTEST} --loss {loss}", seconds=1500)
+    assert re.search(r"^ok 1 rds selftest rdma", output, re.MULTILINE), output
+    assert host.counters()["ib_rx_cq_event"] >= SELFTEST_MESSAGES, "they went through an adapter"
+    host.run("rdma link add rxe0 type rxe netdev eth0; rdma link add rxe1 type rxe netdev eth1")
+
+
+@pytest.mark.on("stock-mixed")
+@pytest.mark.parametrize("peer_module", ["rds_rdma", "rust_ib"])
+def test_qperf(hosts, peer_module):
+    ours, peer = hosts
+    peer.run(f"rmmod rds_rdma; modprobe {peer_module}")
+    server = peer.start("qperf")
+    for test, result in (("rds_lat", "latency"), ("rds_bw", "bw")):
+        received = ours.counters()["ib_rx_cq_event"]
+        output = ours.run(f"qperf {peer.address} --wait_server 60 --timeout 60 --time 2 {test}")
+        found = re.search(rf"{result} += +([\d.,]+)", output)
+        assert found, output
+        assert float(found[1].replace(",", "")) > 0
+        assert ours.counters()["ib_rx_cq_event"] > received + 10
+    server.kill()

@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Connections that race, break and come back."""
+
+import pytest
+from lab import Exchange, eventually, traffic
+
+
+@pytest.mark.on("debug", "mixed")
+def test_simultaneous_connects_end_in_one_connection(hosts):
+    ours, peer = hosts
+    ours.run(f"ping -c 1 {peer.address}")
+    # The delay keeps each request on the wire until the other has left.
+    with ours.netem("delay 3s"), peer.netem("delay 3s"):
+        pings = [
+            a.start(f"rds-check ping {a.address} {b.address}") for a, b in (hosts, hosts[::-1])
+        ]
+        eventually(lambda: ours.counters()["ib_connect_raced"], "the requests cross")
+    for ping in pings:
+        ping.finish()
+    assert Exchange(ours, peer, "--count 20").finish() == [20, 20]
+    assert ours.connection(peer.address)["state"] == "up"
+
+
+@pytest.mark.on("debug", "mixed")
+def test_an_outage_loses_and_repeats_nothing(hosts):
+    ours, peer = hosts
+    # About a second to give up.
+    hosts.reload("path_retry=1 packet_lifetime=15")
+    with traffic(ours, peer) as flows:
+        for silent in hosts:
+            first_qp = ours.connection(peer.address).get("qp")
+            with silent.netem("loss 100%"):
+                # Only a host with something in flight can notice.
+                probe = ours.start(f"rds-check ping {ours.address} {peer.address}")
+                eventually(
+                    lambda qp=first_qp: ours.connection(peer.address).get("qp") != qp,
+                    "the outage is noticed",
+                )
+            probe.finish()
+            flows()
+    assert ours.counters()["ib_qp_error"] > 0
+
+
+@pytest.mark.on("debug", "mixed")
+def test_a_peer_that_has_forgotten_the_connection_gets_a_new_one(hosts):
+    ours, peer = hosts
+    peer.ping(ours)
+    with peer.netem("loss 100%"):
+        peer.unload()
+    peer.run(peer.load_command())
+    assert ours.connection(peer.address)["state"] == "up"
+
+    assert Exchange(peer, ours, "--count 20").finish() == [20, 20]
+    assert ours.counters()["ib_listen_closed_stale"] == 1
+
+
+@pytest.mark.on("debug")
+def test_messages_wait_for_a_peer_that_is_not_listening(hosts):
+    ours, peer = hosts
+    peer.unload()
+    ping = ours.start(f"rds-check ping {ours.address} {peer.address}")
+    eventually(lambda: "rejected" in ours.connection(peer.address).get("last_reset", ""), "refused")
+    peer.run(peer.load_command())
+    assert "answered" in ping.finish()
+    assert "reset" not in ours.log(), "failed attempts are not logged"
+
+
+@pytest.mark.on("debug", "mixed")
+def test_removing_the_adapter_loses_nothing(hosts):
+    ours, peer = hosts
+    with traffic(ours, peer) as flows:
+        ours.run("rdma link del rxe0")
+        assert "reset: adapter removed" in ours.log()
+        ours.run("rdma link add rxe0 type rxe netdev eth0")
+        flows()

@@ -1,0 +1,78 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Usage: socket_calls.py SENDER RECEIVER. Prints how the corners of the socket API behave."""
+
+import ctypes
+import errno
+import socket
+import struct
+import sys
+import threading
+import time
+
+RDS_CMSG_RDMA_DEST = 2
+SO_SNDBUFFORCE = 32
+MESSAGE = bytes(at % 251 for at in range(10000))
+
+
+def bound(address):
+    sock = socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET)
+    sock.bind((address, 0))
+    return sock
+
+
+def error_of(call):
+    try:
+        call()
+    except OSError as error:
+        return errno.errorcode[error.errno]
+    return None
+
+
+def show(what, holds):
+    print(what if holds else f"NOT {what}", flush=True)
+
+
+sender, receiver = bound(sys.argv[1]), bound(sys.argv[2])
+to = receiver.getsockname()
+
+sender.sendto(MESSAGE, to)
+show(
+    "peek: whole message twice",
+    receiver.recv(20000, socket.MSG_PEEK) == receiver.recv(20000) == MESSAGE,
+)
+
+sender.sendto(MESSAGE, to)
+data, _, flags, _ = receiver.recvmsg(10)
+show("short buffer: 10 bytes, truncated", data == MESSAGE[:10] and flags & socket.MSG_TRUNC)
+
+sender.sendto(MESSAGE, to)
+parts = [bytearray(size) for size in (1, 4096, 0, 5903)]
+receiver.recvmsg_into(parts)
+show("scattered: whole message", b"".join(parts) == MESSAGE)
+
+sender.sendto(MESSAGE, to)
+libc = ctypes.CDLL(None, use_errno=True)
+failed = libc.recv(receiver.fileno(), ctypes.c_void_p(8), ctypes.c_size_t(20000), 0) == -1
+faulted = failed and ctypes.get_errno() == errno.EFAULT
+show("bad buffer: EFAULT, and the message stays", faulted and receiver.recv(20000) == MESSAGE)
+
+cookie = struct.pack("Q", 0x1122334455667788)
+sender.sendmsg([b"x"], [(socket.SOL_RDS, RDS_CMSG_RDMA_DEST, cookie)], 0, to)
+_, ((_, _, cookie),), _, _ = receiver.recvmsg(10, 100)
+print(f"cookie: {struct.unpack('Q', cookie)[0]:#x}")
+
+sender.setsockopt(socket.SOL_SOCKET, SO_SNDBUFFORCE, 4 << 20)
+print("too long:", error_of(lambda: sender.sendto(bytes((1 << 20) + 1), to)))
+
+receiver.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 20000)
+sent = 0
+while not (error := error_of(lambda: sender.sendto(MESSAGE, socket.MSG_DONTWAIT, to))):
+    sent += 1
+    time.sleep(0.05)
+print("unread port:", error)
+
+blocked = threading.Thread(target=sender.sendto, args=(b"last", to))
+blocked.start()
+time.sleep(0.5)
+received = [receiver.recv(20000) for _ in range(sent + 1)]
+show("once read: a blocked sender goes on", received == [MESSAGE] * sent + [b"last"])
