@@ -2,7 +2,6 @@
 """The guests that tests run on, and what tests do with them."""
 
 import itertools
-import re
 import shlex
 import time
 from contextlib import ExitStack, contextmanager
@@ -24,9 +23,6 @@ ADDR1, ADDR2 = cluster.ADDRESSES["ADDR1"], cluster.ADDRESSES["ADDR2"]
 PROGRAMS = paths.CHECKOUT / "kunit/programs"
 PATIENCE = 180
 
-# rds_rdma miscounts its receive buffers, and says so when it is unloaded after carrying traffic.
-RDS_RDMA_UNLOAD_WARNING = re.compile(r"WARNING: \S+ at rds_ib_recv_exit\+")
-
 _ports = itertools.count(10000, 2)
 
 
@@ -44,14 +40,13 @@ class Host:
 
     def __init__(self, guest, number, runs_c):
         self.guest = guest
-        guest.known_reports.append(RDS_RDMA_UNLOAD_WARNING)
         self.run, self.start = guest.run, guest.start
         self.address = cluster.ADDRESSES[f"ADDR{number}"]
         self.address_v6 = cluster.ADDRESSES[f"ADDR{number}_V6"]
         self.runs_c = runs_c
         self._log_start = 0
 
-    UNLOAD = "for m in rust_ib rds_rdma rds_tcp; do [ ! -d /sys/module/$m ] || rmmod $m; done"
+    UNLOAD = f"{PROGRAMS}/unload"
 
     def load_command(self, parameters=""):
         return "modprobe rds_rdma" if self.runs_c else f"modprobe rust_ib {parameters}"

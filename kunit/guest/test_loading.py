@@ -28,7 +28,7 @@ def test_the_second_transport_fails_and_the_first_goes_on(hosts, first, second):
     if second == "rust_ib":
         assert "Unload rds_rdma" in host.log()
 
-    host.run(f"rmmod {first}; modprobe {second}; {NEW_BINDS}")
+    host.run(f"{host.UNLOAD}; modprobe {second}; {NEW_BINDS}")
 
 
 @pytest.mark.on("stock-single")

@@ -103,6 +103,7 @@ def test_the_corners_of_the_socket_calls(hosts, receiver):
         "scattered: whole message",
         "bad buffer: EFAULT, and the message stays",
         "cookie: 0x1122334455667788",
+        "registration: ENOTSUP",
         "too long: EMSGSIZE",
         "unread port: ENOBUFS",
         "once read: a blocked sender goes on",

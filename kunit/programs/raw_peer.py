@@ -31,7 +31,8 @@ class Peer:
                 return f"{name.removeprefix('RDMA_CM_EVENT_')} {bytes(data or b'').hex()}"
 
     def _make_queues(self):
-        self.id.create_qp(QPInitAttr(cap=QPCap(max_send_wr=8, max_recv_wr=RECEIVES), sq_sig_all=1))
+        sizes = QPCap(max_send_wr=8, max_recv_wr=RECEIVES)
+        self.id.create_qp(QPInitAttr(qp_type=verbs.IBV_QPT_RC, cap=sizes, sq_sig_all=1))
         self.outgoing = self.id.reg_msgs(2 * FRAME_SIZE)
         self.posted = [self.id.reg_msgs(FRAME_SIZE) for _ in range(RECEIVES)]
         for buffer in self.posted:

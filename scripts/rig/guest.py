@@ -164,7 +164,6 @@ class Guest:
         self._booted = False
         self._stopped = False
         self._console_checked = 0
-        self.known_reports: list[re.Pattern[str]] = []
 
         console.parent.mkdir(parents=True, exist_ok=True)
         console.write_text("")
@@ -261,14 +260,7 @@ class Guest:
 
     def _new_report(self) -> str | None:
         log = self.console.read_text(errors="replace")
-        found = next(
-            (
-                report
-                for report in KERNEL_REPORT.finditer(log, self._console_checked)
-                if not any(known.match(log, report.start()) for known in self.known_reports)
-            ),
-            None,
-        )
+        found = KERNEL_REPORT.search(log, self._console_checked)
         self._console_checked = len(log)
         if not found:
             return None
