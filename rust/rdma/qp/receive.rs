@@ -28,8 +28,12 @@ impl Failure {
 
     /// Whether the peer sent more than a receive buffer holds.
     pub fn is_overlong_receive(self) -> bool {
-        // Adapters report the first, and Soft-RoCE the second.
-        let statuses = [bindings::IB_WC_LOC_LEN_ERR, bindings::IB_WC_REM_INV_REQ_ERR];
+        // Adapters report the first, and Soft-RoCE the others.
+        let statuses = [
+            bindings::IB_WC_LOC_LEN_ERR,
+            bindings::IB_WC_LOC_QP_OP_ERR,
+            bindings::IB_WC_REM_INV_REQ_ERR,
+        ];
         self.on_receive && statuses.contains(&self.status)
     }
 }
