@@ -1,0 +1,7 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The PCI function: configuration space, DMA and interrupts.
+
+pub mod config;
+pub mod dma;
+pub mod msix;
