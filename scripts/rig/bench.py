@@ -1,37 +1,74 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
-"""`make bench`: guest instructions per message, beside rds_rdma and the loop transport."""
+"""`make bench`: guest instructions per message, on each fabric and beside each peer."""
 
 import statistics
 import sys
 from dataclasses import dataclass
 
-from . import cluster, paths
+from . import build, cluster, cx3, paths
 from .guest import Guest
 
 RUNS = 3
+FEWEST_MESSAGES = 5
+MADS = 2000
+MAD_WINDOWS = {"SMP, one at a time": 1, "SMP, 32 in flight": 32}
 
 
 @dataclass(frozen=True)
 class Work:
     name: str
     arguments: str
+    count: int
 
 
 WORKS = (
-    Work("64 B round trip", "round-trip --size 64 --count 2000"),
-    Work("64 B stream", "stream --size 64 --count 10000"),
-    Work("4 KiB stream", "stream --size 4096 --count 2000"),
-    Work("64 KiB stream", "stream --size 65536 --count 150"),
+    Work("64 B round trip", "round-trip --size 64", 2000),
+    Work("64 B stream", "stream --size 64", 10000),
+    Work("4 KiB stream", "stream --size 4096", 2000),
+    Work("64 KiB stream", "stream --size 65536", 150),
 )
 
 
 def _measure(guest: Guest, transport: str, addresses: str) -> list[list[int]]:
     """Return the cost of each run of each work."""
     print(f"measuring {transport}", file=sys.stderr, flush=True)
-    return [
-        [int(guest.run(f"rds-check bench {work.arguments} {addresses}")) for _ in range(RUNS)]
-        for work in WORKS
+    commands = [
+        f"rds-check bench {work.arguments} --count {work.count} {addresses}" for work in WORKS
     ]
+    return [[int(guest.run(command)) for _ in range(RUNS)] for command in commands]
+
+
+def _count(guest: Guest, command: str, many: int, few: int) -> list[int]:
+    """Return what each run of `command many` costs beyond a run of `command few`."""
+    guest.run(f"{command} {many}")
+    # The connections are made now, and the manager's sweeps would only add noise.
+    guest.run("kill -STOP $(pidof opensm)")
+    start_up = min(cx3.count_instructions(guest, f"{command} {few}") for _ in range(RUNS))
+    costs = [cx3.count_instructions(guest, f"{command} {many}") - start_up for _ in range(RUNS)]
+    guest.run("kill -CONT $(pidof opensm)")
+    return costs
+
+
+def _count_rds(guest: Guest, transport: str) -> list[list[int]]:
+    print(f"measuring {transport} on mlx4", file=sys.stderr, flush=True)
+    costs = []
+    for work in WORKS:
+        command = f"rds-check bench {work.arguments} $ADDR1 $ADDR2 --count"
+        # It sends a fifth more than it is asked to, as a warm-up.
+        messages = (work.count - FEWEST_MESSAGES) * 6 // 5
+        costs.append(
+            [run // messages for run in _count(guest, command, work.count, FEWEST_MESSAGES)]
+        )
+    return costs
+
+
+def _count_mads(guest: Guest, window: int) -> list[int]:
+    command = f"{build.c_program('mad_bench', 'ibumad')} {window}"
+    return [run // MADS for run in _count(guest, command, MADS + 1, 1)]
+
+
+def _spread(runs: list[list[int]]) -> str:
+    return f"{max((max(each) - min(each)) / min(each) for each in runs):.1%}"
 
 
 def _print_table(rows: list[list[str]]) -> None:
@@ -41,7 +78,7 @@ def _print_table(rows: list[list[str]]) -> None:
         print(name.ljust(widths[0]), *numbers, sep="  ")
 
 
-def run() -> int:
+def _on_soft_roce() -> None:
     with cluster.boot(cluster.Config(icount=True), paths.BUILD / "logs/bench") as (guest,):
         release = guest.run("uname -r").strip()
         ours = _measure(guest, "rust_ib", "$ADDR1 $ADDR2")
@@ -53,10 +90,38 @@ def run() -> int:
     rows = [["Work", "rust_ib", "rds_rdma", "loop", "rds_rdma/rust_ib", "rust_ib/loop", "spread"]]
     for work, *runs in zip(WORKS, ours, theirs, loop, strict=True):
         rust, c, floor = costs = [statistics.median_low(each) for each in runs]
-        spread = max((max(each) - min(each)) / min(each) for each in runs)
-        ratios = [f"{c / rust:.2f}", f"{rust / floor:.2f}", f"{spread:.1%}"]
+        ratios = [f"{c / rust:.2f}", f"{rust / floor:.2f}", _spread(runs)]
         rows.append([work.name, *(f"{cost:,}" for cost in costs), *ratios])
     print(f"Guest instructions per message, both ends together, median of {RUNS} runs.")
     print(f"Linux {release} under emulation, Soft-RoCE, default parameters.\n")
     _print_table(rows)
+
+
+def _on_mlx4() -> None:
+    config = cluster.Config(fabric="cx3", icount=True)
+    with cluster.boot(config, paths.BUILD / "logs/bench-cx3") as (guest,):
+        ours = _count_rds(guest, "rust_ib")
+        guest.run("rmmod rust_ib; modprobe rds_rdma")
+        theirs = _count_rds(guest, "rds_rdma")
+        print("measuring ib_umad", file=sys.stderr, flush=True)
+        mads = {name: _count_mads(guest, window) for name, window in MAD_WINDOWS.items()}
+        guest.check_kernel()
+
+    print("\nThe same on mlx4 and the adapter model, which interrupts only an idle guest.\n")
+    rows = [["Work", "rust_ib", "rds_rdma", "rds_rdma/rust_ib", "spread"]]
+    for work, *runs in zip(WORKS, ours, theirs, strict=True):
+        rust, c = map(statistics.median_low, runs)
+        rows.append([work.name, f"{rust:,}", f"{c:,}", f"{c / rust:.2f}", _spread(runs)])
+    _print_table(rows)
+    print("\nGuest instructions per management request and its answer, through libibumad.\n")
+    rows = [
+        [name, f"{statistics.median_low(costs):,}", _spread([costs])]
+        for name, costs in mads.items()
+    ]
+    _print_table([["Work", "ib_umad", "spread"], *rows])
+
+
+def run() -> int:
+    _on_soft_roce()
+    _on_mlx4()
     return 0

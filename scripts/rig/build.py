@@ -2,6 +2,7 @@
 """Building what is stale: the module and the user programs."""
 
 import filecmp
+import functools
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 from . import cache, kernels, paths
 from .errors import RigError
 
+PROGRAMS = paths.CHECKOUT / "kunit/programs"
 WORKSPACE = paths.CHECKOUT / "rust/tools"
 
 
@@ -62,3 +64,21 @@ def tools() -> None:
         for program in release.iterdir():
             if program.is_file() and program.stat().st_mode & 0o100:
                 _install(program, paths.BUILD / "bin" / program.name)
+
+
+@functools.cache
+def c_program(name: str, *libraries: str) -> Path:
+    """Build one of the C programs that the tests and benchmarks run in a guest."""
+    program = paths.BUILD / "programs" / name
+    program.parent.mkdir(parents=True, exist_ok=True)
+    files = [PROGRAMS / f"{name}.c", *(f"-l{library}" for library in libraries)]
+    _run_quietly(f"building {name}", "gcc", "-O2", "-Wall", "-Werror", "-o", program, *files)
+    return program
+
+
+def c_module(name: str, kernel: kernels.Kernel) -> Path:
+    """Build one of the tests' C modules."""
+    output = paths.BUILD / "programs" / f"{name}-{kernel.kdir.name}"
+    elsewhere = ["-C", str(kernel.kdir), f"M={PROGRAMS / name}"]
+    _run_quietly(f"building {name}", *kbuild(kernel, output, *elsewhere))
+    return output / f"{name}.ko"

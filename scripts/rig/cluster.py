@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import build, fabrics, kernels, paths, sandbox
+from . import build, cx3, fabrics, kernels, paths, sandbox
 from .guest import MEMORY, Guest, Machine
 
 # Ranges reserved for documentation. No packet leaves the guests.
@@ -35,6 +35,7 @@ class Config:
     memory: str = MEMORY
     icount: bool = False
     terminal: bool = False
+    model: cx3.Options = cx3.DEFAULTS
 
     def runs_c(self, node: int) -> bool:
         return self.transport == "c" or (self.transport == "mixed" and node == 2)
@@ -90,7 +91,8 @@ def boot(config: Config, logs: Path) -> Iterator[list[Guest]]:
         sandbox.make_mount_point(tree, folder)
 
     with ExitStack() as stack:
-        hardware = stack.enter_context(fabrics.BY_NAME[config.fabric](config.nodes))
+        fabric = fabrics.connect(config.fabric, config.nodes, config.model, logs)
+        hardware = stack.enter_context(fabric)
         guests = []
         for node in nodes:
             machine = Machine(

@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
-"""`make demo`: RDS messages between two guests, through rust_ib and then to rds_rdma."""
+"""`make demo`: RDS messages between two guests on mlx4, through rust_ib and then to rds_rdma."""
 
 from . import cluster, paths
 from .guest import Guest
 
+PORT_FACTS = "CA type|State|Base lid"
 MESSAGES = "--count 60 --sizes 0,64,4096,4097,65536,1048576"
 
 
@@ -20,8 +21,12 @@ def _exchange(first: Guest, second: Guest) -> None:
 
 
 def run() -> int:
-    with cluster.boot(cluster.Config(nodes=2), paths.BUILD / "logs/demo") as (first, second):
-        print(f"Two guests on Linux {first.run('uname -r').strip()}, linked by Soft-RoCE.")
+    config = cluster.Config(fabric="cx3", nodes=2)
+    with cluster.boot(config, paths.BUILD / "logs/demo") as (first, second):
+        print(f"Two guests on Linux {first.run('uname -r').strip()}, with the in-tree mlx4 driver")
+        print("on modelled ConnectX-3 adapters, in a subnet that OpenSM manages", flush=True)
+        for guest in (first, second):
+            _show(guest, " ".join(guest.run(f"ibstat | grep -m 3 -E '{PORT_FACTS}'").split()))
         server = second.start("qperf")
 
         print("rust_ib to rust_ib: messages of 0 bytes to 1 MiB, both ways at once", flush=True)
@@ -38,5 +43,5 @@ def run() -> int:
         _show(first, first.run("dmesg --notime | grep 'rust_ib: .* connected' | tail -n 1"))
         for guest in (first, second):
             guest.check_kernel()
-    print("Done. `scripts/vm --nodes 2` opens a shell in such a guest.")
+    print("Done. `scripts/vm --fabric cx3 --nodes 2` opens a shell in such a guest.")
     return 0

@@ -2,10 +2,14 @@
 """What connects the guests. Each fabric's guest half is scripts/guest/fabric-NAME."""
 
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 
+from . import cx3
 from .guest import Hardware
+
+NAMES = ("rxe", "cx3")
 
 
 @contextmanager
@@ -27,4 +31,7 @@ def rxe(nodes: int) -> Iterator[list[Hardware]]:
         yield [card(1, first), card(2, second)]
 
 
-BY_NAME: dict[str, Callable[[int], AbstractContextManager[list[Hardware]]]] = {"rxe": rxe}
+def connect(
+    name: str, nodes: int, model: cx3.Options, logs: Path
+) -> AbstractContextManager[list[Hardware]]:
+    return cx3.serve(nodes, model, logs) if name == "cx3" else rxe(nodes)

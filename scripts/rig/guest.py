@@ -2,6 +2,7 @@
 """One guest under QEMU, and the commands that run in it."""
 
 import itertools
+import json
 import os
 import re
 import socket
@@ -50,6 +51,8 @@ class Hardware:
 
     qemu_options: Sequence[str] = ()
     descriptors: Sequence[int] = ()
+    # The adapter model reaches into the guest's memory, and takes commands here.
+    model_socket: Path | None = None
 
 
 @dataclass
@@ -123,7 +126,15 @@ def _export(tag: str, folder: Path, *, writable: bool) -> list[str]:
     return ["-virtfs", f"{options},multidevs=remap,readonly={'off' if writable else 'on'}"]
 
 
-def _qemu_command(machine: Machine, console: Path, agent: int) -> list[str]:
+def _processors(machine: Machine) -> list[str]:
+    if not machine.icount:
+        return ["-smp", "2"]
+    # A guest that waits for the adapter model must not leap ahead to its next timeout.
+    sleep = "on" if machine.hardware.model_socket else "off"
+    return ["-smp", "1", "-icount", f"shift=0,sleep={sleep}"]
+
+
+def _qemu_command(machine: Machine, console: Path, agent: int, monitor: int) -> list[str]:
     tree = sandbox.current_tree()
     assert tree, "guests are started inside the environment"
     command = [
@@ -132,7 +143,8 @@ def _qemu_command(machine: Machine, console: Path, agent: int) -> list[str]:
         *("-machine", "q35,sata=off,smbus=off", "-cpu", "qemu64"),
         *("-accel", f"tcg,thread={'multi' if machine.parallel else 'single'}"),
         *("-m", machine.memory),
-        *(("-smp", "1", "-icount", "shift=0,sleep=off") if machine.icount else ("-smp", "2")),
+        *_processors(machine),
+        *("-chardev", f"socket,id=monitor,fd={monitor}", "-qmp", "chardev:monitor"),
         *("-kernel", str(machine.kernel.image), "-initrd", str(initramfs.ensure(machine.kernel))),
         *("-append", " ".join([*KERNEL_ARGUMENTS, *machine.kernel_arguments])),
         *("-serial", f"file:{console}"),
@@ -144,6 +156,12 @@ def _qemu_command(machine: Machine, console: Path, agent: int) -> list[str]:
         *_export("cache", paths.CACHE, writable=False),
         *machine.hardware.qemu_options,
     ]
+    if machine.hardware.model_socket:
+        memory = f"memory-backend-memfd,id=ram,share=on,size={machine.memory}"
+        command += ["-object", memory, "-machine", "memory-backend=ram"]
+        if machine.icount:
+            # The guest waits while a doorbell takes effect, so the host's speed does not matter.
+            command += ["-global", "vfio-user-pci.x-no-posted-writes=on"]
     for index, folder in enumerate(machine.shares):
         command += _export(f"share{index}", folder, writable=True)
     if machine.terminal:
@@ -169,14 +187,21 @@ class Guest:
         console.write_text("")
         self._socket, theirs = socket.socketpair()
         self.link = channel.Channel(self._socket.fileno())
-        with theirs:
+        self._monitor, monitor = socket.socketpair()
+        self._monitor.sendall(b'{"execute": "qmp_capabilities"}')
+        self._monitor_replies = self._monitor.makefile()
+        with theirs, monitor:
             self._qemu = subprocess.Popen(
-                _qemu_command(machine, console, theirs.fileno()),
-                pass_fds=[theirs.fileno(), *machine.hardware.descriptors],
+                _qemu_command(machine, console, theirs.fileno(), monitor.fileno()),
+                pass_fds=[theirs.fileno(), monitor.fileno(), *machine.hardware.descriptors],
                 stdin=None if machine.terminal else subprocess.DEVNULL,
             )
         self._reader = threading.Thread(target=self._read_frames, daemon=True)
         self._reader.start()
+
+    @property
+    def pid(self) -> int:
+        return self._qemu.pid
 
     def _read_frames(self) -> None:
         with suppress(ConnectionError):
@@ -241,6 +266,14 @@ class Guest:
         """Run a shell command that must succeed, and return its output."""
         return self.start(f"set -e; {script}").finish(seconds)
 
+    def instructions(self) -> int:
+        """How many a guest booted with `icount` has run. Unlike its clock, this skips idling."""
+        self._monitor.sendall(b'{"execute": "query-replay"}')
+        for line in self._monitor_replies:
+            if count := json.loads(line).get("return", {}).get("icount"):
+                return int(count)
+        raise RigError(f"{self.name} stopped{self._describe(None)}")
+
     def kernel_log(self) -> str:
         """Return all that the kernel has logged so far."""
         mark = f"console mark {next(self._numbers)}."
@@ -275,3 +308,5 @@ class Guest:
         self._qemu.wait()
         self._reader.join()
         self._socket.close()
+        self._monitor_replies.close()
+        self._monitor.close()

@@ -10,10 +10,11 @@ import sys
 import termios
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 
 from guest import channel
 
-from . import cluster, errors, fabrics, kernels, paths, sandbox
+from . import cluster, cx3, errors, fabrics, kernels, paths, sandbox
 from .guest import Guest
 
 EPILOG = """\
@@ -31,6 +32,12 @@ def _parameter(text: str) -> str:
     return text
 
 
+def _topology(name: str) -> Path:
+    if not (file := Path(name).resolve()).is_file():
+        raise argparse.ArgumentTypeError(f"{name}: no such file in the checkout or a shared folder")
+    return file
+
+
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/vm",
@@ -45,7 +52,12 @@ def _parse() -> argparse.Namespace:
         default="stock",
         help="Debian's own (default), or the one with KUnit, KASAN and lockdep",
     )
-    option("--fabric", choices=fabrics.BY_NAME, default="rxe", help="default: rxe, Soft-RoCE")
+    option(
+        "--fabric",
+        choices=fabrics.NAMES,
+        default="rxe",
+        help="Soft-RoCE (default), or modelled ConnectX-3 adapters with OpenSM and IPoIB up",
+    )
     option(
         "--transport",
         choices=("rust", "c", "mixed"),
@@ -81,12 +93,19 @@ def _parse() -> argparse.Namespace:
         default=1800,
         help="CMD's time limit (default: 1800); 0 for none",
     )
+    model = parser.add_argument_group("the adapter model").add_argument
+    model("--strict", metavar="SEED", type=int, help="take time wherever hardware may")
+    model("--topology", metavar="FILE", type=_topology, help="a subnet in ibsim's format")
+    model("--capabilities", choices=("full", "basic"), help="default: full")
     option("command", metavar="CMD", nargs="*", help="the default is a shell")
     options = parser.parse_args()
     if options.transport == "mixed" and options.nodes == 1:
         parser.error("--transport mixed needs two guests")
     if options.transport == "c" and options.set:
         parser.error("--set is for rust_ib, which --transport c does not load")
+    options.model = cx3.Options(options.strict, options.topology, options.capabilities)
+    if options.fabric != "cx3" and options.model != cx3.DEFAULTS:
+        parser.error("--strict, --topology and --capabilities need --fabric cx3")
     options.nodes = options.nodes or (2 if options.transport == "mixed" else 1)
     return options
 
@@ -128,6 +147,7 @@ def main() -> int:
         shares=shares,
         icount=options.icount,
         terminal=terminal,
+        model=options.model,
     )
     with (
         _terminal_restored() if terminal else nullcontext(),
