@@ -4,7 +4,7 @@
 import shutil
 
 import pytest
-from lab import RIGS, Lab
+from lab import RIGS, TWINS, Lab
 
 from rig import paths
 
@@ -13,8 +13,9 @@ PASSED = pytest.StashKey[bool]()
 
 def pytest_generate_tests(metafunc):
     if "hosts" in metafunc.fixturenames:
-        rigs = metafunc.definition.get_closest_marker("on").args
-        metafunc.parametrize("hosts", rigs, indirect=True)
+        marker = metafunc.definition.get_closest_marker("on")
+        twins = [] if marker.kwargs.get("only") else [TWINS.get(rig, rig) for rig in marker.args]
+        metafunc.parametrize("hosts", list(dict.fromkeys([*marker.args, *twins])), indirect=True)
 
 
 def pytest_collection_modifyitems(items):
@@ -48,7 +49,8 @@ def lab():
 def hosts(request, lab):
     """The rig's hosts, with freshly loaded transports."""
     hosts = lab.hosts(request.param)
-    hosts.reload()
+    if not hosts[0].runs_c:
+        hosts.reload()
     for host in hosts:
         host.forget_log()
     yield hosts

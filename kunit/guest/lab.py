@@ -2,12 +2,18 @@
 """The guests that tests run on, and what tests do with them."""
 
 import itertools
+import os
 import shlex
 import time
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
-from rig import cluster, paths
+from rig import cluster, cx3, paths
 from rig.cluster import Config
+from rig.guest import COMMAND_SECONDS
+
+SEED = int(os.environ.get("RUST_IB_SEED", "1"))
+ON_MLX4 = Config(fabric="cx3", nodes=2, model=cx3.Options(strict=SEED))
 
 RIGS = {
     # rust_ib on the debug kernel at both ends
@@ -17,7 +23,17 @@ RIGS = {
     # Bulk traffic and outside clients, which the debug kernel is too slow for
     "stock-mixed": Config(transport="mixed", nodes=2),
     "stock-single": Config(),
+    # The strict adapter model, under rds_rdma, under rust_ib, and under one of each
+    "cx3-c": replace(ON_MLX4, transport="c"),
+    "cx3": ON_MLX4,
+    "cx3-mixed": replace(ON_MLX4, transport="mixed"),
+    # Every DMA buffer has a second copy, and the debug kernel checks each use of the DMA API
+    "cx3-bounce": replace(
+        ON_MLX4, kernel="debug", transport="mixed", memory="5G", kernel_arguments=["swiotlb=force"]
+    ),
 }
+# A test for a pair of guests on Soft-RoCE runs on the adapter model too, unless it says `only`.
+TWINS = {"debug": "cx3", "mixed": "cx3-mixed", "stock-mixed": "cx3-mixed"}
 
 ADDR1, ADDR2 = cluster.ADDRESSES["ADDR1"], cluster.ADDRESSES["ADDR2"]
 PROGRAMS = paths.CHECKOUT / "kunit/programs"
@@ -44,6 +60,8 @@ class Host:
         self.address = cluster.ADDRESSES[f"ADDR{number}"]
         self.address_v6 = cluster.ADDRESSES[f"ADDR{number}_V6"]
         self.runs_c = runs_c
+        self.node = f"node{number}"
+        self.on_mlx4 = guest.machine.hardware.model_socket is not None
         self._log_start = 0
 
     UNLOAD = f"{PROGRAMS}/unload"
@@ -88,6 +106,40 @@ class Host:
         yield
         self.run("tc qdisc del dev eth0 root")
 
+    @contextmanager
+    def silenced(self):
+        """Lose all that this host sends, while its link stays up."""
+        if self.on_mlx4:
+            self.model(f"drop {self.node} 1 100 --only non-smp")
+            yield
+            self.model(f"drop {self.node} 1 0")
+        else:
+            with self.netem("loss 100%"):
+                yield
+
+    def not_ready_naks(self):
+        if self.on_mlx4:
+            return int(self.run("cat /sys/class/infiniband/mlx4_0/hw_counters/sq_num_rnr"))
+        return int(self.run("cat /sys/class/infiniband/rxe0/ports/1/hw_counters/rcvd_rnr_err"))
+
+    def model(self, command):
+        return cx3.control(self.guest, command)
+
+    def model_counters(self):
+        return self.model(f"counters {self.node}")
+
+    def restore_adapter(self):
+        self.run(f"{cluster.GUEST_SCRIPTS}/fabric-cx3")
+
+    def crash_adapter(self):
+        """Cause a catastrophic error, and wait until the driver and IPoIB are back."""
+        self.model(f"catastrophe {self.node}")
+        eventually(lambda: "mlx4_restart_one was ended, ret=0" in self.log(), "the driver restarts")
+        self.restore_adapter()
+
+    def reach(self, other):
+        eventually(lambda: not self.start(f"ping -c 1 -W 2 {other.address}").wait(), "IP works")
+
 
 class Hosts(list):
     """The guests of one rig."""
@@ -119,9 +171,9 @@ class Exchange:
         answering.expect("ready")
         self.jobs = [initiator.start(command.format(*ends)), answering]
 
-    def finish(self):
+    def finish(self, seconds=COMMAND_SECONDS):
         """Each end has checked contents, order and number. Return how many each received."""
-        return [int(job.finish().split("received ")[1].split()[0]) for job in self.jobs]
+        return [int(job.finish(seconds).split("received ")[1].split()[0]) for job in self.jobs]
 
 
 @contextmanager

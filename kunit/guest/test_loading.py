@@ -91,7 +91,7 @@ def test_a_message_on_another_transports_socket_holds_the_module(hosts):
 
 
 @pytest.mark.last
-@pytest.mark.on("debug", "mixed")
+@pytest.mark.on("debug", "mixed", "cx3-bounce", only=True)
 def test_nothing_has_leaked_and_the_checkers_still_run(hosts):
     debugged = type(hosts)(host for host in hosts if not host.runs_c)
     hosts.everywhere(lambda host: host.UNLOAD)

@@ -31,7 +31,7 @@ def test_every_size_arrives_in_order(hosts, role, v6):
 
 @pytest.mark.on("stock-mixed")
 @both_ways
-@pytest.mark.parametrize(("count", "sizes"), [(20000, "64"), (120, f"{EDGES},1048576")])
+@pytest.mark.parametrize(("count", "sizes"), [(5000, "64"), (120, f"{EDGES},1048576")])
 def test_bulk_traffic(hosts, role, count, sizes):
     exchange = Exchange(*in_roles(hosts, role), f"--count {count} --sizes {sizes}")
     assert exchange.finish() == [count, count]

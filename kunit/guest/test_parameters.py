@@ -5,8 +5,16 @@ import pytest
 from lab import Exchange, eventually
 
 DEFAULTS = {"path_retry": "7", "rnr_retry": "7", "max_sgl": "1", "packet_lifetime": "0"}
-# The kernel gives RoCE paths a lifetime of 16, and the timeout covers two lifetimes.
-PATH_TIMEOUT = "17"
+
+
+def path_timeout(host):
+    """Two lifetimes. The kernel gives RoCE paths one of 16, and OpenSM its paths one of 18."""
+    return "19" if host.on_mlx4 else "17"
+
+
+def fewest_send_entries(host):
+    """mlx4 grants as many as fit the descriptor. test_on_mlx4.py counts those that are used."""
+    return "4" if host.on_mlx4 else "1"
 
 
 def parameters(host):
@@ -26,7 +34,11 @@ def test_the_defaults(hosts):
     first, second = hosts
     assert Exchange(first, second, "--count 4 --sizes 9000").finish() == [4, 4]
     assert parameters(first) == DEFAULTS
-    assert limits(first, second) == limits(second, first) == ["7", "7", PATH_TIMEOUT, "1", "1"]
+    assert (
+        limits(first, second)
+        == limits(second, first)
+        == ["7", "7", path_timeout(first), fewest_send_entries(first), "1"]
+    )
     assert first.counters()["ib_tx_gathered"] == 0
 
 
@@ -41,7 +53,13 @@ def test_other_values(hosts, role):
     assert list(parameters(tuned).values()) == ["3", "5", "4", "19"]
     assert limits(tuned, plain) == ["3", "7", "20", "4", "1"]
     # rnr_retry is for the other end, and a request brings its lifetime along.
-    assert limits(plain, tuned) == ["7", "5", "20" if role == "active" else PATH_TIMEOUT, "1", "1"]
+    assert limits(plain, tuned) == [
+        "7",
+        "5",
+        "20" if role == "active" else path_timeout(plain),
+        fewest_send_entries(plain),
+        "1",
+    ]
     # Twice the 257-byte message and the three fragments of the next, and the congestion map.
     assert tuned.counters()["ib_tx_gathered"] == 2 * 4 + 2
 
@@ -63,12 +81,9 @@ def test_rnr_retry_decides_whether_the_peer_waits(hosts, rnr_retry):
     stalled.sysctl(max_recv_wr=4, max_recv_allocation=0)
     exchange = Exchange(sender, stalled, "--count 10")
 
-    def not_ready_naks():
-        return int(sender.run("cat /sys/class/infiniband/rxe0/ports/1/hw_counters/rcvd_rnr_err"))
-
     if rnr_retry == 7:
-        goal = not_ready_naks() + 50
-        eventually(lambda: not_ready_naks() > goal, "the sender has been turned away often")
+        goal = sender.not_ready_naks() + 50
+        eventually(lambda: sender.not_ready_naks() > goal, "the sender has been turned away often")
         assert sender.counters()["ib_qp_error"] == 0
     else:
         eventually(lambda: "RNR retry counter exceeded" in sender.log(), "the sender gives up")

@@ -5,7 +5,7 @@ import pytest
 from lab import Exchange, eventually, traffic
 
 
-@pytest.mark.on("debug", "mixed")
+@pytest.mark.on("debug", "mixed", only=True)
 def test_simultaneous_connects_end_in_one_connection(hosts):
     ours, peer = hosts
     ours.run(f"ping -c 1 {peer.address}")
@@ -29,7 +29,7 @@ def test_an_outage_loses_and_repeats_nothing(hosts):
     with traffic(ours, peer) as flows:
         for silent in hosts:
             first_qp = ours.connection(peer.address).get("qp")
-            with silent.netem("loss 100%"):
+            with silent.silenced():
                 # Only a host with something in flight can notice.
                 probe = ours.start(f"rds-check ping {ours.address} {peer.address}")
                 eventually(
@@ -41,11 +41,11 @@ def test_an_outage_loses_and_repeats_nothing(hosts):
     assert ours.counters()["ib_qp_error"] > 0
 
 
-@pytest.mark.on("debug", "mixed")
+@pytest.mark.on("debug", "mixed", "cx3", only=True)
 def test_a_peer_that_has_forgotten_the_connection_gets_a_new_one(hosts):
     ours, peer = hosts
     peer.ping(ours)
-    with peer.netem("loss 100%"):
+    with peer.silenced():
         peer.unload()
     peer.run(peer.load_command())
     assert ours.connection(peer.address)["state"] == "up"
@@ -65,7 +65,7 @@ def test_messages_wait_for_a_peer_that_is_not_listening(hosts):
     assert "reset" not in ours.log(), "failed attempts are not logged"
 
 
-@pytest.mark.on("debug", "mixed")
+@pytest.mark.on("debug", "mixed", only=True)
 def test_removing_the_adapter_loses_nothing(hosts):
     ours, peer = hosts
     with traffic(ours, peer) as flows:
