@@ -28,6 +28,13 @@ SHIM(int, post_send, (struct ib_qp *qp, const struct ib_send_wr *wr),
 SHIM(int, post_recv, (struct ib_qp *qp, const struct ib_recv_wr *wr),
      return ib_post_recv(qp, wr, NULL))
 
+/* Devices */
+SHIM(enum rdma_driver_id, driver_id, (const struct ib_device *device), return device->ops.driver_id)
+SHIM(bool, device_is_visible, (const struct ib_device *device),
+     return rdma_dev_access_netns(device, current->nsproxy->net_ns))
+SHIM(const struct mlx4_caps *, mlx4_caps, (const struct ib_device *device),
+     return &((struct mlx4_dev_persistent *)dev_get_drvdata(device->dev.parent))->dev->caps)
+
 /* DMA */
 SHIM(u64, dma_map_page,
      (struct ib_device *device, struct page *page, unsigned long offset, size_t size,
@@ -76,8 +83,11 @@ SHIM(void, put_page, (struct page *page), put_page(page))
 SHIM(unsigned long, totalram_pages, (void), return totalram_pages())
 
 /* Deferred work, locks and waiting */
+/* Each INIT_WORK is a lock class, and the two kinds of work must not share one. */
 SHIM(void, init_work, (struct work_struct *work, work_func_t function), INIT_WORK(work, function))
+SHIM(void, init_bh_work, (struct work_struct *work, work_func_t function), INIT_WORK(work, function))
 SHIM(void, queue_bh_work, (struct work_struct *work), queue_work(system_bh_wq, work))
+SHIM(void, queue_work, (struct work_struct *work), queue_work(system_dfl_wq, work))
 SHIM(void, timer_setup, (struct timer_list *timer, void (*function)(struct timer_list *)),
      timer_setup(timer, function, 0))
 SHIM(void, timer_next_jiffy, (struct timer_list *timer), timer_reduce(timer, jiffies + 1))

@@ -69,7 +69,7 @@ impl CompletionQueue {
                 raw: Atomic::new(ptr::null_mut()),
                 // SAFETY: The slot is pinned, and is initialised before it is disabled.
                 work <- Opaque::ffi_init(|work| unsafe {
-                    bindings::rust_ib_init_work(work, Some(Self::run));
+                    bindings::rust_ib_init_bh_work(work, Some(Self::run));
                     bindings::disable_work_sync(work);
                 }),
                 // SAFETY: The slot is pinned, and `drop` stops the timer.

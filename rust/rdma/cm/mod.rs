@@ -7,9 +7,11 @@
 
 mod handshake;
 mod listener;
+mod notifier;
 
 pub use handshake::{Handshake, Offer, Reliability};
 pub use listener::{Acceptor, Listener, Port, Request};
+pub use notifier::Notifier;
 
 use crate::{
     address::{Address, SocketAddress},
@@ -20,7 +22,6 @@ use core::{fmt, ptr, slice};
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
-    sync::atomic::{Atomic, Relaxed},
 };
 
 const RESOLVE_TIMEOUT_MS: c_ulong = 5000;
@@ -90,26 +91,6 @@ unsafe fn private_data(event: &bindings::rdma_cm_event) -> &[u8] {
     }
 }
 
-/// What can be done to an id from outside its handler.
-///
-/// # Invariants
-///
-/// The pointer is a valid id whenever `self` can be reached through a loan or an [`Id`].
-pub struct Notifier(Atomic<*mut bindings::rdma_cm_id>);
-
-// SAFETY: It is only a pointer, and the CM locks the id.
-unsafe impl Send for Notifier {}
-// SAFETY: As for `Send`.
-unsafe impl Sync for Notifier {}
-
-impl Notifier {
-    /// Reports that data has arrived, which stands for a confirmation that was lost. Any context.
-    pub fn data_arrived(&self) {
-        // SAFETY: The id is valid by the type invariant. It fails harmlessly when established.
-        unsafe { bindings::rdma_notify(self.0.load(Relaxed), bindings::IB_EVENT_COMM_EST) };
-    }
-}
-
 /// What an id's `context` points to.
 struct Context<H> {
     handler: H,
@@ -132,7 +113,8 @@ impl<H: Handler> Id<H> {
         let pointer = ptr::from_ref(&*context).cast_mut().cast();
         // SAFETY: The context is what `dispatch` expects, and outlives the id.
         let raw = unsafe { bindings::rust_ib_create_id(Some(Self::dispatch), pointer) };
-        context.notifier.0.store(from_err_ptr(raw)?, Relaxed);
+        // SAFETY: `drop` detaches it before it destroys the id.
+        unsafe { context.notifier.attach(from_err_ptr(raw)?) };
         Ok(Self(context))
     }
 
@@ -143,9 +125,10 @@ impl<H: Handler> Id<H> {
     /// The caller must be that request's handler, and return 0 from it if this succeeds.
     unsafe fn adopt(raw: *mut bindings::rdma_cm_id, handler: H) -> Result<Self> {
         let context = Self::context(handler)?;
-        context.notifier.0.store(raw, Relaxed);
-        // SAFETY: The CM reads these fields under the handler mutex, which the caller holds.
+        // SAFETY: The CM reads these fields under the handler mutex, which the caller holds. `drop`
+        // detaches the notifier before it destroys the id.
         unsafe {
+            context.notifier.attach(raw);
             (*raw).context = ptr::from_ref(&*context).cast_mut().cast();
             (*raw).event_handler = Some(Self::dispatch);
         }
@@ -153,12 +136,12 @@ impl<H: Handler> Id<H> {
     }
 
     fn context(handler: H) -> Result<Pin<KBox<Context<H>>>> {
-        let notifier = Lender::new(Notifier(Atomic::new(ptr::null_mut())))?;
+        let notifier = Lender::new(Notifier::new())?;
         Ok(KBox::pin(Context { handler, notifier }, GFP_KERNEL)?)
     }
 
     fn as_raw(&self) -> *mut bindings::rdma_cm_id {
-        self.0.notifier.0.load(Relaxed)
+        self.0.notifier.id()
     }
 
     /// Starts to find the device that leads from `local` to `remote`'s `port`.
@@ -218,6 +201,7 @@ impl<H: Handler> Id<H> {
 impl<H: Handler> Drop for Id<H> {
     fn drop(&mut self) {
         self.0.notifier.recall();
+        self.0.notifier.detach();
         // SAFETY: The id is ours by the type invariant. Destroying it sends the peer a disconnect
         // or a rejection, as its state calls for.
         unsafe { bindings::rdma_destroy_id(self.as_raw()) }
