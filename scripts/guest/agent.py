@@ -85,6 +85,9 @@ def serve(descriptor: int) -> None:
                 jobs[number].feed(payload)
             elif kind == channel.KILL:
                 jobs[number].kill()
+            elif kind == channel.LOG:
+                with open("/dev/kmsg", "wb", buffering=0) as log:
+                    log.write(payload)
         except (BrokenPipeError, ProcessLookupError):
             continue  # The job has ended already.
 

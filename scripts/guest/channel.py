@@ -5,10 +5,10 @@ import os
 import struct
 from _thread import allocate_lock
 
-# To the agent. An empty STDIN frame is the end of input.
-START, STDIN, KILL = 0, 1, 2
+# To the agent. An empty STDIN frame is the end of input, and LOG is a line for the kernel.
+START, STDIN, KILL, LOG = 0, 1, 2, 3
 # From the agent. READY comes once, and EXIT last for each job.
-READY, STDOUT, STDERR, EXIT = 3, 4, 5, 6
+READY, STDOUT, STDERR, EXIT = 4, 5, 6, 7
 
 PEER_PORT = 7000
 CHUNK = 32768

@@ -277,12 +277,13 @@ class Guest:
     def kernel_log(self) -> str:
         """Return all that the kernel has logged so far."""
         mark = f"console mark {next(self._numbers)}."
-        self.run(f"echo '<2>{mark}' > /dev/kmsg")
+        with suppress(ConnectionError):
+            self.link.send(channel.LOG, 0, f"<2>{mark}\n".encode())
         deadline = time.monotonic() + COMMAND_SECONDS
         while mark not in (log := self.console.read_text(errors="replace")):
             if time.monotonic() > deadline:
                 raise RigError(f"{self.name}: the console is stuck{self._describe(None)}")
-            time.sleep(0.02)
+            self.wait_for(lambda: False, 0.02)
         return log
 
     def check_kernel(self) -> None:
