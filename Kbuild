@@ -3,6 +3,7 @@
 obj-m := rust_ib.o
 rust_ib-y := rust/module/lib.o rust/rdma/lib.o rust/proto/lib.o
 rust_ib-y += rust/bindings/lib.o rust/bindings/shims.o rust/bindings/sizes.o
+rust_ib-y += rust/bindings/exports.o
 
 # Each lib.rs is a crate of its own, and can name only the crates that it is given here.
 rust_ib_crate = --crate-name $(1) --emit=metadata=$(obj)/lib$(1).rmeta -L dependency=$(obj) \
@@ -10,10 +11,10 @@ rust_ib_crate = --crate-name $(1) --emit=metadata=$(obj)/lib$(1).rmeta -L depend
 
 RUSTFLAGS_rust/bindings/lib.o := $(call rust_ib_crate,ib_bindings)
 RUSTFLAGS_rust/proto/lib.o := $(call rust_ib_crate,proto)
-RUSTFLAGS_rust/rdma/lib.o := $(call rust_ib_crate,rdma,ib_bindings)
+RUSTFLAGS_rust/rdma/lib.o := $(call rust_ib_crate,rdma,ib_bindings proto)
 RUSTFLAGS_rust/module/lib.o := $(call rust_ib_crate,rust_ib,rdma proto)
 
-$(obj)/rust/rdma/lib.o: $(obj)/rust/bindings/lib.o
+$(obj)/rust/rdma/lib.o: $(obj)/rust/bindings/lib.o $(obj)/rust/proto/lib.o
 $(obj)/rust/module/lib.o: $(obj)/rust/rdma/lib.o $(obj)/rust/proto/lib.o
 
 # RUST_IB_KUNIT=y builds the suites of kunit/ into the module.
@@ -22,7 +23,7 @@ RUSTFLAGS_rust/module/lib.o += --cfg RUST_IB_KUNIT
 endif
 
 # rds.h is private to net/rds, so the kernel's source is needed and not only its headers.
-ccflags-y := -I$(srctree)/net/rds -I$(src)/rust/bindings
+ccflags-y := -I$(srctree)/net/rds -I$(src)/rust/bindings -I$(src)/include
 CFLAGS_rust/bindings/shims.o := -Wno-missing-prototypes -Wno-missing-declarations
 
 # libclang gets only the flags that decide what the headers declare. sizes.c catches any

@@ -27,6 +27,7 @@ RIGS = {
     "cx3-c": replace(ON_MLX4, transport="c"),
     "cx3": ON_MLX4,
     "cx3-mixed": replace(ON_MLX4, transport="mixed"),
+    "cx3-basic": Config(fabric="cx3", model=cx3.Options(strict=SEED, capabilities="basic")),
     # Every DMA buffer has a second copy, and the debug kernel checks each use of the DMA API
     "cx3-bounce": replace(
         ON_MLX4, kernel="debug", transport="mixed", memory="5G", kernel_arguments=["swiotlb=force"]
@@ -54,20 +55,23 @@ def eventually(condition, what):
 class Host:
     """A guest, with its addresses and its transport."""
 
-    def __init__(self, guest, number, runs_c):
+    def __init__(self, guest, number, config):
+        self.config = config
         self.guest = guest
         self.run, self.start = guest.run, guest.start
         self.address = cluster.ADDRESSES[f"ADDR{number}"]
         self.address_v6 = cluster.ADDRESSES[f"ADDR{number}_V6"]
-        self.runs_c = runs_c
+        self.runs_c = config.runs_c(number)
         self.node = f"node{number}"
         self.on_mlx4 = guest.machine.hardware.model_socket is not None
         self._log_start = 0
 
-    UNLOAD = f"{PROGRAMS}/unload"
+    # Each program that is started costs the debug kernel most of a second.
+    UNLOAD = f"(. {PROGRAMS}/unload)"
 
     def load_command(self, parameters=""):
-        return "modprobe rds_rdma" if self.runs_c else f"modprobe rust_ib {parameters}"
+        module = paths.BUILD / self.guest.machine.kernel.name / "rust_ib.ko"
+        return "modprobe rds_rdma" if self.runs_c else f"insmod {module} {parameters}"
 
     def unload(self):
         self.run(self.UNLOAD)
@@ -209,7 +213,7 @@ class Lab:
             config = RIGS[name]
             logs = paths.BUILD / f"logs/test/{next(self._boots)}-{name}"
             guests = self._stack.enter_context(cluster.boot(config, logs))
-            self._hosts = Hosts(Host(g, n, config.runs_c(n)) for n, g in enumerate(guests, 1))
+            self._hosts = Hosts(Host(g, n, config) for n, g in enumerate(guests, 1))
             self._name = name
         return self._hosts
 

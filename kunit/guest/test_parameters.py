@@ -101,6 +101,7 @@ def test_a_value_out_of_range_is_refused_by_name(hosts):
         "max_sgl": (1, 32),
         "packet_lifetime": (0, 30),
         "rds": (0, 1),
+        "exp": (0, 1),
     }
     for name, (least, most) in refused.items():
         for value in (least - 1, most + 1):

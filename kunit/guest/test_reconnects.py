@@ -51,7 +51,11 @@ def test_a_peer_that_has_forgotten_the_connection_gets_a_new_one(hosts):
     assert ours.connection(peer.address)["state"] == "up"
 
     assert Exchange(peer, ours, "--count 20").finish() == [20, 20]
-    assert ours.counters()["ib_listen_closed_stale"] == 1
+    # rds_rdma comes back on a new Soft-RoCE device with its old QP number, by which ib_cm knows
+    # the old connection for stale before we do.
+    noticed = "disconnected" if peer.runs_c else "the peer asked for a new connection"
+    assert f"reset: {noticed}" in ours.log()
+    assert ours.counters()["ib_listen_closed_stale"] == (0 if peer.runs_c else 1)
 
 
 @pytest.mark.on("debug")

@@ -8,22 +8,11 @@
 
 #include <endian.h>
 #include <infiniband/mlx4dv.h>
-#include <infiniband/verbs.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
-#define PORT 1
+#include "user_rig.h"
+
 #define DEPTH 16
 #define CQE_INLINE_RECEIVE 0x20
-
-#define require(condition)                                                    \
-	do {                                                                  \
-		if (!(condition)) {                                           \
-			fprintf(stderr, "line %d: %s\n", __LINE__, #condition); \
-			exit(1);                                              \
-		}                                                             \
-	} while (0)
 
 static struct ibv_context *context;
 static struct ibv_pd *pd;
@@ -51,38 +40,6 @@ static struct ibv_qp *create_qp(uint32_t inline_receive)
 
 	require(qp);
 	return qp;
-}
-
-static void connect_qp(struct ibv_qp *qp, struct ibv_qp *peer)
-{
-	struct ibv_port_attr port;
-	struct ibv_qp_attr attr = {
-		.port_num = PORT,
-		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
-		.path_mtu = IBV_MTU_1024,
-		.dest_qp_num = peer->qp_num,
-		.ah_attr.port_num = PORT,
-		.max_dest_rd_atomic = 1,
-		.max_rd_atomic = 1,
-		.min_rnr_timer = 1,
-		.timeout = 10,
-		.retry_cnt = 2,
-		.rnr_retry = 2,
-	};
-
-	require(!ibv_query_port(context, PORT, &port));
-	attr.ah_attr.dlid = port.lid;
-	attr.qp_state = IBV_QPS_INIT;
-	require(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX |
-			       IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
-	attr.qp_state = IBV_QPS_RTR;
-	require(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_AV |
-			       IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-			       IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
-	attr.qp_state = IBV_QPS_RTS;
-	require(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_TIMEOUT |
-			       IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
-			       IBV_QP_MAX_QP_RD_ATOMIC));
 }
 
 static void connect_pair(uint32_t inline_receive)
@@ -279,10 +236,7 @@ static void timestamp(void)
 	require(before < stamp && stamp < read_clock());
 }
 
-static const struct {
-	const char *name;
-	void (*run)(void);
-} cases[] = {
+static const struct test_case cases[] = {
 	{ "bad-key", bad_key },
 	{ "reregistration", reregistration },
 	{ "no-receive", no_receive },
@@ -308,13 +262,5 @@ int main(int argc, char **argv)
 				 IBV_ACCESS_REMOTE_WRITE)));
 	strcpy(memory[1], "payload");
 
-	for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
-		if (!strcmp(argv[1], cases[i].name)) {
-			cases[i].run();
-			puts("passed");
-			return 0;
-		}
-	}
-	fprintf(stderr, "%s: no such case\n", argv[1]);
-	return 2;
+	return run_case(cases, COUNT(cases), argv[1]);
 }

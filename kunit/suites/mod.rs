@@ -2,6 +2,7 @@
 
 //! KUnit suites, built into the module by `make RUST_IB_KUNIT=y`.
 
+mod exp;
 mod os;
 mod payload;
 mod queues;

@@ -54,7 +54,9 @@ impl Bench {
             buffer_size: self.buffer_sizes[side],
             send_entries: 1,
         };
-        let queues = QueuePair::create(self.domain.as_ref().ok_or(ENODEV)?, shape)?;
+        let queues = QueuePair::create(self.domain.as_ref().ok_or(ENODEV)?, shape, |plan| {
+            plan.create()
+        })?;
         let queues = self.queues[side].insert(queues);
         handshake.prepare(&queues.pair)?;
         queues.receive.refill()?;

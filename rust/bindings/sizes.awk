@@ -4,7 +4,7 @@
 
 BEGIN {
 	# The types that rust/rdma uses. bindgen also emits all that they point to.
-	BOUND = "^(ib_|rdma_|rds_|sa_|sockaddr|__kernel_sockaddr|in6?_addr$|ctl_table$|scatterlist$|"
+	BOUND = "^(ib_|mlx4_|rdma_|rds_|sa_|sockaddr|__kernel_sockaddr|in6?_addr$|ctl_table$|scatterlist$|"
 	BOUND = BOUND "list_head$|ratelimit_state$|timer_list$|work_struct$)"
 	print "#include \"headers.h\""
 }

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! InfiniBand services in Rust: an RDS transport.
+//! InfiniBand services in Rust: the mlx4 extension verbs and an RDS transport.
 
 #![forbid(unsafe_code)]
 #![deny(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod exp;
 mod parameters;
 mod rds;
 
@@ -18,12 +19,14 @@ use parameters::Parameters;
 module! {
     type: RustIb,
     name: "rust_ib",
-    description: "RDS transport for InfiniBand and RoCE",
+    description: "RDS transport and mlx4 extension verbs",
     license: "Dual BSD/GPL",
 }
 
+/// The services stop in the order of the fields.
 struct RustIb {
     _rds: Option<rds::Service>,
+    _exp: Option<exp::Service>,
 }
 
 impl kernel::Module for RustIb {
@@ -32,12 +35,21 @@ impl kernel::Module for RustIb {
             pr_err!("{}\n", format_args!("{error}"));
             EINVAL
         })?;
-        // Sockets can bind as soon as the transport has started, so nothing may fail after it.
-        let rds = parameters
-            .rds
-            .map(|limits| rds::Service::start(limits, module));
+        let mut exp = parameters.exp.then(exp::Service::start).transpose()?;
+        let provider = exp.as_ref().map(exp::Service::provider);
+        let start_rds = |limits| rds::Service::start(limits, provider, module);
+        let mut rds = parameters.rds.map(start_rds).transpose()?;
+
+        // Programs can now get hold of the module, so nothing may fail afterwards.
+        if let Some(exp) = &mut exp {
+            exp.publish()?;
+        }
+        if let Some(rds) = &mut rds {
+            rds.publish();
+        }
         Ok(Self {
-            _rds: rds.transpose()?,
+            _rds: rds,
+            _exp: exp,
         })
     }
 }

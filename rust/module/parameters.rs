@@ -5,6 +5,13 @@
 use crate::rds;
 use rdma::{cm::Reliability, os::parameter::OutOfRange, parameter};
 
+parameter!(
+    EXP,
+    "exp",
+    1,
+    0..=1,
+    "Provide the mlx4 extension verbs, 0 or 1"
+);
 parameter!(RDS, "rds", 1, 0..=1, "Register the RDS transport, 0 or 1");
 parameter!(
     PATH_RETRY,
@@ -37,6 +44,7 @@ parameter!(
 
 /// The parameters, checked.
 pub(crate) struct Parameters {
+    pub(crate) exp: bool,
     /// `None` leaves the transport out.
     pub(crate) rds: Option<rds::Limits>,
 }
@@ -52,6 +60,7 @@ impl Parameters {
             max_sgl: MAX_SGL.get()?.into(),
         };
         Ok(Self {
+            exp: EXP.get()? != 0,
             rds: (RDS.get()? != 0).then_some(limits),
         })
     }

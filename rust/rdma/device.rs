@@ -15,6 +15,7 @@ use kernel::{
     prelude::*,
     types::Opaque,
 };
+use proto::exp::abi::{DeviceAttributes, NAME_SIZE};
 
 /// An RDMA device.
 ///
@@ -42,6 +43,58 @@ pub struct Limits {
     pub initiator_depth: u8,
 }
 
+impl Limits {
+    /// What the extended query says that a device can do.
+    pub fn from_extended(all: &DeviceAttributes) -> Self {
+        Self {
+            queue_length: all.base.max_qp_wr as usize,
+            completions: all.base.max_cqe as usize,
+            send_entries: all.base.max_send_sge as usize,
+            responder_resources: read_depth(all.base.max_qp_rd_atom),
+            initiator_depth: read_depth(all.base.max_qp_init_rd_atom),
+        }
+    }
+}
+
+fn read_depth(depth: u32) -> u8 {
+    u8::try_from(depth).unwrap_or(u8::MAX)
+}
+
+/// Tells devices apart, also one that has been removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity {
+    address: usize,
+    driver: bindings::rdma_driver_id,
+}
+
+impl Identity {
+    /// The identity of a C device.
+    ///
+    /// # Safety
+    ///
+    /// The struct must still be allocated.
+    pub(crate) unsafe fn of(raw: *mut bindings::ib_device) -> Self {
+        Self {
+            address: raw as usize,
+            // SAFETY: The field is set before the device is registered, and never changes.
+            driver: unsafe { bindings::rust_ib_driver_id(raw) },
+        }
+    }
+
+    pub(crate) fn is_mlx4(self) -> bool {
+        self.driver == bindings::RDMA_DRIVER_MLX4
+    }
+
+    /// The error of an extension verb on this device, if no provider is attached to it.
+    pub fn absence(self) -> Error {
+        if self.is_mlx4() {
+            ENXIO
+        } else {
+            ENODEV
+        }
+    }
+}
+
 impl Device {
     /// Wraps a C device.
     ///
@@ -59,7 +112,7 @@ impl Device {
     }
 
     /// The name, such as `mlx4_0`. It is a copy, since a device can be renamed. Any context.
-    pub fn name(&self) -> impl core::fmt::Display {
+    pub fn name(&self) -> Name {
         // SAFETY: The device is valid. A rename at this moment gives a mix of the two names.
         Name(unsafe { (&raw const (*self.as_raw()).name).read_volatile() })
     }
@@ -70,17 +123,32 @@ impl Device {
         u32::from(unsafe { (*self.as_raw()).node_type }) == bindings::RDMA_NODE_IB_CA
     }
 
+    /// What tells it from others. Any context.
+    pub fn identity(&self) -> Identity {
+        // SAFETY: The device is valid.
+        unsafe { Identity::of(self.as_raw()) }
+    }
+
+    /// Whether the calling task's network namespace may use it. Context: a system call.
+    pub fn is_visible(&self) -> bool {
+        // SAFETY: The device is valid, and a task has its namespaces until it exits.
+        unsafe { bindings::rust_ib_device_is_visible(self.as_raw()) }
+    }
+
+    pub(crate) fn attributes(&self) -> &bindings::ib_device_attr {
+        // SAFETY: The attributes are set before the device is registered.
+        unsafe { &(*self.as_raw()).attrs }
+    }
+
     /// What the device can do. Any context.
     pub fn limits(&self) -> Limits {
-        // SAFETY: The attributes are set before the device is registered.
-        let attributes = unsafe { &(*self.as_raw()).attrs };
-        let depth = |depth: u32| u8::try_from(depth).unwrap_or(u8::MAX);
+        let attributes = self.attributes();
         Limits {
             queue_length: attributes.max_qp_wr as usize,
             completions: attributes.max_cqe as usize,
             send_entries: attributes.max_send_sge as usize,
-            responder_resources: depth(attributes.max_qp_rd_atom),
-            initiator_depth: depth(attributes.max_qp_init_rd_atom),
+            responder_resources: read_depth(attributes.max_qp_rd_atom),
+            initiator_depth: read_depth(attributes.max_qp_init_rd_atom),
         }
     }
 
@@ -96,12 +164,19 @@ impl PartialEq for Device {
     }
 }
 
-struct Name<const N: usize>([u8; N]);
+/// A copy of a device's name.
+pub struct Name([u8; NAME_SIZE]);
 
-impl<const N: usize> core::fmt::Display for Name<N> {
+impl Name {
+    /// The name, without its terminating zero.
+    pub fn bytes(&self) -> &[u8] {
+        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+}
+
+impl core::fmt::Display for Name {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        let name = self.0.split(|&byte| byte == 0).next().unwrap_or_default();
-        write!(f, "{}", name.escape_ascii())
+        write!(f, "{}", self.bytes().escape_ascii())
     }
 }
 

@@ -24,6 +24,8 @@ pub mod cm;
 pub mod cq;
 pub mod device;
 mod dma;
+pub mod exp;
+pub mod mlx4;
 pub mod os;
 pub mod pd;
 pub mod qp;

@@ -3,9 +3,11 @@
 
 import filecmp
 import functools
+import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 from . import cache, kernels, paths
@@ -13,6 +15,9 @@ from .errors import RigError
 
 PROGRAMS = paths.CHECKOUT / "kunit/programs"
 WORKSPACE = paths.CHECKOUT / "rust/tools"
+INCLUDE = paths.CHECKOUT / "include"
+LIBRARIES = paths.BUILD / "lib"
+PKG_CONFIG = LIBRARIES / "pkgconfig"
 
 
 def _run_quietly(what: str, *command: str | Path) -> None:
@@ -51,8 +56,28 @@ def _install(source: Path, target: Path) -> None:
     target.with_suffix(".new").replace(target)
 
 
+def _install_library(library: Path) -> None:
+    """Lay it out as the linker, the loader and pkg-config expect."""
+    versioned = LIBRARIES / f"{library.name}.1"
+    _install(library, versioned)
+    if not (LIBRARIES / library.name).is_symlink():
+        (LIBRARIES / library.name).symlink_to(versioned.name)
+    manifest = tomllib.loads((WORKSPACE / "Cargo.toml").read_text())
+    values = {
+        "LIBDIR": LIBRARIES,
+        "INCLUDEDIR": INCLUDE,
+        "UAPIDIR": INCLUDE / "uapi",
+        "VERSION": manifest["workspace"]["package"]["version"],
+    }
+    text = (WORKSPACE / library.stem / f"{library.stem}.pc.in").read_text()
+    for name, value in values.items():
+        text = text.replace(f"@{name}@", str(value))
+    PKG_CONFIG.mkdir(exist_ok=True)
+    (PKG_CONFIG / f"{library.stem}.pc").write_text(text)
+
+
 def tools() -> None:
-    """Build the user programs into build/bin."""
+    """Build the user programs into build/bin, and the libraries into build/lib."""
     with cache.locked(paths.BUILD / "tools.lock", "building the tools"):
         release = paths.BUILD / "cargo/release"
         if not release.exists():
@@ -62,23 +87,32 @@ def tools() -> None:
             "building the tools", "cargo", "build", "-q", "--locked", "--release", manifest
         )
         for program in release.iterdir():
-            if program.is_file() and program.stat().st_mode & 0o100:
+            if program.is_file() and not program.suffix and program.stat().st_mode & 0o100:
                 _install(program, paths.BUILD / "bin" / program.name)
+        for library in release.glob("lib*.so"):
+            _install_library(library)
 
 
 @functools.cache
 def c_program(name: str, *libraries: str) -> Path:
-    """Build one of the C programs that the tests and benchmarks run in a guest."""
+    """Build a C program for a guest, against libraries that pkg-config knows as libNAME."""
     program = paths.BUILD / "programs" / name
     program.parent.mkdir(parents=True, exist_ok=True)
-    files = [PROGRAMS / f"{name}.c", *(f"-l{library}" for library in libraries)]
+    files = [str(PROGRAMS / f"{name}.c")]
+    for library in libraries:
+        ask = ["pkg-config", f"--with-path={PKG_CONFIG}", "--cflags", "--libs", f"lib{library}"]
+        files += shlex.split(subprocess.check_output(ask, text=True))
+    files.append(f"-Wl,-rpath,{LIBRARIES}")
     _run_quietly(f"building {name}", "gcc", "-O2", "-Wall", "-Werror", "-o", program, *files)
     return program
 
 
 def c_module(name: str, kernel: kernels.Kernel) -> Path:
     """Build one of the tests' C modules."""
+    module(kernel)
     output = paths.BUILD / "programs" / f"{name}-{kernel.kdir.name}"
     elsewhere = ["-C", str(kernel.kdir), f"M={PROGRAMS / name}"]
+    # The symbols that rust_ib exports, as any module that uses them must name them.
+    elsewhere.append(f"KBUILD_EXTRA_SYMBOLS={paths.BUILD / kernel.kdir.name}/Module.symvers")
     _run_quietly(f"building {name}", *kbuild(kernel, output, *elsewhere))
     return output / f"{name}.ko"

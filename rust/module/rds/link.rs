@@ -2,7 +2,7 @@
 
 //! A connection's queue pair, and the two halves that work it.
 
-use super::{receiver::Receiver, sender::Sender, settings, Connection};
+use super::{adapters::Adapter, receiver::Receiver, sender::Sender, settings, Connection};
 use kernel::{prelude::*, sync::Arc};
 use proto::rds::FRAME_SIZE;
 use rdma::{
@@ -16,6 +16,7 @@ use rdma::{
 pub(super) struct Link {
     _poller: Poller,
     pair: Arc<QueuePair>,
+    pub(super) adapter: Arc<Adapter>,
 }
 
 /// The longest ring, whatever the sysctls say. Drivers need a few entries of their own.
@@ -33,8 +34,8 @@ impl Link {
         early_data: Option<Loan<Notifier>>,
     ) -> Result<Self> {
         let transport = connection.transport();
-        let domain = transport.adapters.domain_of(handshake.device()?)?;
-        let device = domain.device().limits();
+        let adapter = transport.adapters.find(handshake.device()?)?;
+        let device = adapter.limits;
         let shape = Shape {
             sends: settings::MAX_SEND_WR.get().min(longest_ring(&device)),
             receives: settings::MAX_RECV_WR.get().min(longest_ring(&device)),
@@ -45,7 +46,7 @@ impl Link {
             pair,
             send,
             mut receive,
-        } = QueuePair::create(&domain, shape)?;
+        } = QueuePair::create(&adapter.domain, shape, |plan| adapter.create_qp(plan))?;
         handshake.prepare(&pair)?;
         receive.refill()?;
 
@@ -55,6 +56,7 @@ impl Link {
         Ok(Self {
             _poller: poller,
             pair,
+            adapter,
         })
     }
 

@@ -24,10 +24,11 @@ mod settings;
 mod status;
 mod transport;
 
+use crate::exp::Provider;
 use acceptor::Acceptor;
 use adapters::AdapterClient;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 use proto::rds::connect::{PORT_V4, PORT_V6};
 use rdma::{
     cm::{Listener, Port, Reliability},
@@ -53,7 +54,7 @@ pub(crate) struct Service {
     _status: Status,
     /// Giving the adapters back shuts all connections down, side by side.
     _adapters: device::Registration<AdapterClient>,
-    _transport: rdma::rds::Registration<Transport>,
+    transport: rdma::rds::Registration<Transport>,
     /// While these names are ours, `rds_rdma` fails to load before it can empty our slot.
     _settings: sysctl::Table,
 }
@@ -69,26 +70,37 @@ fn reserve(any: IpAddr, port: u16) -> Result<Port> {
 }
 
 impl Service {
-    pub(crate) fn start(limits: Limits, module: &'static ThisModule) -> Result<Self> {
+    pub(crate) fn start(
+        limits: Limits,
+        provider: Option<Arc<Provider>>,
+        module: &'static ThisModule,
+    ) -> Result<Self> {
         // The core would let a second transport register, so these stand for its slot.
         let port_v4 = reserve(Ipv4Addr::UNSPECIFIED.into(), PORT_V4)?;
         let port_v6 = reserve(Ipv6Addr::UNSPECIFIED.into(), PORT_V6)?;
         let settings = settings::register()?;
 
-        let mut transport = rdma::rds::Registration::new(Transport::new(limits)?, module)?;
-        let adapters = device::Registration::new(AdapterClient(transport.lend()))?;
+        let transport = rdma::rds::Registration::new(Transport::new(limits)?, module)?;
+        let adapters = device::Registration::new(AdapterClient {
+            transport: transport.lend(),
+            provider,
+        })?;
         let status = Status::new(transport.lend())?;
         let listeners = [
             port_v4.listen(Acceptor(transport.lend()))?,
             port_v6.listen(Acceptor(transport.lend()))?,
         ];
-        transport.publish();
         Ok(Self {
             _listeners: listeners,
             _status: status,
             _adapters: adapters,
-            _transport: transport,
+            transport,
             _settings: settings,
         })
+    }
+
+    /// Lets sockets bind. Loading must not fail after this.
+    pub(crate) fn publish(&mut self) {
+        self.transport.publish();
     }
 }

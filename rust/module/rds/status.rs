@@ -54,7 +54,12 @@ fn show_connection(connection: &Connection, f: &mut fmt::Formatter<'_>) -> fmt::
         write!(f, " role={role} version={}", attempt.version)?;
     }
     if let Some(link) = control.attempt.as_ref().and_then(|attempt| attempt.link()) {
-        write!(f, " device={}", link.pair().device().name())?;
+        let verbs = if link.adapter.is_extended() {
+            "mlx4_exp"
+        } else {
+            "ordinary"
+        };
+        write!(f, " device={} verbs={verbs}", link.pair().device().name())?;
         if let Ok(qp) = link.pair().query() {
             write!(
                 f,

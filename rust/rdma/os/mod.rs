@@ -6,6 +6,7 @@ pub mod counters;
 pub mod instance;
 pub mod loan;
 pub mod lock;
+pub mod node;
 pub mod parameter;
 pub mod ratelimit;
 pub mod sysctl;

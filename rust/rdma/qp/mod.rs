@@ -6,9 +6,11 @@
 //! The one [`SendQueue`] and the one [`ReceiveQueue`] say who may touch which buffer until then.
 //! Each counts its work requests from 0, and a request's number is called its turn.
 
+mod blueprint;
 mod receive;
 mod send;
 
+pub use blueprint::{Blueprint, Created, Kind};
 pub use receive::{Failure, Polled, ReceiveQueue};
 pub use send::{SendFlags, SendQueue, SendSlot};
 
@@ -19,9 +21,10 @@ use crate::{
     dma::{self, Buffers, MappedSpan},
     pd::ProtectionDomain,
 };
+use blueprint::Handle;
 use core::cell::UnsafeCell;
 use kernel::{
-    error::{from_err_ptr, to_result},
+    error::to_result,
     prelude::*,
     sync::{atomic::Atomic, Arc},
 };
@@ -62,16 +65,6 @@ pub struct Attributes {
     pub receive_entries: u32,
 }
 
-/// An `ib_qp` that is destroyed when dropped.
-struct Handle(*mut bindings::ib_qp);
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        // SAFETY: The QP is ours. The driver returns only when the adapter has let go of it.
-        unsafe { bindings::rust_ib_destroy_qp(self.0) };
-    }
-}
-
 /// A reliable connected queue pair.
 ///
 /// # Invariants
@@ -108,7 +101,13 @@ pub struct Queues {
 
 impl QueuePair {
     /// Makes a QP in the reset state, and a completion queue that it cannot overflow.
-    pub fn create(domain: &Arc<ProtectionDomain>, shape: Shape) -> Result<Queues> {
+    ///
+    /// `verb` is [`Blueprint::create`], or a provider's own way of doing that.
+    pub fn create(
+        domain: &Arc<ProtectionDomain>,
+        shape: Shape,
+        verb: impl for<'a> FnOnce(Blueprint<'a>) -> Result<Created<'a>>,
+    ) -> Result<Queues> {
         let device = domain.device();
         let length = shape.sends.checked_add(shape.receives).ok_or(EINVAL)?;
         let completions = CompletionQueue::new(device, length)?;
@@ -120,7 +119,7 @@ impl QueuePair {
             spans.push(UnsafeCell::new(None), GFP_KERNEL)?;
         }
 
-        let mut attributes = bindings::ib_qp_init_attr {
+        let attributes = bindings::ib_qp_init_attr {
             send_cq: completions.as_raw(),
             recv_cq: completions.as_raw(),
             cap: bindings::ib_qp_cap {
@@ -135,10 +134,10 @@ impl QueuePair {
             ..Default::default()
         };
         // SAFETY: The domain and the completion queue are valid, and the pair will hold both.
-        let raw = unsafe { bindings::rust_ib_create_qp(domain.as_raw(), &mut attributes) };
+        let created = verb(unsafe { Blueprint::new(domain.as_raw(), attributes) }?)?;
 
         let pair = Self {
-            handle: Handle(from_err_ptr(raw)?),
+            handle: created.handle,
             spans,
             send_buffers,
             receive_buffers,

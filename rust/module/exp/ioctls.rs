@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! What user programs ask of the provider. They create their queue pairs through uverbs.
+
+use super::Provider;
+use kernel::{
+    prelude::*,
+    uaccess::{UserPtr, UserSlice},
+};
+use proto::exp::{
+    abi::{Command, Query, SizeReceive, SIZE_NO_RQ},
+    sizing::{self, Receives},
+};
+use rdma::os::node::Ioctls;
+
+/// Reads a command, has `answer` change it, and writes it back if that succeeded.
+fn serve<C: Command>(argument: UserPtr, answer: impl FnOnce(&mut C) -> Result) -> Result {
+    let (mut reader, mut writer) = UserSlice::new(argument, size_of::<C>()).reader_writer();
+    let mut command = C::new_zeroed();
+    reader.read_slice(command.as_mut_bytes())?;
+    answer(&mut command)?;
+    writer.write_slice(command.as_bytes())
+}
+
+impl Provider {
+    fn query(&self, query: &mut Query) -> Result {
+        query.attr = self.query_by_name(query.device.bytes().ok_or(EINVAL)?)?;
+        Ok(())
+    }
+
+    fn size_receive(&self, size: &mut SizeReceive) -> Result {
+        if size.flags & !SIZE_NO_RQ != 0 || size.reserved != 0 {
+            return Err(EINVAL);
+        }
+        let device = self.query_by_name(size.device.bytes().ok_or(EINVAL)?)?;
+        let wanted = Receives {
+            entries: size.max_recv_sge,
+            inline: size.max_inl_recv,
+        };
+        let has_queue = size.flags & SIZE_NO_RQ == 0;
+        let granted = sizing::grant(wanted, has_queue, &device).map_err(|_| EINVAL)?;
+        (size.max_recv_sge, size.max_inl_recv) = (granted.entries, granted.inline);
+        Ok(())
+    }
+}
+
+impl Ioctls for Provider {
+    type Owner = crate::LocalModule;
+
+    fn ioctl(&self, command: u32, argument: UserPtr) -> Result {
+        match command {
+            Query::NUMBER => serve(argument, |query| self.query(query)),
+            SizeReceive::NUMBER => serve(argument, |size| self.size_receive(size)),
+            _ => Err(ENOTTY),
+        }
+    }
+}

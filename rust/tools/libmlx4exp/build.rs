@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Binds rdma-core with the `bindgen` program, which building the module needs anyway.
+
+use std::{env, path::Path, process::Command};
+
+const SHIMS: &str = "verbs.c";
+
+fn main() {
+    let output = Path::new(&env::var_os("OUT_DIR").expect("set by Cargo")).join("verbs.rs");
+    let status = Command::new("bindgen")
+        .args([SHIMS, "--rust-target=1.85", "--no-prepend-enum-name"])
+        .args([
+            "--with-derive-default",
+            "--no-doc-comments",
+            "--no-debug=.*",
+        ])
+        .arg("--allowlist-function=shim_.*|mlx4dv_(init_obj|create_qp)|ibv_(modify_qp|destroy_qp)")
+        .arg("--allowlist-type=mlx4_cqe|mlx4dv_(obj_type|qp_init_attr_mask)|ibv_qp_attr_mask")
+        .arg("--allowlist-var=MLX4_CQE_.*")
+        .arg("--output")
+        .arg(output)
+        .status()
+        .expect("bindgen is installed");
+    assert!(
+        status.success(),
+        "bindgen needs the headers of libibverbs-dev"
+    );
+    cc::Build::new().file(SHIMS).compile("shims");
+
+    println!("cargo::rerun-if-changed={SHIMS}");
+    println!("cargo::rustc-link-lib=mlx4");
+    println!("cargo::rustc-link-lib=ibverbs");
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libmlx4exp.so.1");
+}

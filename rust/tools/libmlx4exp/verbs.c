@@ -1,0 +1,9 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+/* bindgen's input, with the inline functions that it cannot bind as one-line functions. */
+
+#include <infiniband/mlx4dv.h>
+#include <infiniband/verbs.h>
+
+int shim_poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wc) { return ibv_poll_cq(cq, most, wc); }
+int shim_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad) { return ibv_post_recv(qp, wr, bad); }
