@@ -2,9 +2,9 @@
 
 //! Storing received messages.
 
-use crate::rds::payload::{Budget, Payload, Shortage, INLINE_SIZE, OVERHEAD};
+use crate::rds::payload::{Budget, Payload, BLOCK_SIZE, INLINE_SIZE, OVERHEAD};
 use kernel::prelude::*;
-use proto::rds::{reassembly::Fragment, FRAGMENT_SIZE, MAX_MESSAGE_SIZE};
+use proto::rds::MAX_MESSAGE_SIZE;
 
 /// Bytes whose period is prime, so that a misplaced fragment shows.
 fn message(size: usize) -> Result<KVVec<u8>> {
@@ -15,16 +15,6 @@ fn message(size: usize) -> Result<KVVec<u8>> {
     Ok(bytes)
 }
 
-fn fragment(message: &[u8], offset: usize) -> Fragment<'_> {
-    let end = message.len().min(offset + FRAGMENT_SIZE);
-    Fragment {
-        total: message.len(),
-        offset,
-        payload: &message[offset..end],
-        last: end == message.len(),
-    }
-}
-
 #[kunit_tests(rust_ib_payload)]
 mod tests {
     use super::*;
@@ -32,25 +22,27 @@ mod tests {
     #[test]
     fn every_size_comes_back_whole_and_is_refunded() -> Result {
         let budget = Budget::new();
-        for size in [
+        let sizes = [
             0,
             1,
             INLINE_SIZE,
             INLINE_SIZE + 1,
-            4096,
-            4097,
-            8192,
+            BLOCK_SIZE,
+            BLOCK_SIZE + 1,
             MAX_MESSAGE_SIZE,
-        ] {
+        ];
+        for (size, fragment) in sizes
+            .into_iter()
+            .flat_map(|size| [(size, 101), (size, 32720)])
+        {
             let sent = message(size)?;
-            let mut payload = Payload::new();
-            for offset in (0..size.max(1)).step_by(FRAGMENT_SIZE) {
-                assert_eq!(
-                    payload.append(&fragment(&sent, offset), &budget, usize::MAX),
-                    Ok(())
-                );
+            let mut payload = Payload::new(size);
+            payload.charge(&budget);
+            for piece in sent.chunks(fragment) {
+                payload.append(piece)?;
             }
             assert!(payload.pieces().flatten().eq(sent.iter()));
+            assert!(payload.pieces().count() <= size.div_ceil(BLOCK_SIZE));
             assert_eq!(
                 budget.used(),
                 OVERHEAD + if size > INLINE_SIZE { size } else { 0 }
@@ -62,23 +54,12 @@ mod tests {
     }
 
     #[test]
-    fn the_limit_holds_back_a_new_message_but_not_a_started_one() -> Result {
-        let (budget, limit) = (Budget::new(), FRAGMENT_SIZE);
-        let sent = message(2 * FRAGMENT_SIZE)?;
-        let (mut started, mut new) = (Payload::new(), Payload::new());
-        assert_eq!(started.append(&fragment(&sent, 0), &budget, limit), Ok(()));
-        assert_eq!(
-            new.append(&fragment(&sent, 0), &budget, limit),
-            Err(Shortage::Limit)
-        );
-        assert_eq!(new.pieces().count(), 0);
-        assert_eq!(
-            started.append(&fragment(&sent, FRAGMENT_SIZE), &budget, limit),
-            Ok(())
-        );
-
-        started.refund(&budget);
-        assert_eq!(new.append(&fragment(&sent, 0), &budget, limit), Ok(()));
+    fn a_message_takes_no_more_than_it_was_charged_for() -> Result {
+        for size in [INLINE_SIZE, BLOCK_SIZE] {
+            let (sent, mut payload) = (message(size + 1)?, Payload::new(size));
+            assert!(payload.append(&sent).is_err());
+            assert_eq!(payload.pieces().count(), 0);
+        }
         Ok(())
     }
 }

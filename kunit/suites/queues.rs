@@ -16,7 +16,8 @@ use rdma::{
     device::{self, Device},
     os::{instance::Instance, loan::Loan},
     pd::ProtectionDomain,
-    qp::{Failure, QueuePair, Queues, SendFlags, Shape},
+    qp::{Failure, QueuePair, ReceiveQueue, SendFlags, SendQueue, Shape},
+    Growth,
 };
 
 /// The first guest's address.
@@ -32,13 +33,19 @@ const RELIABILITY: Reliability = Reliability {
     packet_lifetime: None,
 };
 
+struct Queues {
+    pair: Arc<QueuePair>,
+    send: SendQueue,
+    receive: ReceiveQueue,
+}
+
 /// What the callbacks share with the test.
 #[derive(Default)]
 struct Bench {
     domain: Option<Arc<ProtectionDomain>>,
     /// The initiator's, and the acceptor's.
     queues: [Option<Queues>; 2],
-    buffer_sizes: [usize; 2],
+    buffer_size: usize,
     accepted: Option<Id<Shared>>,
     established: bool,
 }
@@ -51,12 +58,19 @@ impl Bench {
         let shape = Shape {
             sends: RING,
             receives: RING,
-            buffer_size: self.buffer_sizes[side],
             send_entries: 1,
         };
-        let queues = QueuePair::create(self.domain.as_ref().ok_or(ENODEV)?, shape, |plan| {
-            plan.create()
-        })?;
+        let domain = self.domain.as_ref().ok_or(ENODEV)?;
+        let (pair, send, receive) = QueuePair::create(domain, shape, |plan| plan.create())?;
+        let exactly = |count| Growth {
+            initial: count,
+            most: count,
+        };
+        let queues = Queues {
+            pair,
+            send: SendQueue::new(send, exactly(2))?,
+            receive: ReceiveQueue::new(receive, self.buffer_size, exactly(RING))?,
+        };
         let queues = self.queues[side].insert(queues);
         handshake.prepare(&queues.pair)?;
         queues.receive.refill()?;
@@ -151,9 +165,9 @@ struct Joined {
 }
 
 impl Joined {
-    fn new(buffer_sizes: [usize; 2]) -> Result<Self> {
+    fn new(buffer_size: usize) -> Result<Self> {
         let bench = Bench {
-            buffer_sizes,
+            buffer_size,
             ..Default::default()
         };
         let shared = Shared(Arc::pin_init(new_mutex!(bench), GFP_KERNEL)?);
@@ -174,15 +188,18 @@ impl Joined {
 
     /// Sends `length` bytes of `fill`, and returns the address of the buffer.
     fn send(&mut self, fill: u8, length: usize, signalled: bool) -> Result<usize> {
-        let mut slot = self.from.send.next_slot().ok_or(ENOSPC)?;
-        slot.bytes().fill(fill);
-        let address = slot.bytes().as_ptr() as usize;
-        let flags = SendFlags {
+        let queue = &mut self.from.send;
+        if !queue.open(length, length) {
+            return Err(EAGAIN);
+        }
+        let bytes = queue.append(length)?;
+        bytes.fill(fill);
+        let address = bytes.as_ptr() as usize;
+        queue.close(SendFlags {
             signalled,
-            solicited: false,
-        };
-        slot.push(length, None, flags)?;
-        self.from.send.post().map(|()| address)
+            ..Default::default()
+        })?;
+        queue.post().map(|()| address)
     }
 
     /// Whether the next receive is `length` bytes of `fill`.
@@ -197,8 +214,13 @@ impl Joined {
         queue.refill().map(|()| matches)
     }
 
-    fn await_send_completion(&mut self) -> Result {
-        eventually(|| (self.from.receive.poll().sends != 0).then_some(()))
+    fn await_send_completions(&mut self) -> Result {
+        let Queues { send, receive, .. } = &mut self.from;
+        eventually(|| {
+            receive.poll();
+            send.reclaim();
+            (send.completed() == send.pushed()).then_some(())
+        })
     }
 }
 
@@ -215,8 +237,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_buffer_comes_back_only_with_a_completion() -> Result {
-        let mut joined = Joined::new([100, 100])?;
+    fn a_turn_comes_back_only_with_a_completion() -> Result {
+        let mut joined = Joined::new(100)?;
         for lap in 0..3 {
             for turn in 0..RING {
                 joined.send(lap * 10 + turn as u8, 98 + turn, turn == RING - 1)?;
@@ -225,35 +247,57 @@ mod tests {
                 assert!(joined.receives(lap * 10 + turn as u8, 98 + turn)?);
             }
             joined.from.send.reclaim();
-            assert!(joined.from.send.next_slot().is_none());
-            joined.await_send_completion()?;
-            joined.from.send.reclaim();
+            assert_eq!(joined.send(0, 1, false), Err(EAGAIN));
+            joined.await_send_completions()?;
         }
-        assert!(joined.from.send.next_slot().is_some());
+        assert!(joined.from.send.can_open());
         Ok(())
     }
 
     #[test]
-    fn buffers_share_no_cache_line() -> Result {
-        let mut joined = Joined::new([65, 65])?;
-        let (first, second) = (joined.send(1, 1, false)?, joined.send(2, 1, false)?);
+    fn memory_comes_back_only_with_a_completion() -> Result {
+        const LONG: usize = SendQueue::CHUNK_SIZE / 2 + 1;
+        let mut joined = Joined::new(LONG)?;
+        joined.send(1, LONG, false)?;
+        joined.send(2, LONG, false)?;
+        assert!(joined.from.send.last_is_signalled());
+        assert_eq!(joined.send(3, LONG, false), Err(EAGAIN));
+        joined.await_send_completions()?;
+        joined.send(3, LONG, false)?;
+        for fill in 1..=3 {
+            assert!(joined.receives(fill, LONG)?);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn frames_share_no_cache_line() -> Result {
+        let mut joined = Joined::new(65)?;
+        let (first, second) = (joined.send(1, 65, false)?, joined.send(2, 1, false)?);
         assert_eq!([first % 64, second % 64], [0, 0]);
         assert!(first.abs_diff(second) >= 128);
         Ok(())
     }
 
     #[test]
-    fn a_send_must_fit_its_buffer() -> Result {
-        let mut joined = Joined::new([100, 100])?;
-        assert_eq!(joined.send(1, 101, false), Err(EINVAL));
-        joined.send(2, 100, false)?;
+    fn a_frame_takes_no_more_than_it_was_opened_for() -> Result {
+        let mut joined = Joined::new(100)?;
+        let queue = &mut joined.from.send;
+        assert_eq!(queue.append(1).err(), Some(ENOSPC));
+        assert!(!queue.open(SendQueue::CHUNK_SIZE + 1, usize::MAX));
+        assert!(queue.open(1, 100));
+        queue.append(60)?.fill(2);
+        assert_eq!(queue.append(41).err(), Some(ENOSPC));
+        queue.append(40)?.fill(2);
+        queue.close(SendFlags::default())?;
+        queue.post()?;
         assert!(joined.receives(2, 100)?);
         Ok(())
     }
 
     #[test]
     fn an_overlong_receive_fails_and_shows_nothing() -> Result {
-        let mut joined = Joined::new([200, 100])?;
+        let mut joined = Joined::new(100)?;
         joined.send(1, 101, false)?;
         let failure: Failure = eventually(|| joined.to.receive.poll().failure)?;
         assert!(failure.is_overlong_receive());
@@ -263,7 +307,7 @@ mod tests {
 
     #[test]
     fn a_completion_queue_has_one_poller_at_a_time() -> Result {
-        let joined = Joined::new([64, 64])?;
+        let joined = Joined::new(64)?;
         let start = || Poller::start(joined.to.pair.completions().clone(), Idle);
         let first = start()?;
         assert_eq!(start().err(), Some(EBUSY));

@@ -27,6 +27,12 @@ SHIM(int, post_send, (struct ib_qp *qp, const struct ib_send_wr *wr),
      return ib_post_send(qp, wr, NULL))
 SHIM(int, post_recv, (struct ib_qp *qp, const struct ib_recv_wr *wr),
      return ib_post_recv(qp, wr, NULL))
+SHIM(int, dereg_mr, (struct ib_mr *mr), return ib_dereg_mr(mr))
+SHIM(void, update_key, (struct ib_mr *mr, u8 key), ib_update_fast_reg_key(mr, key))
+SHIM(enum rdma_ah_attr_type, ah_type, (struct ib_device *device, u32 port),
+     return rdma_ah_find_type(device, port))
+SHIM(bool, is_grh_required, (struct ib_device *device, u32 port),
+     return rdma_is_grh_required(device, port))
 
 /* Devices */
 SHIM(enum rdma_driver_id, driver_id, (const struct ib_device *device), return device->ops.driver_id)
@@ -49,6 +55,15 @@ SHIM(u64, dma_map_single,
 SHIM(void, dma_unmap_single,
      (struct ib_device *device, u64 address, size_t size, enum dma_data_direction direction),
      ib_dma_unmap_single(device, address, size, direction))
+SHIM(int, dma_map_sg,
+     (struct ib_device *device, struct scatterlist *list, int count,
+      enum dma_data_direction direction, unsigned long attributes),
+     return ib_dma_map_sg_attrs(device, list, count, direction, attributes))
+SHIM(void, dma_unmap_sg,
+     (struct ib_device *device, struct scatterlist *list, int count,
+      enum dma_data_direction direction, unsigned long attributes),
+     ib_dma_unmap_sg_attrs(device, list, count, direction, attributes))
+SHIM(unsigned int, sg_dma_len, (struct scatterlist *entry), return sg_dma_len(entry))
 SHIM(int, dma_mapping_error, (struct ib_device *device, u64 address),
      return ib_dma_mapping_error(device, address))
 SHIM(void, dma_sync_for_cpu,
@@ -71,6 +86,18 @@ SHIM(bool, netdev_has_ipv6, (const struct net_device *netdev, const struct in6_a
 SHIM(int, rds_conn_state, (struct rds_connection *conn), return rds_conn_state(conn))
 SHIM(bool, rds_conn_transition, (struct rds_connection *conn, int from, int to),
      return rds_conn_transition(conn, from, to))
+SHIM(void, rds_queue_work, (struct rds_conn_path *path),
+     queue_delayed_work(path->cp_wq, &path->cp_recv_w, 0))
+SHIM(void, rds_flush_shutdown, (struct rds_conn_path *path), flush_work(&path->cp_down_w))
+SHIM(void, rds_message_discard, (struct rds_message *message),
+     set_bit(RDS_MSG_FLUSH, &message->m_flags))
+SHIM(bool, rds_mr_put_unless_last, (struct rds_mr *mr),
+     return refcount_dec_not_one(&mr->r_kref.refcount))
+SHIM(const struct in6_addr *, rds_bound_address, (struct rds_sock *socket),
+     return &socket->rs_bound_addr)
+SHIM(u32, rds_bound_scope, (struct rds_sock *socket), return socket->rs_bound_scope_id)
+SHIM(void, rds_count_rdma_written, (u32 bytes), this_cpu_add(rds_stats.s_send_rdma_bytes, bytes))
+SHIM(void, rds_count_rdma_read, (u32 bytes), this_cpu_add(rds_stats.s_recv_rdma_bytes, bytes))
 SHIM(void, rds_count_copy_to_user, (u64 bytes), this_cpu_add(rds_stats.s_copy_to_user, bytes))
 SHIM(void, rds_count_ack_required, (void), this_cpu_inc(rds_stats.s_recv_ack_required))
 SHIM(void, rds_count_bad_checksum, (void), this_cpu_inc(rds_stats.s_recv_drop_bad_checksum))
@@ -83,11 +110,16 @@ SHIM(void, put_page, (struct page *page), put_page(page))
 SHIM(unsigned long, totalram_pages, (void), return totalram_pages())
 
 /* Deferred work, locks and waiting */
-/* Each INIT_WORK is a lock class, and the two kinds of work must not share one. */
-SHIM(void, init_work, (struct work_struct *work, work_func_t function), INIT_WORK(work, function))
+SHIM(void, init_delayed_work, (struct delayed_work *work, work_func_t function),
+     INIT_DELAYED_WORK(work, function))
 SHIM(void, init_bh_work, (struct work_struct *work, work_func_t function), INIT_WORK(work, function))
 SHIM(void, queue_bh_work, (struct work_struct *work), queue_work(system_bh_wq, work))
-SHIM(void, queue_work, (struct work_struct *work), queue_work(system_dfl_wq, work))
+SHIM(void, queue_delayed_work, (struct delayed_work *work, unsigned long delay),
+     queue_delayed_work(system_dfl_wq, work, delay))
+SHIM(void, mod_delayed_work, (struct delayed_work *work, unsigned long delay),
+     mod_delayed_work(system_dfl_wq, work, delay))
+SHIM(void, init_completion, (struct completion *completion), init_completion(completion))
+SHIM(bool, in_interrupt, (void), return in_interrupt())
 SHIM(void, timer_setup, (struct timer_list *timer, void (*function)(struct timer_list *)),
      timer_setup(timer, function, 0))
 SHIM(void, timer_next_jiffy, (struct timer_list *timer), timer_reduce(timer, jiffies + 1))

@@ -41,6 +41,52 @@ parameter!(
     0..=30,
     "Packet lifetime of 4.096 us * 2^N, 1 to 30, or 0 for the path record's"
 );
+parameter!(
+    PACKING,
+    "packing",
+    1,
+    0..=1,
+    "Pack messages into long frames for rust_ib peers, 0 or 1"
+);
+parameter!(
+    LOCAL_DELIVERY,
+    "local_delivery",
+    1,
+    0..=1,
+    "Bypass the adapter between this host's addresses, 0 or 1"
+);
+parameter!(
+    LOCAL_RENDEZVOUS_THRESHOLD,
+    "local_rendezvous_threshold",
+    256,
+    0..=1 << 20,
+    "Longest message on this host that is copied, and not handed over in its pages"
+);
+
+// Under rds_rdma's names, so that its options carry over.
+parameter!(
+    SMALL_REGIONS,
+    "rds_ib_mr_8k_pool_size",
+    348160,
+    ANY,
+    "Most registrations of up to 8 KiB on an adapter"
+);
+parameter!(
+    LARGE_REGIONS,
+    "rds_ib_mr_1m_pool_size",
+    4096,
+    ANY,
+    "Most larger registrations on an adapter"
+);
+parameter!(
+    RETRY_COUNT,
+    "rds_ib_retry_count",
+    7,
+    ANY,
+    "Another name for path_retry; the lower holds"
+);
+
+const ANY: core::ops::RangeInclusive<u32> = 0..=i32::MAX as u32;
 
 /// The parameters, checked.
 pub(crate) struct Parameters {
@@ -53,11 +99,15 @@ impl Parameters {
     pub(crate) fn read() -> Result<Self, OutOfRange<'static>> {
         let limits = rds::Limits {
             reliability: Reliability {
-                retry_count: PATH_RETRY.get()?,
-                rnr_retry: RNR_RETRY.get()?,
-                packet_lifetime: Some(PACKET_LIFETIME.get()?).filter(|&lifetime| lifetime != 0),
+                retry_count: PATH_RETRY.get()?.min(RETRY_COUNT.get()?) as u8,
+                rnr_retry: RNR_RETRY.byte()?,
+                packet_lifetime: Some(PACKET_LIFETIME.byte()?).filter(|&lifetime| lifetime != 0),
             },
-            max_sgl: MAX_SGL.get()?.into(),
+            max_sgl: MAX_SGL.byte()?.into(),
+            packing: PACKING.get()? != 0,
+            local_delivery: LOCAL_DELIVERY.get()? != 0,
+            rendezvous_threshold: LOCAL_RENDEZVOUS_THRESHOLD.get()? as usize,
+            regions: [SMALL_REGIONS.get()? as usize, LARGE_REGIONS.get()? as usize],
         };
         Ok(Self {
             exp: EXP.get()? != 0,

@@ -11,6 +11,8 @@ use kernel::{error::from_err_ptr, sync::rcu};
 
 /// An IPoIB hardware address is a QP number and then the port's GID.
 const IPOIB_GID_OFFSET: usize = 4;
+/// Its broadcast address holds its P_Key.
+const IPOIB_PKEY_OFFSET: usize = 8;
 
 /// An IP address, and the interface that makes a link-local one unique.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,6 +101,18 @@ pub(crate) fn is_link_local(ip: IpAddr) -> bool {
 pub struct LocalGid {
     gid: bindings::ib_gid,
     types: &'static [bindings::ib_gid_type],
+    /// The partition of an IPoIB interface.
+    pkey: Option<u16>,
+    /// The hardware address of an Ethernet interface.
+    pub(crate) mac: [u8; 6],
+}
+
+/// Where a GID is on an adapter.
+pub(crate) struct Place {
+    pub(crate) port: u32,
+    pub(crate) index: u8,
+    /// The index of its P_Key.
+    pub(crate) partition: u16,
 }
 
 impl LocalGid {
@@ -121,7 +135,11 @@ impl LocalGid {
         }
 
         let mut gid = bindings::ib_gid::default();
+        let mut pkey = None;
         let types: &[_] = if u32::from(link.dev_type) == bindings::ARPHRD_INFINIBAND {
+            pkey = Some(u16::from_be_bytes(
+                *link.broadcast[IPOIB_PKEY_OFFSET..].first_chunk()?,
+            ));
             gid.raw = *link.src_dev_addr[IPOIB_GID_OFFSET..].first_chunk()?;
             &[bindings::IB_GID_TYPE_IB]
         } else {
@@ -131,20 +149,54 @@ impl LocalGid {
                 bindings::IB_GID_TYPE_ROCE,
             ]
         };
-        Some(Self { gid, types })
+        let mac = *link.src_dev_addr.first_chunk()?;
+        Some(Self {
+            gid,
+            types,
+            pkey,
+            mac,
+        })
+    }
+
+    pub(crate) fn as_raw(&self) -> bindings::ib_gid {
+        self.gid
+    }
+
+    /// The GID itself.
+    pub fn octets(&self) -> [u8; 16] {
+        // SAFETY: Every member of the union is the same 16 plain bytes.
+        unsafe { self.gid.raw }
     }
 
     /// Whether a port of `device` has this GID.
     pub fn is_on(&self, device: &Device) -> bool {
-        self.types.iter().any(|&kind| {
-            // SAFETY: The device is registered, and a null interface matches any.
-            let found = unsafe {
-                bindings::rdma_find_gid(device.as_raw(), &self.gid, kind, ptr::null_mut())
-            };
-            from_err_ptr(found.cast_mut())
-                // SAFETY: The search took a reference on what it found.
-                .map(|entry| unsafe { bindings::rdma_put_gid_attr(entry) })
-                .is_ok()
+        self.place_on(device).is_some()
+    }
+
+    pub(crate) fn place_on(&self, device: &Device) -> Option<Place> {
+        let device = device.as_raw();
+        // SAFETY: The device is registered, and a null interface matches any.
+        let find =
+            |&kind| unsafe { bindings::rdma_find_gid(device, &self.gid, kind, ptr::null_mut()) };
+        let entry = self
+            .types
+            .iter()
+            .find_map(|kind| from_err_ptr(find(kind).cast_mut()).ok())?;
+        // SAFETY: The search took a reference on what it found.
+        let (port, index) = unsafe {
+            let place = ((*entry).port_num, (*entry).index);
+            bindings::rdma_put_gid_attr(entry);
+            place
+        };
+        let mut partition = 0;
+        if let Some(pkey) = self.pkey {
+            // SAFETY: The device has this port. Without such a key the index stays the default's.
+            unsafe { bindings::ib_find_cached_pkey(device, port, pkey, &mut partition) };
+        }
+        Some(Place {
+            port,
+            index: index.try_into().ok()?,
+            partition,
         })
     }
 }

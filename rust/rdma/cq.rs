@@ -24,7 +24,7 @@ pub enum Next {
     Soon,
     /// It emptied the queue, but has something to try again within a jiffy or two.
     OnCompletionOrTick,
-    /// It has failed.
+    /// It has failed, or something else will ask for the next completion.
     Never,
 }
 
@@ -146,8 +146,9 @@ impl CompletionQueue {
         }
     }
 
+    /// Has the handler run at the next completion, or now if one was missed.
     #[inline]
-    fn arm(&self) {
+    pub(crate) fn arm(&self) {
         let flags = bindings::IB_CQ_NEXT_COMP | bindings::IB_CQ_REPORT_MISSED_EVENTS;
         // SAFETY: The queue is valid by the type invariant.
         match unsafe { bindings::rust_ib_req_notify_cq(self.as_raw(), flags) } {

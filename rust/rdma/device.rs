@@ -15,7 +15,7 @@ use kernel::{
     prelude::*,
     types::Opaque,
 };
-use proto::exp::abi::{DeviceAttributes, NAME_SIZE};
+use proto::exp::abi::{valid, DeviceAttributes, NAME_SIZE};
 
 /// An RDMA device.
 ///
@@ -41,6 +41,14 @@ pub struct Limits {
     pub responder_resources: u8,
     /// The RDMA reads and atomics that a QP issues at once.
     pub initiator_depth: u8,
+    /// The memory regions.
+    pub regions: usize,
+    /// The pages of a fast registration, or 0 if it has none.
+    pub region_pages: usize,
+    /// Whether it has atomics.
+    pub atomics: bool,
+    /// Whether it has masked ones.
+    pub masked_atomics: bool,
 }
 
 impl Limits {
@@ -52,12 +60,26 @@ impl Limits {
             send_entries: all.base.max_send_sge as usize,
             responder_resources: read_depth(all.base.max_qp_rd_atom),
             initiator_depth: read_depth(all.base.max_qp_init_rd_atom),
+            regions: all.base.max_mr as usize,
+            region_pages: region_pages(
+                all.base.device_cap_flags,
+                all.base.max_fast_reg_page_list_len,
+            ),
+            atomics: all.base.atomic_cap != 0,
+            masked_atomics: all.exp_comp_mask & valid::EXT_MASKED_ATOMICS != 0,
         }
     }
 }
 
 fn read_depth(depth: u32) -> u8 {
     u8::try_from(depth).unwrap_or(u8::MAX)
+}
+
+fn region_pages(capabilities: u64, pages: u32) -> usize {
+    match capabilities & bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64 {
+        0 => 0,
+        _ => pages as usize,
+    }
 }
 
 /// Tells devices apart, also one that has been removed.
@@ -149,7 +171,19 @@ impl Device {
             send_entries: attributes.max_send_sge as usize,
             responder_resources: read_depth(attributes.max_qp_rd_atom),
             initiator_depth: read_depth(attributes.max_qp_init_rd_atom),
+            regions: attributes.max_mr as usize,
+            region_pages: region_pages(
+                attributes.device_cap_flags,
+                attributes.max_fast_reg_page_list_len,
+            ),
+            atomics: attributes.atomic_cap != bindings::IB_ATOMIC_NONE,
+            masked_atomics: attributes.masked_atomic_cap != bindings::IB_ATOMIC_NONE,
         }
+    }
+
+    /// The scatter entries of an RDMA read.
+    pub(crate) fn read_entries(&self) -> usize {
+        (self.attributes().max_sge_rd as usize).max(1)
     }
 
     pub(crate) fn completion_vectors(&self) -> u32 {

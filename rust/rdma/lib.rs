@@ -8,8 +8,8 @@
 //!
 //! 1. A [`device::Client`] is lent each adapter, and makes a [`pd::ProtectionDomain`] on it.
 //! 2. A [`cm::Id`] resolves a route, or a [`cm::Listener`] gets a request.
-//! 3. [`qp::QueuePair::create`] makes the queues with their buffers, and the id's handler
-//!    connects them.
+//! 3. [`qp::QueuePair::create`] makes the queues, and the id's handler connects them. Each
+//!    half gets its buffers once it is known what the peer wants.
 //! 4. A [`cq::Poller`] handles completions.
 //!
 //! Each object holds what it was made from, so dropping them in any order destroys them in a
@@ -26,9 +26,10 @@ pub mod device;
 mod dma;
 pub mod exp;
 pub mod mlx4;
+pub mod mr;
 pub mod os;
 pub mod pd;
 pub mod qp;
 pub mod rds;
 
-pub use dma::PageSpan;
+pub use dma::{Growth, PageSpan, SharedSpan};

@@ -28,8 +28,8 @@ impl cm::Acceptor for Acceptor {
         {
             return;
         }
-        let agreement = match (Ends { local, remote }).negotiate(request.data()) {
-            Ok(agreement) => agreement,
+        let theirs = match (Ends { local, remote }).negotiate(request.data()) {
+            Ok(theirs) => theirs,
             Err(refusal) => {
                 transport.counters.count(Counter::BadConnectData);
                 transport.warn(format_args!(
@@ -42,7 +42,7 @@ impl cm::Acceptor for Acceptor {
             ip: local,
             scope: handshake.scope(),
         };
-        let connection = match transport.connection_for(local, remote, agreement.tos) {
+        let connection = match transport.connection_for(local, remote, theirs.tos) {
             Ok(connection) => connection,
             Err(error) => return transport.warn(format_args!("rejected {remote}: {error:?}")),
         };
@@ -50,9 +50,7 @@ impl cm::Acceptor for Acceptor {
         // A shutdown takes the mutex too, so it cannot miss the attempt.
         let mut control = connection.peer().control.lock();
         if connection.begin_accepting() {
-            if let Err(error) =
-                attempt::accept(connection, &mut control, request, agreement.version)
-            {
+            if let Err(error) = attempt::accept(connection, &mut control, request, &theirs) {
                 Reason::Local(error).reset(connection);
             }
             return;

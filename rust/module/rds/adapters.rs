@@ -2,7 +2,11 @@
 
 //! The adapters that the transport can use.
 
-use super::{reason::Reason, Registered};
+use super::{
+    memory::{Class, Pool},
+    reason::Reason,
+    settings, Registered,
+};
 use crate::exp::Provider;
 use kernel::{
     new_mutex,
@@ -15,10 +19,12 @@ use rdma::{
     exp::{Extensions, Verbs},
     os::{instance::Instance, loan::Loan},
     pd::ProtectionDomain,
-    qp::{Blueprint, Created},
+    qp::{Blueprint, Created, QueuePair, ReceiveHalf, SendHalf, Shape, MAX_SEND_ENTRIES},
+    rds::PathInfo,
 };
 
 pub(super) struct Adapter {
+    pub(super) pool: Pin<KBox<Mutex<Pool>>>,
     pub(super) domain: Arc<ProtectionDomain>,
     pub(super) limits: Limits,
     /// Present if it serves this adapter.
@@ -26,10 +32,17 @@ pub(super) struct Adapter {
 }
 
 impl Adapter {
-    fn new(device: Loan<Device>, provider: Option<&Arc<Provider>>) -> Result<Self> {
+    fn new(
+        device: Loan<Device>,
+        provider: Option<&Arc<Provider>>,
+        wanted: &super::Limits,
+    ) -> Result<Self> {
         let extended = provider.and_then(|provider| provider.query_device(device.identity()).ok());
+        let limits = extended.map_or_else(|| device.limits(), |all| Limits::from_extended(&all));
+        let pool = Pool::new(wanted, &limits)?;
         Ok(Self {
-            limits: extended.map_or_else(|| device.limits(), |all| Limits::from_extended(&all)),
+            pool: KBox::pin_init(new_mutex!(pool), GFP_KERNEL)?,
+            limits,
             provider: extended.and(provider).cloned(),
             domain: Arc::new(ProtectionDomain::new(device)?, GFP_KERNEL)?,
         })
@@ -49,26 +62,63 @@ impl Adapter {
             None => blueprint.create(),
         }
     }
+
+    /// A queue pair with as long a send queue as the sysctl asks for, within the adapter's limits.
+    pub(super) fn create_pair(
+        &self,
+        receives: usize,
+        max_sgl: usize,
+    ) -> Result<(Arc<QueuePair>, SendHalf, ReceiveHalf)> {
+        // Drivers need a few entries of their own.
+        let longest = self.limits.queue_length.min(self.limits.completions) / 2;
+        let shape = Shape {
+            sends: settings::MAX_SEND_WR.get().min(longest),
+            receives: receives.min(longest),
+            send_entries: max_sgl.min(self.limits.send_entries).min(MAX_SEND_ENTRIES),
+        };
+        QueuePair::create(&self.domain, shape, |plan| self.create_qp(plan))
+    }
+
+    /// The part of a connection's record that is the adapter's.
+    pub(super) fn describe(&self, limits: &super::Limits) -> PathInfo {
+        PathInfo {
+            most_regions: Class::Large.limit(limits, &self.limits) as u32,
+            region_pages: Class::Large.pages().min(self.limits.region_pages) as u32,
+            ..Default::default()
+        }
+    }
 }
 
-pub(super) struct Adapters(Pin<KBox<Mutex<KVec<Arc<Adapter>>>>>);
+/// The list of adapters. A clone is the same list.
+#[derive(Clone)]
+pub(super) struct Adapters(Arc<Mutex<KVec<Arc<Adapter>>>>);
 
 impl Adapters {
     pub(super) fn new() -> Result<Self> {
-        KBox::pin_init(new_mutex!(KVec::new()), GFP_KERNEL).map(Self)
+        Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL).map(Self)
     }
 
-    /// Whether `address` is this host's, and on a port of one of the adapters.
-    pub(super) fn have(&self, address: Address) -> bool {
-        LocalGid::of(address)
-            .is_some_and(|gid| self.0.lock().iter().any(|each| gid.is_on(each.device())))
+    fn first(&self, test: impl Fn(&Device) -> bool) -> Option<Arc<Adapter>> {
+        self.0
+            .lock()
+            .iter()
+            .find(|adapter| test(adapter.device()))
+            .cloned()
+    }
+
+    /// The adapter on which `address` is, if it is this host's, and its GID there.
+    pub(super) fn owner_of(&self, address: Address) -> Option<(Arc<Adapter>, LocalGid)> {
+        let gid = LocalGid::of(address)?;
+        Some((self.first(|device| gid.is_on(device))?, gid))
     }
 
     /// The caller holds a peer's `control`, and stores the result there. Removal then finds it.
     pub(super) fn find(&self, device: &Device) -> Result<Arc<Adapter>> {
-        let adapters = self.0.lock();
-        let found = adapters.iter().find(|adapter| adapter.device() == device);
-        found.cloned().ok_or(ENODEV)
+        self.first(|other| other == device).ok_or(ENODEV)
+    }
+
+    pub(super) fn for_each(&self, mut visit: impl FnMut(&Adapter)) {
+        self.0.lock().iter().for_each(|adapter| visit(adapter));
     }
 }
 
@@ -92,7 +142,8 @@ impl device::Client for AdapterClient {
         }
         let name = device.name();
         let add = || -> Result {
-            let adapter = Arc::new(Adapter::new(device, self.provider.as_ref())?, GFP_KERNEL)?;
+            let adapter = Adapter::new(device, self.provider.as_ref(), &self.transport.limits)?;
+            let adapter = Arc::new(adapter, GFP_KERNEL)?;
             Ok(self.transport.adapters.0.lock().push(adapter, GFP_KERNEL)?)
         };
         add().inspect_err(|error| {
@@ -102,8 +153,15 @@ impl device::Client for AdapterClient {
     }
 
     fn remove(&self, device: &Device) {
-        let adapters = &self.transport.adapters.0;
-        adapters.lock().retain(|adapter| adapter.device() != device);
+        let adapters = &self.transport.adapters;
+        // While it is still listed, so that an invalidating free waits for this.
+        if let Ok(adapter) = adapters.find(device) {
+            self.transport.memory.withdraw(&adapter);
+        }
+        adapters
+            .0
+            .lock()
+            .retain(|adapter| adapter.device() != device);
         for connection in self.transport.connections() {
             if connection.peer().uses(device) {
                 Reason::AdapterRemoved.reset(connection);

@@ -6,10 +6,10 @@ use super::{
     link::Link,
     peer::{Control, Name},
     reason::Reason,
-    Connection,
+    settings, Connection,
 };
 use kernel::prelude::*;
-use proto::rds::connect::{Ends, Version};
+use proto::rds::connect::{Ends, Terms, Version};
 use rdma::{
     cm::{self, Event, Handshake, Id, Offer, Request},
     os::loan::Loan,
@@ -21,8 +21,8 @@ pub(super) struct Attempt {
     /// no longer take its packets.
     link: Option<Link>,
     id: Id<Events>,
-    /// What was proposed, and later what was agreed.
-    pub(super) version: Version,
+    /// Ours. The version is the one proposed, and later the one agreed.
+    pub(super) terms: Terms,
     pub(super) initiated: bool,
 }
 
@@ -31,27 +31,36 @@ impl Attempt {
         self.link.as_ref()
     }
 
-    /// Makes the link, and offers it to the peer by way of `send`.
+    /// Makes the link, and offers it to the peer in a request, or in the reply to `theirs`.
     fn offer(
         &mut self,
         connection: &Connection,
         handshake: &mut Handshake<'_>,
-        send: impl FnOnce(&mut Handshake<'_>, Offer<'_>) -> Result,
+        theirs: Option<&Terms>,
     ) -> Result {
         if self.link.is_some() {
             return Err(EALREADY);
         }
-        let early_data = (!self.initiated).then(|| self.id.notifier());
-        let link = self
-            .link
-            .insert(Link::new(connection, handshake, early_data)?);
-        let data = ends(connection).encode(self.version, connection.tos());
+        let limits = &connection.transport().limits;
+        let link = self.link.insert(Link::new(connection, handshake)?);
+        // A reply offers only what the request did.
+        let with_credits = theirs.map_or(settings::FLOW_CONTROL.get() != 0, |it| it.credit != 0);
+        let packing = limits.packing && theirs.is_none_or(|it| it.packed_frame.is_some());
+        self.terms = link.terms(self.terms, with_credits, packing);
+        if let Some(theirs) = theirs {
+            link.start(connection, &self.terms, theirs, Some(self.id.notifier()))?;
+        }
+
+        let data = ends(connection).encode(&self.terms);
         let offer = Offer {
             pair: link.pair(),
-            reliability: connection.transport().limits.reliability,
+            reliability: limits.reliability,
             data: data.as_slice(),
         };
-        send(handshake, offer)
+        match theirs {
+            Some(_) => handshake.accept(offer),
+            None => handshake.connect(offer, connection.tos()),
+        }
     }
 }
 
@@ -67,11 +76,11 @@ pub(super) fn initiate(connection: &Connection) {
     let start = || {
         let id = Id::new(Events(connection.lend()))?;
         let mut control = connection.peer().control.lock();
-        let version = control.proposal;
+        let terms = Terms::plain(control.proposal, connection.tos());
         let attempt = control.attempt.insert(Attempt {
             link: None,
             id,
-            version,
+            terms,
             initiated: true,
         });
         let port = ends(connection).listener_port();
@@ -90,18 +99,16 @@ pub(super) fn accept(
     connection: &Connection,
     control: &mut Control,
     request: Request<'_>,
-    version: Version,
+    theirs: &Terms,
 ) -> Result {
     let (id, mut handshake) = request.adopt(Events(connection.lend()))?;
     let attempt = control.attempt.insert(Attempt {
         link: None,
         id,
-        version,
+        terms: Terms::plain(theirs.version, theirs.tos),
         initiated: false,
     });
-    attempt.offer(connection, &mut handshake, |handshake, offer| {
-        handshake.accept(offer)
-    })
+    attempt.offer(connection, &mut handshake, Some(theirs))
 }
 
 struct Events(Loan<Connection>);
@@ -121,21 +128,18 @@ impl Events {
         match event {
             Event::Ended(ending) => {
                 if ending.is_refusal() && attempt.initiated {
-                    control.proposal = attempt.version.after_rejection(connection.tos());
+                    control.proposal = attempt.terms.version.after_rejection(connection.tos());
                 }
                 return Err(Reason::Ended(ending));
             }
             _ if connection.state() != State::Connecting => return Ok(()),
             Event::AddressResolved => return Ok(handshake.resolve_route(connection.tos())?),
-            Event::RouteResolved => {
-                let tos = connection.tos();
-                return Ok(
-                    attempt.offer(connection, handshake, |to, offer| to.connect(offer, tos))?
-                );
-            }
+            Event::RouteResolved => return Ok(attempt.offer(connection, handshake, None)?),
             Event::Reply(data) => {
-                attempt.version = ends(connection).conclude(data).map_err(Reason::BadReply)?;
-                let link = attempt.link.as_ref().ok_or(EINVAL)?;
+                let theirs = ends(connection).conclude(data).map_err(Reason::BadReply)?;
+                attempt.terms.version = theirs.version;
+                let link = attempt.link.as_mut().ok_or(EINVAL)?;
+                link.start(connection, &attempt.terms, &theirs, None)?;
                 handshake.confirm(link.pair(), connection.transport().limits.reliability)?;
             }
             Event::Established => {}
@@ -145,8 +149,10 @@ impl Events {
             "{}: connected on {}, version {}",
             Name(connection),
             handshake.device()?.name(),
-            attempt.version
+            attempt.terms.version
         ));
+        let link = attempt.link.as_ref().ok_or(EINVAL)?;
+        *connection.peer().path.lock() = link.describe(connection, handshake);
         control.proposal = Version::V4_1;
         connection.connected();
         Ok(())

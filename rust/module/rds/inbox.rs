@@ -2,87 +2,88 @@
 
 //! Turning frames into messages and congestion maps.
 
-use super::{
-    counters::Counter,
-    payload::{Payload, Shortage},
-    settings,
-    transport::Transport,
-    Connection,
-};
+use super::{counters::Counter, payload::Payload, transport::Transport, Connection};
 use kernel::{prelude::*, sync::atomic::Acquire};
 use proto::rds::{
     ack::{Need, Requests},
     header::{Header, FLAG_ACK_REQUIRED, FLAG_CONGESTION_MAP},
     reassembly::{Fragment, Reassembler, Violation},
-    CONGESTION_MAP_SIZE,
+    Framing, CONGESTION_MAP_SIZE,
 };
 use rdma::rds::Arrival;
 
-/// Why a frame was not taken. It has had no effect, but for its acknowledgement.
+/// Why the rest of a frame was not taken.
 pub(super) enum Refused {
-    /// There is no memory for it yet.
+    /// There is no memory for it yet. The same frame must be offered again.
     ForNow,
     Violation(Violation),
 }
 
 /// What the sending side needs to know of the frames taken since it was last told.
 pub(super) struct News {
-    /// The last of our messages that the peer has, if that has changed.
-    pub(super) acknowledged: Option<u64>,
+    /// The last of our messages that the peer has.
+    pub(super) acknowledged: u64,
     /// The last of the peer's messages that we have.
     pub(super) delivered: u64,
     pub(super) need: Need,
+    /// The credits that the peer has granted.
+    pub(super) credit: u32,
+    /// The receive buffers that have been posted in all.
+    pub(super) posted: u64,
 }
 
 pub(super) struct Inbox {
     reassembler: Reassembler,
+    /// How much of the current frame has been taken.
+    offset: usize,
     unfinished: Option<Arrival<Transport>>,
     /// A map takes effect only when it is whole.
     congestion_map: KBox<[u8; CONGESTION_MAP_SIZE]>,
     acknowledged: u64,
-    acknowledged_when_told: u64,
+    credit: u32,
     requests: Requests,
 }
 
 impl Inbox {
-    pub(super) fn new() -> Result<Self> {
+    pub(super) fn new(framing: Framing) -> Result<Self> {
         Ok(Self {
-            reassembler: Reassembler::default(),
+            reassembler: Reassembler::new(framing),
+            offset: 0,
             unfinished: None,
             congestion_map: KBox::init(pin_init::init_zeroed(), GFP_KERNEL)?,
             acknowledged: 0,
-            acknowledged_when_told: 0,
+            credit: 0,
             requests: Requests::default(),
         })
     }
 
     #[inline]
-    pub(super) fn take(&mut self, connection: &Connection, bytes: &[u8]) -> Result<(), Refused> {
+    pub(super) fn take(&mut self, connection: &Connection, frame: &[u8]) -> Result<(), Refused> {
         let counters = &connection.transport().counters;
         let last_sent = connection.peer().last_sent.load(Acquire);
-        let frame = self
-            .reassembler
-            .inspect(bytes, last_sent)
-            .map_err(Refused::Violation)?;
-        self.acknowledged = self.acknowledged.max(frame.header.ack.get());
-        match &frame.fragment {
-            None => counters.count(Counter::AcksReceived),
-            Some(piece) if frame.header.has(FLAG_CONGESTION_MAP) => {
-                self.take_map(connection, piece)
+        loop {
+            let bytes = frame.get(self.offset..).unwrap_or_default();
+            let record = self.reassembler.inspect(bytes, last_sent);
+            let record = record.map_err(Refused::Violation)?;
+            self.acknowledged = self.acknowledged.max(record.header.ack.get());
+            match &record.fragment {
+                None => counters.count(Counter::AcksReceived),
+                Some(piece) if record.header.has(FLAG_CONGESTION_MAP) => {
+                    self.take_map(connection, piece)
+                }
+                Some(piece) => self.take_message(connection, record.header, piece)?,
             }
-            Some(piece) => {
-                self.take_message(connection, frame.header, piece)
-                    .map_err(|shortage| {
-                        counters.count(match shortage {
-                            Shortage::Limit => Counter::ReceiveLimit,
-                            Shortage::Memory => Counter::ReceiveNoMemory,
-                        });
-                        Refused::ForNow
-                    })?
+            if record.header.credit != 0 {
+                counters.count(Counter::CreditsReceived);
+                self.credit = self.credit.saturating_add(record.header.credit.into());
             }
+            self.reassembler.advance(&record);
+            if record.rest.is_empty() {
+                self.offset = 0;
+                return Ok(());
+            }
+            self.offset = frame.len() - record.rest.len();
         }
-        self.reassembler.advance(&frame);
-        Ok(())
     }
 
     fn take_map(&mut self, connection: &Connection, piece: &Fragment<'_>) {
@@ -102,18 +103,25 @@ impl Inbox {
         connection: &Connection,
         header: &Header,
         piece: &Fragment<'_>,
-    ) -> Result<(), Shortage> {
+    ) -> Result<(), Refused> {
+        let transport = connection.transport();
+        let no_memory = || {
+            transport.counters.count(Counter::ReceiveNoMemory);
+            Refused::ForNow
+        };
         let message = match &mut self.unfinished {
             Some(message) => message,
+            _ if !transport.admits_message() => return Err(Refused::ForNow),
             empty => {
-                let message = Arrival::new(connection, header.to_bytes(), Payload::new());
-                empty.insert(message.map_err(|_| Shortage::Memory)?)
+                let message =
+                    Arrival::new(connection, header.to_bytes(), Payload::new(piece.total));
+                let message = empty.insert(message.map_err(|_| no_memory())?);
+                message.payload().charge(&transport.budget);
+                message
             }
         };
-        let budget = &connection.transport().budget;
-        message
-            .payload()
-            .append(piece, budget, settings::receive_memory())?;
+        let appended = message.payload().append(piece.payload);
+        appended.map_err(|_| no_memory())?;
 
         if let Some(message) = self.unfinished.take_if(|_| piece.last) {
             message.deliver();
@@ -126,12 +134,13 @@ impl Inbox {
     }
 
     #[inline]
-    pub(super) fn take_news(&mut self) -> News {
-        let told = core::mem::replace(&mut self.acknowledged_when_told, self.acknowledged);
+    pub(super) fn take_news(&mut self, posted: u64) -> News {
         News {
-            acknowledged: (self.acknowledged != told).then_some(self.acknowledged),
+            acknowledged: self.acknowledged,
             delivered: self.reassembler.last_sequence(),
             need: self.requests.take(),
+            credit: core::mem::take(&mut self.credit),
+            posted,
         }
     }
 }

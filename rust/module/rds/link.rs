@@ -2,65 +2,132 @@
 
 //! A connection's queue pair, and the two halves that work it.
 
-use super::{adapters::Adapter, receiver::Receiver, sender::Sender, settings, Connection};
-use kernel::{prelude::*, sync::Arc};
-use proto::rds::FRAME_SIZE;
+use super::{
+    adapters::Adapter, receiver::Receiver, route::Route, sender::Sender, settings, Connection,
+};
+use kernel::{
+    prelude::*,
+    sync::{atomic::Relaxed, Arc},
+};
+use proto::rds::{connect::Terms, credit, Framing, FRAGMENT_SIZE, FRAME_SIZE};
 use rdma::{
     cm::{Handshake, Notifier},
     cq::Poller,
-    device,
     os::loan::Loan,
-    qp::{QueuePair, Queues, Shape},
+    qp::{QueuePair, ReceiveHalf, ReceiveQueue, SendHalf, SendQueue},
+    rds::PathInfo,
+    Growth,
 };
 
+/// The longest packed frame that is taken.
+const PACKED_FRAME: usize = SendQueue::CHUNK_SIZE;
+
+/// The receive buffers of a connection that has not been busy: 256 KiB of either kind.
+const FIRST_SINGLE_BUFFERS: usize = 56;
+const FIRST_PACKED_BUFFERS: usize = 8;
+
+/// One is sent from while the other is filled.
+const FEWEST_BUFFERS: usize = 2;
+
 pub(super) struct Link {
-    _poller: Poller,
+    poller: Option<Poller>,
+    /// Present until both sides' terms are known.
+    halves: Option<(SendHalf, ReceiveHalf)>,
     pair: Arc<QueuePair>,
     pub(super) adapter: Arc<Adapter>,
 }
 
-/// The longest ring, whatever the sysctls say. Drivers need a few entries of their own.
-fn longest_ring(device: &device::Limits) -> usize {
-    device.queue_length.min(device.completions) / 2
+/// The sysctls count in fragments, and so limit memory alike whatever the size of a buffer.
+fn in_chunks(fragments: usize) -> usize {
+    (fragments / (SendQueue::CHUNK_SIZE / FRAGMENT_SIZE)).max(FEWEST_BUFFERS)
 }
 
 impl Link {
-    /// Makes a link with all its receives posted, so that the peer need not wait for them.
-    ///
-    /// `early_data` is told of the first frame, which may overtake the initiator's confirmation.
-    pub(super) fn new(
-        connection: &Connection,
-        handshake: &mut Handshake<'_>,
-        early_data: Option<Loan<Notifier>>,
-    ) -> Result<Self> {
+    /// Makes a queue pair that is ready for [`Self::start`].
+    pub(super) fn new(connection: &Connection, handshake: &mut Handshake<'_>) -> Result<Self> {
+        connection.peer().was_wired.store(true, Relaxed);
         let transport = connection.transport();
         let adapter = transport.adapters.find(handshake.device()?)?;
-        let device = adapter.limits;
-        let shape = Shape {
-            sends: settings::MAX_SEND_WR.get().min(longest_ring(&device)),
-            receives: settings::MAX_RECV_WR.get().min(longest_ring(&device)),
-            buffer_size: FRAME_SIZE,
-            send_entries: transport.limits.max_sgl.min(device.send_entries),
-        };
-        let Queues {
-            pair,
-            send,
-            mut receive,
-        } = QueuePair::create(&adapter.domain, shape, |plan| adapter.create_qp(plan))?;
+        let receives = settings::MAX_RECV_WR.get();
+        let (pair, send, receive) = adapter.create_pair(receives, transport.limits.max_sgl)?;
         handshake.prepare(&pair)?;
-        receive.refill()?;
-
-        let receiver = Receiver::new(connection.lend(), receive, early_data)?;
-        let poller = Poller::start(pair.completions().clone(), receiver)?;
-        *connection.peer().sender.lock() = Some(Sender::new(send));
         Ok(Self {
-            _poller: poller,
+            poller: None,
+            halves: Some((send, receive)),
             pair,
             adapter,
         })
     }
 
+    /// Adds what this link can offer to `plain` terms. Credits count frames, and so rule out
+    /// packing.
+    pub(super) fn terms(&self, plain: Terms, with_credits: bool, packing: bool) -> Terms {
+        let buffers = FIRST_SINGLE_BUFFERS.min(self.pair.shape().receives) as u32;
+        if with_credits && buffers >= credit::FEWEST_BUFFERS {
+            return Terms {
+                credit: buffers,
+                ..plain
+            };
+        }
+        Terms {
+            packed_frame: packing.then_some(PACKED_FRAME),
+            ..plain
+        }
+    }
+
+    /// Posts the receives, so that the peer need not wait for them, and starts both halves.
+    ///
+    /// `early_data` is told of the first frame, which may overtake the initiator's confirmation.
+    pub(super) fn start(
+        &mut self,
+        connection: &Connection,
+        ours: &Terms,
+        theirs: &Terms,
+        early_data: Option<Loan<Notifier>>,
+    ) -> Result {
+        let (send, receive) = self.halves.take().ok_or(EALREADY)?;
+        let shape = self.pair.shape();
+        let (framing, _) = ours.framing(theirs);
+        let (size, initial, most) = match framing {
+            Framing::Single => (FRAME_SIZE, FIRST_SINGLE_BUFFERS, shape.receives),
+            Framing::Packed => (
+                PACKED_FRAME,
+                FIRST_PACKED_BUFFERS,
+                in_chunks(shape.receives),
+            ),
+        };
+        let mut receive = ReceiveQueue::new(receive, size, Growth { initial, most })?;
+        receive.refill()?;
+        let chunks = Growth {
+            initial: FEWEST_BUFFERS,
+            most: in_chunks(shape.sends),
+        };
+        let sender = Sender::new(
+            SendQueue::new(send, chunks)?,
+            self.adapter.limits,
+            ours,
+            theirs,
+        );
+
+        let receiver = Receiver::new(connection.lend(), receive, framing, early_data)?;
+        *connection.peer().route.lock() = Some(Route::Wire(sender));
+        self.poller = Some(Poller::start(self.pair.completions().clone(), receiver)?);
+        Ok(())
+    }
+
     pub(super) fn pair(&self) -> &QueuePair {
         &self.pair
+    }
+
+    pub(super) fn describe(&self, connection: &Connection, handshake: &Handshake<'_>) -> PathInfo {
+        let shape = self.pair.shape();
+        PathInfo {
+            gids: handshake.gids(),
+            level: handshake.service_level(),
+            sends: shape.sends as u32,
+            receives: shape.receives as u32,
+            send_entries: shape.send_entries as u32,
+            ..self.adapter.describe(&connection.transport().limits)
+        }
     }
 }

@@ -6,8 +6,11 @@
 //! try at connecting it is an [`attempt::Attempt`], which once it has a path gets a
 //! [`link::Link`]: a queue pair with its [`sender::Sender`] and [`receiver::Receiver`].
 //!
-//! Locks, outermost first: a CM id's handler mutex, a peer's `control`, the list of adapters, a
-//! peer's `sender`, a peer's `last_reset`.
+//! Between two addresses of this host it has a [`local::Attachment`] instead. [`route`] passes
+//! the core's messages to the one or the other.
+//!
+//! Locks, outermost first: a CM id's handler mutex, a peer's `control`, the list of adapters or the
+//! slots, an adapter's `pool`, a peer's `route`, and then those that guard nothing but data.
 
 mod acceptor;
 mod adapters;
@@ -15,10 +18,14 @@ mod attempt;
 mod counters;
 mod inbox;
 mod link;
+mod local;
+mod memory;
+mod operations;
 pub(crate) mod payload;
 mod peer;
 mod reason;
 mod receiver;
+mod route;
 mod sender;
 mod settings;
 mod status;
@@ -41,11 +48,16 @@ use transport::Transport;
 type Connection = rdma::rds::Connection<Transport>;
 type Registered = rdma::rds::Registered<Transport>;
 
-/// The connection manager's limits.
+/// What the module's parameters say.
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
     pub(crate) reliability: Reliability,
     pub(crate) max_sgl: usize,
+    pub(crate) packing: bool,
+    pub(crate) local_delivery: bool,
+    pub(crate) rendezvous_threshold: usize,
+    /// The most small registrations on an adapter, and the most large ones.
+    pub(crate) regions: [usize; 2],
 }
 
 /// The running transport. It stops in the order of its fields.

@@ -2,21 +2,29 @@
 
 //! The bytes of received messages, and the limit on how many there may be.
 //!
-//! They are copied out of the receive ring, so that its buffers go back to the adapter at once,
-//! and an unread message holds only what it needs and nothing of the device.
+//! They are copied out of the receive buffers, so that those go back to the adapter at once, and an
+//! unread message holds only what it needs and nothing of the device.
 
 use kernel::{
-    alloc::AllocError,
+    alloc::{AllocError, Flags},
+    page::PAGE_SIZE,
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
 };
-use proto::rds::{reassembly::Fragment, FRAGMENT_SIZE};
+use rdma::SharedSpan;
 
 /// A message up to this size needs no allocation beside the core's own struct.
 pub(crate) const INLINE_SIZE: usize = 256;
 
+/// A longer one is kept in blocks of this size, which can be had without sleeping.
+pub(crate) const BLOCK_SIZE: usize = PAGE_SIZE;
+
 /// What a message is charged beside its bytes: that struct, with the inline space.
 pub(crate) const OVERHEAD: usize = 512;
+
+fn atomically() -> Flags {
+    GFP_ATOMIC | __GFP_NOWARN
+}
 
 /// The bytes that all unread messages take up.
 pub(crate) struct Budget(Atomic<usize>);
@@ -26,94 +34,142 @@ impl Budget {
         Self(Atomic::new(0))
     }
 
+    #[inline]
     pub(crate) fn used(&self) -> usize {
         self.0.load(Relaxed)
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Shortage {
-    Limit,
-    Memory,
+/// Most messages have one piece, which then needs no list.
+struct Pieces<T> {
+    first: Option<T>,
+    rest: KVec<T>,
 }
 
-impl From<AllocError> for Shortage {
-    fn from(_: AllocError) -> Self {
-        Self::Memory
+impl<T> Pieces<T> {
+    #[inline]
+    const fn new() -> Self {
+        Self {
+            first: None,
+            rest: KVec::new(),
+        }
+    }
+
+    #[inline]
+    fn len(&self) -> usize {
+        usize::from(self.first.is_some()) + self.rest.len()
+    }
+
+    #[inline]
+    fn get_mut(&mut self, at: usize) -> Option<&mut T> {
+        match at.checked_sub(1) {
+            None => self.first.as_mut(),
+            Some(at) => self.rest.get_mut(at),
+        }
+    }
+
+    /// Adds one of about `expected` in all.
+    #[inline]
+    fn push(&mut self, piece: T, expected: usize) -> Result<(), AllocError> {
+        if self.first.is_none() {
+            self.first = Some(piece);
+            return Ok(());
+        }
+        if self.rest.capacity() == 0 {
+            self.rest.reserve(expected, atomically())?;
+        }
+        self.rest.push(piece, atomically())
+    }
+
+    #[inline]
+    fn iter(&self) -> impl Iterator<Item = &T> {
+        Iterator::chain(self.first.iter(), &self.rest)
     }
 }
 
+/// A message is in one of the three forms.
 pub(crate) struct Payload {
     charged: usize,
-    fragments: KVec<KVec<u8>>,
-    inline_length: usize,
+    total: usize,
+    filled: usize,
+    blocks: Pieces<KVec<u8>>,
+    /// The sender's own pages, for a message from this host.
+    shared: Pieces<SharedSpan>,
     inline: [u8; INLINE_SIZE],
 }
 
 impl Payload {
+    /// A message that will have `total` bytes.
     #[inline]
-    pub(crate) const fn new() -> Self {
+    pub(crate) const fn new(total: usize) -> Self {
         Self {
             charged: 0,
-            fragments: KVec::new(),
-            inline_length: 0,
+            total,
+            filled: 0,
+            blocks: Pieces::new(),
+            shared: Pieces::new(),
             inline: [0; INLINE_SIZE],
         }
     }
 
-    /// Adds the next fragment, without sleeping. After a shortage it may be offered again.
-    ///
-    /// The limit holds back only the start of a message. Unfinished ones cannot be read, so
-    /// if they had to wait for each other, they would wait for ever.
+    /// Charges for all of it at once. Unfinished messages cannot be read, so if they could be held
+    /// back at the limit, they would wait for each other for ever.
     #[inline]
-    pub(crate) fn append(
-        &mut self,
-        piece: &Fragment<'_>,
-        budget: &Budget,
-        limit: usize,
-    ) -> Result<(), Shortage> {
-        let mut cost = 0;
-        if piece.offset == 0 {
-            if budget.used() >= limit {
-                return Err(Shortage::Limit);
-            }
-            cost += OVERHEAD;
+    pub(crate) fn charge(&mut self, budget: &Budget) {
+        self.charged = OVERHEAD
+            + match self.shared.len() {
+                0 if self.total <= INLINE_SIZE => 0,
+                0 => self.total,
+                pages => pages * PAGE_SIZE,
+            };
+        budget.0.add(self.charged, Relaxed);
+    }
+
+    /// Copies the next bytes, without sleeping. After an error they may be offered again.
+    #[inline]
+    pub(crate) fn append(&mut self, mut bytes: &[u8]) -> Result<(), AllocError> {
+        let end = self.filled + bytes.len();
+        if end > self.total {
+            return Err(AllocError);
         }
-        match self.inline.get_mut(..piece.total) {
-            Some(inline) if inline.len() == piece.payload.len() => {
-                inline.copy_from_slice(piece.payload);
-                self.inline_length = piece.total;
-            }
-            _ => {
-                self.push_fragment(piece)?;
-                cost += piece.payload.len();
-            }
+        if self.total <= INLINE_SIZE {
+            let place = self.inline.get_mut(self.filled..end).ok_or(AllocError)?;
+            place.copy_from_slice(bytes);
+            self.filled = end;
+            return Ok(());
         }
-        self.charged += cost;
-        budget.0.add(cost, Relaxed);
+        while self.blocks.len() * BLOCK_SIZE < end {
+            let size = BLOCK_SIZE.min(self.total - self.blocks.len() * BLOCK_SIZE);
+            let block = KVec::with_capacity(size, atomically())?;
+            self.blocks.push(block, self.total / BLOCK_SIZE)?;
+        }
+        while !bytes.is_empty() {
+            let block = self
+                .blocks
+                .get_mut(self.filled / BLOCK_SIZE)
+                .ok_or(AllocError)?;
+            let (piece, rest) = bytes.split_at(bytes.len().min(BLOCK_SIZE - block.len()));
+            // There is room, so this cannot fail halfway.
+            block.extend_from_slice(piece, atomically())?;
+            self.filled += piece.len();
+            bytes = rest;
+        }
         Ok(())
     }
 
-    fn push_fragment(&mut self, piece: &Fragment<'_>) -> Result<(), AllocError> {
-        let flags = GFP_ATOMIC | __GFP_NOWARN;
-        if self.fragments.capacity() == 0 {
-            self.fragments = KVec::with_capacity(piece.total.div_ceil(FRAGMENT_SIZE), flags)?;
-        }
-        let mut bytes = KVec::with_capacity(piece.payload.len(), flags)?;
-        bytes.extend_from_slice(piece.payload, flags)?;
-        self.fragments.push(bytes, flags)
+    /// Keeps the next bytes where they are.
+    #[inline]
+    pub(crate) fn share(&mut self, span: SharedSpan) -> Result<(), AllocError> {
+        self.shared.push(span, self.total / PAGE_SIZE + 1)
     }
 
     #[inline]
     pub(crate) fn pieces(&self) -> impl Iterator<Item = &[u8]> {
-        let inline = self
-            .inline
-            .get(..self.inline_length)
-            .filter(|bytes| !bytes.is_empty());
-        Iterator::chain(
-            inline.into_iter(),
-            self.fragments.iter().map(KVec::as_slice),
-        )
+        let is_inline = self.total <= INLINE_SIZE && self.filled != 0;
+        let inline = self.inline.get(..self.filled).filter(|_| is_inline);
+        let blocks = self.blocks.iter().map(KVec::as_slice);
+        let shared = self.shared.iter().map(SharedSpan::bytes);
+        Iterator::chain(Iterator::chain(inline.into_iter(), blocks), shared)
     }
 
     #[inline]

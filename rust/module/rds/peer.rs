@@ -2,7 +2,7 @@
 
 //! What is kept for a connection across reconnects.
 
-use super::{attempt::Attempt, reason::Reason, sender::Sender, Connection};
+use super::{attempt::Attempt, local::Attachment, reason::Reason, route::Route, Connection};
 use core::fmt;
 use kernel::{
     new_mutex,
@@ -14,20 +14,25 @@ use kernel::{
     },
 };
 use proto::rds::connect::Version;
-use rdma::{device::Device, os::lock::SpinLockBh};
+use rdma::{device::Device, os::lock::SpinLockBh, rds::PathInfo};
 
 #[pin_data]
 pub(super) struct Peer {
     #[pin]
     pub(super) control: Mutex<Control>,
-    /// Present while the attempt has a link.
+    /// Present while there is a started link, or an attachment.
     #[pin]
-    pub(super) sender: SpinLockBh<Option<Sender>>,
-    /// Set while a message waits for room, with all before it posted. Changed under `sender`, and
+    pub(super) route: SpinLockBh<Option<Route>>,
+    /// Set while a message waits for room, with all before it posted. Changed under `route`, and
     /// read without it, since under load most calls to transmit find just this.
-    pub(super) ring_full: Atomic<bool>,
+    pub(super) stalled: Atomic<bool>,
     /// The last message that the link has sent in full, and so the most that can be acknowledged.
     pub(super) last_sent: Atomic<u64>,
+    /// Whether it has ever had a link.
+    pub(super) was_wired: Atomic<bool>,
+    /// Valid while it is up.
+    #[pin]
+    pub(super) path: SpinLockBh<PathInfo>,
     #[pin]
     pub(super) last_reset: SpinLockBh<Option<Reason>>,
 }
@@ -36,6 +41,8 @@ pub(super) struct Peer {
 pub(super) struct Control {
     /// Present from the start of an attempt until the core shuts it down.
     pub(super) attempt: Option<Attempt>,
+    /// Present instead while it is up within this host.
+    pub(super) attachment: Option<Attachment>,
     /// The version that the next request proposes.
     pub(super) proposal: Version,
 }
@@ -43,10 +50,12 @@ pub(super) struct Control {
 impl Peer {
     pub(super) fn new() -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            control <- new_mutex!(Control { attempt: None, proposal: Version::V4_1 }),
-            sender <- SpinLockBh::new(None, c"Peer::sender", static_lock_class!()),
-            ring_full: Atomic::new(false),
+            control <- new_mutex!(Control { attempt: None, attachment: None, proposal: Version::V4_1 }),
+            route <- SpinLockBh::new(None, c"Peer::route", static_lock_class!()),
+            stalled: Atomic::new(false),
             last_sent: Atomic::new(0),
+            was_wired: Atomic::new(false),
+            path <- SpinLockBh::new(PathInfo::default(), c"Peer::path", static_lock_class!()),
             last_reset <- SpinLockBh::new(None, c"Peer::last_reset", static_lock_class!()),
         })
     }
@@ -55,16 +64,22 @@ impl Peer {
         let control = self.control.lock();
         let link = control.attempt.as_ref().and_then(Attempt::link);
         link.is_some_and(|link| link.pair().device() == device)
+            || control
+                .attachment
+                .as_ref()
+                .is_some_and(|it| it.uses(device))
     }
 
     pub(super) fn shut_down(&self) {
-        // Both are dropped outside their locks: the id waits for a handler that takes the mutex,
+        // All are dropped outside their locks: the id waits for a handler that takes the mutex,
         // and the queue pair sleeps.
-        let attempt = self.control.lock().attempt.take();
-        let sender = self.sender.lock().take();
-        drop(sender);
-        drop(attempt);
-        self.ring_full.store(false, Relaxed);
+        let mut control = self.control.lock();
+        let ended = (control.attempt.take(), control.attachment.take());
+        drop(control);
+        let route = self.route.lock().take();
+        drop(route);
+        drop(ended);
+        self.stalled.store(false, Relaxed);
         self.last_sent.store(0, Relaxed);
     }
 }

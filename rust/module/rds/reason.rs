@@ -14,6 +14,8 @@ pub(super) enum Reason {
     Ended(Ending),
     /// A step of our own failed.
     Local(Error),
+    /// An RDMA operation or an atomic could not be started.
+    Operation(Error),
     /// A work request failed.
     Queue(Failure),
     BadFrame(Violation),
@@ -44,6 +46,12 @@ impl fmt::Display for Reason {
         match self {
             Self::Ended(ending) => ending.fmt(f),
             Self::Local(error) => write!(f, "local error {error:?}"),
+            Self::Operation(error) if *error == EOPNOTSUPP => {
+                f.write_str("the adapter lacks an atomic that was asked for")
+            }
+            Self::Operation(error) => {
+                write!(f, "an RDMA operation or an atomic failed with {error:?}")
+            }
             Self::Queue(failure) => failure.fmt(f),
             Self::BadFrame(violation) => write!(f, "bad frame: {violation}"),
             Self::BadReply(refusal) => write!(f, "bad connect data: {refusal}"),
@@ -65,7 +73,9 @@ impl Reason {
             Self::BadReply(_) => (Some(Counter::BadConnectData), true),
             Self::Queue(_) => (Some(Counter::QueueErrors), false),
             Self::Stale => (Some(Counter::ClosedStale), false),
-            Self::Ended(_) | Self::Local(_) | Self::AdapterRemoved => (None, false),
+            Self::Ended(_) | Self::Local(_) | Self::Operation(_) | Self::AdapterRemoved => {
+                (None, false)
+            }
         };
         if let Some(counter) = counter {
             transport.counters.count(counter);

@@ -6,10 +6,11 @@ use super::{
     counters::Counter,
     inbox::{Inbox, Refused},
     reason::Reason,
-    sender::Followup,
+    route::{Followup, Route},
     Connection,
 };
 use kernel::prelude::*;
+use proto::rds::Framing;
 use rdma::{
     cm::Notifier,
     cq::{self, Next},
@@ -19,6 +20,9 @@ use rdma::{
 
 /// Batches of completions that one link handles before others have a turn.
 const BUDGET: usize = 4;
+
+/// A step adds 32 KiB of receive buffers.
+const GROWTH_STEPS: usize = 4;
 
 pub(super) struct Receiver {
     inbox: Inbox,
@@ -31,10 +35,11 @@ impl Receiver {
     pub(super) fn new(
         connection: Loan<Connection>,
         queue: ReceiveQueue,
+        framing: Framing,
         early_data: Option<Loan<Notifier>>,
     ) -> Result<Self> {
         Ok(Self {
-            inbox: Inbox::new()?,
+            inbox: Inbox::new(framing)?,
             queue,
             early_data,
             connection,
@@ -42,6 +47,7 @@ impl Receiver {
     }
 
     fn handle_completions(&mut self) -> Result<Next, Reason> {
+        let mut received = 0;
         for _ in 0..BUDGET {
             let polled = self.queue.poll();
             let counters = &self.connection.transport().counters;
@@ -53,7 +59,14 @@ impl Receiver {
 
             let all_taken = self.take_frames()?;
             if let Some(failure) = polled.failure {
+                if let Some(Route::Wire(sender)) = &mut *self.connection.peer().route.lock() {
+                    sender.queue.blame(failure);
+                }
                 return Err(failure.into());
+            }
+            received += polled.receives;
+            if all_taken && received > self.queue.buffers() / 2 {
+                self.grow();
             }
             self.queue.refill()?;
             match (polled.drained, all_taken) {
@@ -64,6 +77,14 @@ impl Receiver {
             }
         }
         Ok(Next::Soon)
+    }
+
+    /// The peer came close to using up the buffers between two rounds.
+    #[cold]
+    fn grow(&mut self) {
+        for _ in 0..GROWTH_STEPS {
+            self.queue.grow();
+        }
     }
 
     /// Returns false if a frame must wait for memory.
@@ -82,24 +103,22 @@ impl Receiver {
     /// Acts once on what a whole round of frames said.
     fn settle(&mut self) -> Result<Followup> {
         let connection = &*self.connection;
-        let news = self.inbox.take_news();
-        if let Some(sequence) = news.acknowledged {
-            connection.acknowledged(sequence);
-        }
-        match &mut *connection.peer().sender.lock() {
-            Some(sender) => sender.catch_up(connection, &news),
-            None => Ok(Followup::default()),
+        let news = self.inbox.take_news(self.queue.posted());
+        match &mut *connection.peer().route.lock() {
+            Some(Route::Wire(sender)) => sender.catch_up(connection, &news),
+            _ => Ok(Followup::default()),
         }
     }
 
     fn run(&mut self) -> Result<Next, Reason> {
         let next = self.handle_completions();
         // Also after a failure: what came before it is sound.
-        let followup = self.settle();
-        let (next, followup) = (next?, followup?);
-        if followup.resume {
-            self.connection.resume();
+        let mut followup = self.settle();
+        if let Ok(followup) = &mut followup {
+            followup.resume &= next.is_ok();
+            followup.carry_out(&self.connection);
         }
+        let (next, followup) = (next?, followup?);
         Ok(match next {
             Next::OnCompletion if followup.return_soon => Next::OnCompletionOrTick,
             next => next,

@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
 //! Turning messages and acknowledgements into frames.
+//!
+//! With packed framing a frame stays open for more messages while an earlier one is in flight. A
+//! lone message never waits: only a completion that is sure to come holds a frame back.
 
 use super::{
     counters::{Counter, Counters},
     inbox::News,
-    reason::Reason,
+    operations::{self, NotStarted},
+    route::{header_of, Followup},
     settings, Connection,
 };
 use kernel::{
@@ -14,189 +18,294 @@ use kernel::{
 };
 use proto::rds::{
     ack::{Acknowledger, Decision},
-    header::{Header, FLAG_ACK_REQUIRED, FLAG_CONGESTION_MAP, FLAG_RETRANSMITTED, HEADER_SIZE},
+    connect::Terms,
+    credit::Credits,
+    header::{Header, FLAG_CONGESTION_MAP, HEADER_SIZE},
     pacing::{Marks, Pacer},
-    FRAGMENT_SIZE,
+    Framing,
 };
 use rdma::{
+    device::Limits,
     qp::{SendFlags, SendQueue},
-    rds::Outgoing,
+    rds::{Offered, Outgoing},
 };
 
-/// Up to this size, copying a fragment costs less than mapping it.
+/// Up to this size, copying costs less than mapping.
 const COPY_LIMIT: usize = 256;
 
+/// A packed message is not begun in less room than this.
+const SMALLEST_FRAGMENT: usize = 512;
+
 pub(super) struct Sender {
-    queue: SendQueue,
+    pub(super) queue: SendQueue,
+    adapter: Limits,
+    pub(super) framing: Framing,
+    longest_frame: usize,
     pacer: Pacer,
     acks: Acknowledger,
-    /// How many sends must have completed for the last ack-only frame to be among them.
+    credits: Credits,
+    /// Whether the next frame must wait for a read.
+    fence: bool,
+    /// How many turns must have completed for the last ack-only frame to be among them.
     last_ack: u64,
+    /// The same for the last signalled frame of messages.
+    awaited: u64,
+    progress: Progress,
 }
 
-/// What is left to do after [`Sender::catch_up`].
+/// How far messages have got, by their sequence numbers.
 #[derive(Default)]
-pub(super) struct Followup {
-    /// A waiting message now has room.
-    pub(super) resume: bool,
-    /// An acknowledgement is waiting for a reply to carry it, which may never come.
-    pub(super) return_soon: bool,
-}
-
-fn flags(
-    Marks {
-        signalled,
-        solicited,
-    }: Marks,
-) -> SendFlags {
-    SendFlags {
-        signalled,
-        solicited,
-    }
-}
-
-/// The header of each of the message's frames, but for the acknowledgement.
-#[inline]
-fn header_of(message: &Outgoing<'_>) -> Header {
-    let mut header = Header::from_bytes(message.header());
-    if message.wants_ack() {
-        header.flags |= FLAG_ACK_REQUIRED;
-    }
-    if message.is_retransmission() {
-        header.flags |= FLAG_RETRANSMITTED;
-    }
-    if let Some(cookie) = message.rdma_cookie() {
-        header.set_rdma_destination(cookie);
-    }
-    header
-}
-
-/// Queues as many of the message's frames as the ring has room for.
-#[inline]
-pub(super) fn transmit(connection: &Connection, message: &mut Outgoing<'_>) -> Result {
-    if connection.peer().ring_full.load(Relaxed) {
-        connection.transport().counters.count(Counter::SendRingFull);
-        return Ok(());
-    }
-    let header = header_of(message);
-    if header.has(FLAG_CONGESTION_MAP) && connection.is_local() {
-        // Both ends share the map, and a copy would arrive stale.
-        while message.take(usize::MAX).is_some() {}
-        connection.local_congestion_changed();
-        return Ok(());
-    }
-    let mut sender = connection.peer().sender.lock();
-    let sender = Option::as_mut(&mut sender).ok_or(ENOTCONN)?;
-    sender
-        .push_frames(connection, header, message)
-        .map_err(|error| {
-            Reason::Local(error).reset(connection);
-            ENOTCONN
-        })
-}
-
-/// Posts what [`transmit`] has queued.
-#[inline]
-pub(super) fn flush(connection: &Connection) {
-    if connection.peer().ring_full.load(Relaxed) {
-        return;
-    }
-    if let Some(sender) = &mut *connection.peer().sender.lock() {
-        if let Err(error) = sender.queue.post() {
-            Reason::Local(error).reset(connection);
-        }
-    }
+struct Progress {
+    /// Written to frames in full.
+    written: u64,
+    /// The same, but not counting the open frame.
+    closed: u64,
+    acknowledged: u64,
+    /// The last completed operation whose message was left unsent.
+    unannounced: u64,
+    released: u64,
 }
 
 impl Sender {
-    pub(super) fn new(queue: SendQueue) -> Self {
+    pub(super) fn new(queue: SendQueue, adapter: Limits, ours: &Terms, theirs: &Terms) -> Self {
+        let (framing, longest_frame) = ours.framing(theirs);
         Self {
             pacer: Pacer::new(settings::MAX_UNSIGNALED_WR.get(), queue.capacity()),
             queue,
+            adapter,
+            framing,
+            longest_frame: longest_frame.min(SendQueue::CHUNK_SIZE),
             acks: Acknowledger::default(),
+            credits: Credits::new(ours.credit, theirs.credit),
+            fence: false,
             last_ack: 0,
+            awaited: 0,
+            progress: Progress::default(),
         }
     }
 
+    /// Writes as many of the message's records as there is room for.
     #[inline]
-    fn push_frames(
+    pub(super) fn transmit(
         &mut self,
         connection: &Connection,
-        mut header: Header,
         message: &mut Outgoing<'_>,
     ) -> Result {
         let counters = &connection.transport().counters;
-        let can_gather = self.queue.can_gather();
-        while !message.is_done() {
-            let Some(mut slot) = self.queue.next_slot() else {
-                counters.count(Counter::SendRingFull);
-                connection.peer().ring_full.store(true, Relaxed);
-                return self.queue.post();
-            };
-            counters.add(Counter::AcksPiggybacked, self.acks.is_owed().into());
-            header.ack = self.acks.take_for_message().into();
-            let (head, body) = slot.bytes().split_first_chunk_mut().ok_or(EINVAL)?;
-            *head = header.sealed();
+        let header = header_of(message);
+        let is_map = header.has(FLAG_CONGESTION_MAP);
+        if is_map && connection.is_local() {
+            // Both ends share the map, and a copy would arrive stale.
+            message.finish();
+            connection.local_congestion_changed(u64::MAX);
+            return Ok(());
+        }
+        if self.queue.is_feeding() {
+            return self.stall(connection);
+        }
+        self.fence |= message.is_fresh() && message.announcement().is_some_and(|op| op.is_fenced);
 
-            let size = message.remaining().min(FRAGMENT_SIZE);
-            let (mut copied, mut gathered) = (0, None);
-            while let Some(span) = message.take(size - copied) {
-                if can_gather && size > COPY_LIMIT && span.length() == size {
-                    counters.count(Counter::Gathered);
-                    gathered = Some(span);
-                    break;
-                }
-                copied += span.copy_to(body.get_mut(copied..).ok_or(EINVAL)?);
+        while !message.is_done() {
+            if !self.make_room(message.remaining())? {
+                return self.stall(connection);
             }
+            counters.add(Counter::AcksPiggybacked, self.acks.is_owed().into());
+            let ack = self.acks.take_for_message();
+            self.write_header(header, ack, counters)?;
+            self.write_payload(message, counters)?;
 
             // Before the adapter sees the frame, or its acknowledgement could come first.
-            if message.is_done() && !header.has(FLAG_CONGESTION_MAP) {
-                connection
-                    .peer()
-                    .last_sent
-                    .store(header.sequence.get(), Release);
+            if message.is_done() && !is_map {
+                self.progress.written = header.sequence.get();
+                let last_sent = &connection.peer().last_sent;
+                last_sent.store(self.progress.written, Release);
             }
-            let marks = self.pacer.next(message.is_done());
-            slot.push(HEADER_SIZE + copied, gathered, flags(marks))?;
+            match self.framing {
+                Framing::Single => self.close(message.is_done(), false)?,
+                Framing::Packed if !message.is_done() => self.close(false, true)?,
+                Framing::Packed => {}
+            }
         }
         Ok(())
+    }
+
+    /// Sees to an open frame for a record with up to `payload` bytes. Returns false if that must wait.
+    #[inline]
+    fn make_room(&mut self, payload: usize) -> Result<bool> {
+        if self.queue.room() >= HEADER_SIZE + payload.min(SMALLEST_FRAGMENT) {
+            return Ok(true);
+        }
+        if self.queue.is_open() {
+            self.close(true, true)?;
+        }
+        let least = self.longest_frame.min(HEADER_SIZE + payload);
+        let most = match self.framing {
+            Framing::Single => least,
+            Framing::Packed => self.longest_frame,
+        };
+        Ok(self.credits.allow_frame() && self.queue.open(least, most))
+    }
+
+    #[inline]
+    fn write_header(&mut self, mut header: Header, ack: u64, counters: &Counters) -> Result {
+        (header.ack, header.credit) = (ack.into(), self.credits.spend());
+        counters.add(Counter::CreditsGranted, (header.credit != 0).into());
+        *self
+            .queue
+            .append(HEADER_SIZE)?
+            .first_chunk_mut()
+            .ok_or(EINVAL)? = header.sealed();
+        Ok(())
+    }
+
+    #[inline]
+    fn write_payload(&mut self, message: &mut Outgoing<'_>, counters: &Counters) -> Result {
+        while let Some(span) = message.take(self.queue.room()) {
+            // A single frame cannot end early for want of entries.
+            let may_end = self.framing == Framing::Packed || span.length() == self.queue.room();
+            if span.length() > COPY_LIMIT && may_end && self.queue.can_attach() {
+                counters.count(Counter::Gathered);
+                self.queue.attach(span)?;
+            } else {
+                span.copy_to(self.queue.append(span.length())?);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn close(&mut self, ends_message: bool, signalled: bool) -> Result {
+        let mut marks = self.pacer.next(ends_message);
+        marks.signalled |= signalled;
+        self.close_with(marks)?;
+        if self.queue.last_is_signalled() {
+            self.awaited = self.queue.pushed();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn close_with(&mut self, marks: Marks) -> Result {
+        self.progress.closed = self.progress.written;
+        self.queue.close(SendFlags {
+            signalled: marks.signalled,
+            // Only a peer that is awake grants more.
+            solicited: marks.solicited || !self.credits.allow_frame(),
+            fenced: core::mem::take(&mut self.fence),
+        })
+    }
+
+    /// Leaves it to a completion, or to a grant, to resume sending.
+    #[cold]
+    fn stall(&mut self, connection: &Connection) -> Result {
+        connection
+            .transport()
+            .counters
+            .count(match self.credits.allow_frame() {
+                true => Counter::SendRingFull,
+                false => Counter::Throttled,
+            });
+        connection.peer().stalled.store(true, Relaxed);
+        self.queue.post()
+    }
+
+    pub(super) fn operate(
+        &mut self,
+        connection: &Connection,
+        offered: Offered<'_>,
+    ) -> Result<(), NotStarted> {
+        let mut prepare = || {
+            if self.queue.is_open() {
+                self.close(true, false)?;
+            }
+            if !self.queue.can_start() {
+                return self.stall(connection).map(|()| false);
+            }
+            Ok(true)
+        };
+        if !prepare().map_err(|error| (error, None))? {
+            return Ok(());
+        }
+        operations::start(connection, &mut self.queue, &self.adapter, offered.accept())
+    }
+
+    /// Posts what has been written, but for an open frame that is worth holding back.
+    #[inline]
+    pub(super) fn flush(&mut self) -> Result {
+        if self.queue.is_open() {
+            let follows_another = self.progress.acknowledged < self.progress.closed;
+            if !follows_another || self.awaited <= self.queue.completed() {
+                self.close(true, follows_another)?;
+            }
+        }
+        self.queue.post()
     }
 
     /// Catches up with a round of completions.
     #[inline]
     pub(super) fn catch_up(&mut self, connection: &Connection, news: &News) -> Result<Followup> {
         let counters = &connection.transport().counters;
-        let completed = self.queue.reclaim();
+        self.queue.reclaim();
+        if let Some(sequence) = operations::advance(connection, &mut self.queue)? {
+            self.progress.unannounced = sequence;
+        }
+        self.progress.acknowledged = news.acknowledged;
+        self.credits.update(news.posted, news.credit);
         self.acks.delivered(news.delivered, news.need);
-        let decision = self.acks.decide(completed < self.last_ack);
+
+        let ack_in_flight = self.queue.completed() < self.last_ack;
+        let decision = match self.acks.decide(ack_in_flight) {
+            _ if self.credits.grant_is_due() && !ack_in_flight => Decision::Now,
+            decision => decision,
+        };
         match decision {
             Decision::Now => self.send_ack(counters)?,
             Decision::AfterCompletion => counters.count(Counter::AcksDelayed),
             Decision::AfterPause | Decision::No => {}
         }
-        let ring_full = &connection.peer().ring_full;
-        let resume = ring_full.load(Relaxed) && self.queue.next_slot().is_some();
+        self.flush()?;
+
+        let stalled = &connection.peer().stalled;
+        let resume = stalled.load(Relaxed)
+            && self.queue.can_open()
+            && self.queue.can_start()
+            && self.credits.allow_frame();
         if resume {
-            ring_full.store(false, Relaxed);
+            stalled.store(false, Relaxed);
         }
         Ok(Followup {
+            release: self.release(),
             resume,
             return_soon: decision == Decision::AfterPause,
         })
     }
 
+    #[inline]
+    fn release(&mut self) -> Option<u64> {
+        let progress = &mut self.progress;
+        let mut done = progress.acknowledged;
+        if done >= progress.written {
+            done = done.max(progress.unannounced);
+        }
+        done = operations::releasable(&self.queue, done);
+        (done > progress.released).then(|| {
+            progress.released = done;
+            done
+        })
+    }
+
     fn send_ack(&mut self, counters: &Counters) -> Result {
-        let Some(mut slot) = self.queue.next_slot() else {
-            // A full ring holds a signalled send, whose completion leads back here.
+        if !self.make_room(0)? {
+            // What makes room leads back here.
             counters.count(Counter::AcksDelayed);
             return Ok(());
-        };
-        let mut header = Header::ack_only();
-        header.ack = self.acks.take().into();
-        *slot.bytes().first_chunk_mut().ok_or(EINVAL)? = header.sealed();
-        slot.push(HEADER_SIZE, None, flags(self.pacer.ack()))?;
+        }
+        let ack = self.acks.take();
+        self.write_header(Header::ack_only(), ack, counters)?;
+        let marks = self.pacer.ack();
+        self.close_with(marks)?;
         self.last_ack = self.queue.pushed();
         counters.count(Counter::AcksSent);
-        self.queue.post()
+        Ok(())
     }
 }

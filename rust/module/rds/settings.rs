@@ -15,8 +15,7 @@ pub(super) static MAX_SEND_WR: Setting = Setting::new(c"max_send_wr", 256, ANY_L
 pub(super) static MAX_RECV_WR: Setting = Setting::new(c"max_recv_wr", 1024, ANY_LENGTH);
 pub(super) static MAX_UNSIGNALED_WR: Setting = Setting::new(c"max_unsignaled_wr", 16, 1..=64);
 static MAX_RECV_ALLOCATION: Setting = Setting::new(c"max_recv_allocation", 0, 0..=usize::MAX);
-/// `rds_rdma` never offers credits either, whatever this says.
-static FLOW_CONTROL: Setting = Setting::new(c"flow_control", 0, 0..=u32::MAX as usize);
+pub(super) static FLOW_CONTROL: Setting = Setting::new(c"flow_control", 0, 0..=u32::MAX as usize);
 
 /// The most bytes that unread messages may take up.
 #[inline]

@@ -2,12 +2,13 @@
 
 //! `rust_ib/connections` in debugfs: a line for each connection.
 
-use super::{Connection, Registered};
+use super::{route::Route, Connection, Registered};
 use core::fmt;
 use kernel::{
     debugfs::{Dir, File},
     prelude::*,
 };
+use proto::rds::Framing;
 use rdma::{os::loan::Loan, rds::State};
 
 pub(super) struct Status {
@@ -51,7 +52,7 @@ fn show_connection(connection: &Connection, f: &mut fmt::Formatter<'_>) -> fmt::
         } else {
             "passive"
         };
-        write!(f, " role={role} version={}", attempt.version)?;
+        write!(f, " role={role} version={}", attempt.terms.version)?;
     }
     if let Some(link) = control.attempt.as_ref().and_then(|attempt| attempt.link()) {
         let verbs = if link.adapter.is_extended() {
@@ -72,6 +73,18 @@ fn show_connection(connection: &Connection, f: &mut fmt::Formatter<'_>) -> fmt::
                 qp.receive_entries
             )?;
         }
+    }
+    if let Some(attachment) = &control.attachment {
+        write!(f, " slot={}", attachment.slot.index)?;
+    }
+    let framing = match &*connection.peer().route.lock() {
+        Some(Route::Wire(sender)) => Some(sender.framing),
+        _ => None,
+    };
+    match framing {
+        Some(Framing::Single) => write!(f, " framing=single")?,
+        Some(Framing::Packed) => write!(f, " framing=packed")?,
+        None => {}
     }
     let last_reset = *connection.peer().last_reset.lock();
     if let Some(reason) = last_reset {

@@ -5,23 +5,29 @@
 use super::{
     adapters::Adapters,
     attempt,
-    counters::Counters,
+    counters::{Counter, Counters},
+    local::{self, Slots},
+    memory::Memory,
     payload::{Budget, Payload},
     peer::Peer,
-    sender, Connection, Limits, Registered,
+    reason::Reason,
+    route, settings, Connection, Limits, Registered,
 };
 use core::fmt;
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 use rdma::{
     address::Address,
+    mr::{OfferedPages, Refused},
     os::{instance::Instance, ratelimit::RateLimit},
-    rds::Outgoing,
+    rds::{Offered, Outgoing, PathInfo, Revocation, State},
 };
 
 pub(super) struct Transport {
     pub(super) limits: Limits,
     pub(super) adapters: Adapters,
-    pub(super) counters: Counters,
+    pub(super) memory: Memory,
+    pub(super) slots: Slots,
+    pub(super) counters: Arc<Counters>,
     pub(super) budget: Budget,
     notices: Pin<KBox<RateLimit>>,
     warnings: Pin<KBox<RateLimit>>,
@@ -29,14 +35,25 @@ pub(super) struct Transport {
 
 impl Transport {
     pub(super) fn new(limits: Limits) -> Result<Self> {
+        let (adapters, counters) = (Adapters::new()?, Arc::new(Counters::new()?, GFP_KERNEL)?);
         Ok(Self {
             limits,
-            adapters: Adapters::new()?,
-            counters: Counters::new()?,
+            memory: Memory::new(adapters.clone(), counters.clone())?,
+            adapters,
+            slots: Slots::new()?,
+            counters,
             budget: Budget::new(),
             notices: KBox::pin_init(RateLimit::new(), GFP_KERNEL)?,
             warnings: KBox::pin_init(RateLimit::new(), GFP_KERNEL)?,
         })
+    }
+
+    /// Whether unread messages leave room to begin another. Any context.
+    #[inline]
+    pub(super) fn admits_message(&self) -> bool {
+        let has_room = self.budget.used() < settings::receive_memory();
+        self.counters.add(Counter::ReceiveLimit, (!has_room).into());
+        has_room
     }
 
     /// Logs an ordinary event, at a limited rate. Any context.
@@ -64,7 +81,7 @@ impl rdma::rds::Transport for Transport {
     }
 
     fn owns(&self, address: Address) -> bool {
-        self.adapters.have(address)
+        self.adapters.owner_of(address).is_some()
     }
 
     fn new_peer() -> impl PinInit<Peer, Error> {
@@ -72,7 +89,11 @@ impl rdma::rds::Transport for Transport {
     }
 
     fn connect(connection: &Connection) {
-        attempt::initiate(connection);
+        match local::attach(connection) {
+            Ok(true) => {}
+            Ok(false) => attempt::initiate(connection),
+            Err(error) => Reason::Local(error).reset(connection),
+        }
     }
 
     fn shutdown(connection: &Connection) {
@@ -81,12 +102,44 @@ impl rdma::rds::Transport for Transport {
 
     #[inline]
     fn transmit(connection: &Connection, message: &mut Outgoing<'_>) -> Result {
-        sender::transmit(connection, message)
+        route::transmit(connection, message)
     }
 
     #[inline]
     fn flush(connection: &Connection) {
-        sender::flush(connection);
+        route::flush(connection);
+    }
+
+    fn operate(connection: &Connection, offered: Offered<'_>) {
+        route::operate(connection, offered);
+    }
+
+    fn work(connection: &Connection) {
+        local::prepare_carrier(connection);
+        connection.resume();
+    }
+
+    fn describe(connection: &Connection) -> PathInfo {
+        match connection.state() {
+            State::Up => *connection.peer().path.lock(),
+            _ => PathInfo::default(),
+        }
+    }
+
+    fn register<'a>(&self, address: Address, pages: OfferedPages<'a>) -> Result<u32, Refused<'a>> {
+        self.memory.register(address, pages)
+    }
+
+    fn sync_memory(&self, key: u32, for_device: bool) {
+        self.memory.sync(key, for_device);
+    }
+
+    fn free_memory(&self, key: u32, revocation: Revocation) {
+        self.memory.free(key, revocation);
+    }
+
+    fn flush_memory(&self) {
+        self.memory.flush();
     }
 
     fn counters(&self, mut each: impl FnMut(&CStr, u64)) {

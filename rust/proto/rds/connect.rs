@@ -2,6 +2,7 @@
 
 //! The private data of connection requests and replies, and the choice of version.
 
+use super::{Framing, FRAME_SIZE};
 use core::fmt;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use zerocopy::big_endian::{U16, U32, U64};
@@ -17,7 +18,7 @@ pub const REJECTION: [u8; 4] = 1u32.to_ne_bytes();
 
 /// A bit for each minor version of major 4 that is spoken here.
 const MINOR_MASK: u16 = 0b11;
-const LARGEST: usize = 2 * size_of::<Ipv6Addr>() + size_of::<Terms>();
+const LARGEST: usize = 2 * size_of::<Ipv6Addr>() + size_of::<Layout>();
 
 /// A protocol version. Frames are the same in all that are spoken here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +72,12 @@ impl fmt::Display for Refusal {
     }
 }
 
+/// Tells rust_ib's use of the last four bytes from the padding that others send there.
+const MAGIC: [u8; 2] = *b"RI";
+const FEATURE_PACKING: u8 = 1 << 0;
+/// A packed frame may be from 8 KiB to 1 MiB.
+const LOG_FRAME_SIZES: core::ops::RangeInclusive<u8> = 13..=20;
+
 /// What follows the two addresses.
 #[derive(
     zerocopy_derive::FromBytes,
@@ -79,7 +86,7 @@ impl fmt::Display for Refusal {
     zerocopy_derive::Unaligned,
 )]
 #[repr(C)]
-struct Terms {
+struct Layout {
     major: u8,
     minor: u8,
     minor_mask: U16,
@@ -87,9 +94,25 @@ struct Terms {
     reserved: [u8; 3],
     /// Sent as 0 and ignored: unacknowledged messages are resent, and duplicates dropped.
     ack: U64,
-    /// Sent as 0, which leaves flow control to the receiver-not-ready retries.
     credit: U32,
-    padding: [u8; 4],
+    magic: [u8; 2],
+    /// Bits that are not known here are ignored.
+    features: u8,
+    log_frame_size: u8,
+}
+
+impl Layout {
+    fn terms(&self, version: Version) -> Terms {
+        let packs = self.magic == MAGIC
+            && self.features & FEATURE_PACKING != 0
+            && LOG_FRAME_SIZES.contains(&self.log_frame_size);
+        Terms {
+            version,
+            tos: self.tos,
+            credit: self.credit.get(),
+            packed_frame: packs.then(|| 1 << self.log_frame_size),
+        }
+    }
 }
 
 /// The two ends of a connection, as the connection manager knows them.
@@ -101,13 +124,37 @@ pub struct Ends {
     pub remote: IpAddr,
 }
 
-/// What an acceptable request asks for.
+/// What one side says in a request or a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Agreement {
-    /// The version to reply with.
+pub struct Terms {
+    /// The version that is proposed, or chosen.
     pub version: Version,
     /// The type of service. Each has a connection of its own.
     pub tos: u8,
+    /// The frames that it can take at first. 0 leaves flow control to the adapter's retries.
+    pub credit: u32,
+    /// If it wants packed framing, the longest such frame that it takes: a power of two.
+    pub packed_frame: Option<usize>,
+}
+
+impl Terms {
+    /// Terms as `rds_rdma` has them.
+    pub fn plain(version: Version, tos: u8) -> Self {
+        Self {
+            version,
+            tos,
+            credit: 0,
+            packed_frame: None,
+        }
+    }
+
+    /// The framing of a connection on these terms and `theirs`, and the longest frame to send.
+    pub fn framing(&self, theirs: &Self) -> (Framing, usize) {
+        match self.packed_frame.and(theirs.packed_frame) {
+            Some(longest) => (Framing::Packed, longest),
+            None => (Framing::Single, FRAME_SIZE),
+        }
+    }
 }
 
 /// Connect data, ready to send.
@@ -149,7 +196,7 @@ impl Ends {
     }
 
     /// The data of a request or a reply.
-    pub fn encode(&self, version: Version, tos: u8) -> Encoded {
+    pub fn encode(&self, terms: &Terms) -> Encoded {
         let mut encoded = Encoded {
             bytes: [0; LARGEST],
             length: 0,
@@ -160,54 +207,56 @@ impl Ends {
                 IpAddr::V6(address) => encoded.push(&address.octets()),
             }
         }
-        let terms = Terms {
-            major: version.0,
-            minor: version.1,
+        let mut layout = Layout {
+            major: terms.version.0,
+            minor: terms.version.1,
             minor_mask: MINOR_MASK.into(),
-            tos,
-            ..Terms::new_zeroed()
+            tos: terms.tos,
+            credit: terms.credit.into(),
+            ..Layout::new_zeroed()
         };
-        encoded.push(terms.as_bytes());
+        if let Some(log) = terms.packed_frame.and_then(usize::checked_ilog2) {
+            (layout.magic, layout.features) = (MAGIC, FEATURE_PACKING);
+            layout.log_frame_size = log as u8;
+        }
+        encoded.push(layout.as_bytes());
         encoded
     }
 
-    /// Checks a peer's request.
-    pub fn negotiate(&self, request: &[u8]) -> Result<Agreement, Refusal> {
-        let terms = self.decode(request)?;
+    /// Checks a peer's request. The version in the result is the one to reply with.
+    pub fn negotiate(&self, request: &[u8]) -> Result<Terms, Refusal> {
+        let layout = self.decode(request)?;
         let version = match (
-            terms.major,
-            terms.minor,
-            terms.minor_mask.get() & MINOR_MASK,
+            layout.major,
+            layout.minor,
+            layout.minor_mask.get() & MINOR_MASK,
         ) {
             (0, _, _) | (4, _, 0b01) => Version::V4_0,
             (4, _, 0b10 | 0b11) => Version::V4_1,
             (3, 1, _) => Version::V3_1,
             (major, minor, _) => return Err(Refusal::Version(Version(major, minor))),
         };
-        Ok(Agreement {
-            version,
-            tos: terms.tos,
-        })
+        Ok(layout.terms(version))
     }
 
-    /// Checks a peer's reply, and returns the version that it chose.
-    pub fn conclude(&self, reply: &[u8]) -> Result<Version, Refusal> {
-        let terms = self.decode(reply)?;
-        match Version(terms.major, terms.minor) {
-            version @ (Version::V3_1 | Version::V4_0 | Version::V4_1) => Ok(version),
+    /// Checks a peer's reply.
+    pub fn conclude(&self, reply: &[u8]) -> Result<Terms, Refusal> {
+        let layout = self.decode(reply)?;
+        match Version(layout.major, layout.minor) {
+            version @ (Version::V3_1 | Version::V4_0 | Version::V4_1) => Ok(layout.terms(version)),
             other => Err(Refusal::Version(other)),
         }
     }
 
-    fn decode(&self, data: &[u8]) -> Result<Terms, Refusal> {
+    fn decode(&self, data: &[u8]) -> Result<Layout, Refusal> {
         let (sender, data) = self.split_address(data).ok_or(Refusal::Short)?;
         let (receiver, data) = self.split_address(data).ok_or(Refusal::Short)?;
-        let (terms, _) = Terms::read_from_prefix(data).map_err(|_| Refusal::Short)?;
+        let (layout, _) = Layout::read_from_prefix(data).map_err(|_| Refusal::Short)?;
         if (sender, receiver) != (self.remote, self.local) || !is_host(sender) || !is_host(receiver)
         {
             return Err(Refusal::Addresses);
         }
-        Ok(terms)
+        Ok(layout)
     }
 
     fn split_address<'a>(&self, data: &'a [u8]) -> Option<(IpAddr, &'a [u8])> {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! The header that starts every frame.
+//! The header that starts every record.
 
 use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromZeros, IntoBytes};
@@ -16,7 +16,12 @@ pub const FLAG_ACK_REQUIRED: u8 = 0x02;
 /// An earlier connection may have delivered the message already.
 pub const FLAG_RETRANSMITTED: u8 = 0x04;
 
+/// The extensions give the length of the message's RDMA operation.
+pub const FLAG_RDMA_BYTES: u8 = 0x20;
+
+const EXTENSION_RDMA: u8 = 2;
 const EXTENSION_RDMA_DESTINATION: u8 = 3;
+const EXTENSION_RDMA_BYTES: u8 = 4;
 
 /// A frame's header, as it is on the wire.
 #[derive(
@@ -97,6 +102,17 @@ impl Header {
         let [o0, o1, o2, o3, k0, k1, k2, k3] = cookie.to_be_bytes();
         let kind = EXTENSION_RDMA_DESTINATION;
         self.extensions = [kind, k0, k1, k2, k3, o0, o1, o2, o3, 0, 0, 0, 0, 0, 0, 0];
+    }
+
+    /// Makes the extensions tell of an RDMA operation on `key`, which ends a use-once registration.
+    pub fn set_rdma_operation(&mut self, key: u32, bytes: u32, is_write: bool) {
+        let ([k0, k1, k2, k3], [b0, b1, b2, b3]) = (key.to_be_bytes(), bytes.to_be_bytes());
+        let (first, second) = (EXTENSION_RDMA, EXTENSION_RDMA_BYTES);
+        let way = if is_write { 1 } else { 2 };
+        self.extensions = [
+            first, k0, k1, k2, k3, second, b0, b1, b2, b3, way, 0, 0, 0, 0, 0,
+        ];
+        self.flags |= FLAG_RDMA_BYTES;
     }
 
     /// The Internet checksum's sum, which comes out the same in either byte order.

@@ -2,19 +2,33 @@
 
 //! RDS over a reliable connection, as `rds_rdma` speaks it.
 //!
-//! A connection starts with an exchange of [`connect`] data. After that each SEND is one frame:
-//! a [`header::Header`] and up to [`FRAGMENT_SIZE`] bytes of one message.
+//! A connection starts with an exchange of [`connect`] data. After that each SEND is one frame.
+//! A frame holds records, each a [`header::Header`] and a fragment of one message. How many, and
+//! how long, is a matter of the connection's [`Framing`].
 
 pub mod ack;
+pub mod congestion;
 pub mod connect;
+pub mod credit;
 pub mod header;
 pub mod pacing;
 pub mod reassembly;
 
-/// The payload of every frame of a message but its last.
+/// How records are put into frames.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Framing {
+    /// `rds_rdma`'s. A frame is one record, of [`FRAGMENT_SIZE`] unless it ends its message.
+    #[default]
+    Single,
+    /// Records follow one another without a gap. Each has the rest of its message, or else all the
+    /// rest of the frame.
+    Packed,
+}
+
+/// With single framing, the payload of every frame of a message but its last.
 pub const FRAGMENT_SIZE: usize = 4096;
 
-/// The largest frame.
+/// The largest frame of single framing.
 pub const FRAME_SIZE: usize = header::HEADER_SIZE + FRAGMENT_SIZE;
 
 /// The largest message.

@@ -3,7 +3,7 @@
 //! Checking the frames of a connection, and placing them in their messages.
 
 use super::header::{Header, FLAG_CONGESTION_MAP};
-use super::{CONGESTION_MAP_SIZE, FRAGMENT_SIZE, MAX_MESSAGE_SIZE};
+use super::{Framing, CONGESTION_MAP_SIZE, FRAGMENT_SIZE, MAX_MESSAGE_SIZE};
 use core::fmt;
 use zerocopy::FromBytes;
 
@@ -46,13 +46,15 @@ impl fmt::Display for Violation {
     }
 }
 
-/// A frame that passed every check.
+/// A record that passed every check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Frame<'a> {
-    /// The frame's own header.
+pub struct Record<'a> {
+    /// Its own header.
     pub header: &'a Header,
     /// What it carries besides an acknowledgement.
     pub fragment: Option<Fragment<'a>>,
+    /// What follows it in the frame.
+    pub rest: &'a [u8],
 }
 
 /// A piece of a message or of a congestion map.
@@ -91,18 +93,28 @@ impl Identity {
 
 /// The receiving state of one connection, from its start.
 ///
-/// Taking a frame has two steps, so that a caller who cannot store one yet may come back to it.
+/// Taking a record has two steps, so that a caller who cannot store one yet may come back to it.
 #[derive(Clone, Debug, Default)]
 pub struct Reassembler {
+    framing: Framing,
     unfinished: Option<(Identity, usize)>,
     last_sequence: u64,
 }
 
 impl Reassembler {
-    /// Checks the next frame. `last_sent` is the last message sent on this connection.
+    /// The state before the first frame.
+    pub fn new(framing: Framing) -> Self {
+        Self {
+            framing,
+            ..Self::default()
+        }
+    }
+
+    /// Checks the record that `bytes` start with, which run to the end of a frame. `last_sent` is
+    /// the last message sent on this connection.
     #[inline]
-    pub fn inspect<'a>(&self, bytes: &'a [u8], last_sent: u64) -> Result<Frame<'a>, Violation> {
-        let (header, payload) = Header::ref_from_prefix(bytes).map_err(|_| Violation::NoHeader)?;
+    pub fn inspect<'a>(&self, bytes: &'a [u8], last_sent: u64) -> Result<Record<'a>, Violation> {
+        let (header, body) = Header::ref_from_prefix(bytes).map_err(|_| Violation::NoHeader)?;
         if !header.checksum_holds() {
             return Err(Violation::Checksum);
         }
@@ -113,10 +125,13 @@ impl Reassembler {
 
         let identity = Identity::of(header);
         let total = identity.length as usize;
-        if identity.ports == (0, 0) && !identity.is_map && total == 0 && payload.is_empty() {
-            return Ok(Frame {
+        let is_packed = self.framing == Framing::Packed;
+        let is_bare = total == 0 && (is_packed || body.is_empty());
+        if identity.ports == (0, 0) && !identity.is_map && is_bare {
+            return Ok(Record {
                 header,
                 fragment: None,
+                rest: body,
             });
         }
 
@@ -126,11 +141,18 @@ impl Reassembler {
             None => self.check_start(&identity).map(|()| 0)?,
         };
         let remaining = total.saturating_sub(offset);
-        if payload.len() != remaining.min(FRAGMENT_SIZE) {
+        let (payload, rest) = body.split_at_checked(remaining).unwrap_or((body, &[]));
+        let fits = if is_packed {
+            remaining == 0 || !payload.is_empty()
+        } else {
+            body.len() == remaining.min(FRAGMENT_SIZE)
+        };
+        if !fits {
             return Err(Violation::FragmentLength);
         }
-        Ok(Frame {
+        Ok(Record {
             header,
+            rest,
             fragment: Some(Fragment {
                 total,
                 offset,
@@ -157,13 +179,13 @@ impl Reassembler {
         Ok(())
     }
 
-    /// Moves past the frame that [`Self::inspect`] last returned.
+    /// Moves past the record that [`Self::inspect`] last returned.
     #[inline]
-    pub fn advance(&mut self, frame: &Frame<'_>) {
-        let Some(fragment) = frame.fragment else {
+    pub fn advance(&mut self, record: &Record<'_>) {
+        let Some(fragment) = record.fragment else {
             return;
         };
-        let identity = Identity::of(frame.header);
+        let identity = Identity::of(record.header);
         let received = fragment.offset.saturating_add(fragment.payload.len());
         self.unfinished = (!fragment.last).then_some((identity, received));
         if fragment.last && !identity.is_map {

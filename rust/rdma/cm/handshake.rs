@@ -95,6 +95,22 @@ impl<'a> Handshake<'a> {
         }
     }
 
+    /// This end's GID and the peer's, once there is a path.
+    pub fn gids(&self) -> [[u8; 16]; 2] {
+        let [mut local, mut remote] = [bindings::ib_gid::default(); 2];
+        // SAFETY: The id is valid, and a GID is 16 plain bytes.
+        unsafe {
+            bindings::rdma_read_gids(self.raw, &mut local, &mut remote);
+            [local.raw, remote.raw]
+        }
+    }
+
+    /// The service level of the path, or 0 while there is none.
+    pub fn service_level(&self) -> u8 {
+        // SAFETY: Only the handler touches a resolved route.
+        unsafe { (*self.raw).route.path_rec.as_ref() }.map_or(0, |path| path.sl)
+    }
+
     fn expect_event(&self, event: bindings::rdma_cm_event_type) -> Result {
         if self.event.event == event && self.device()?.is_channel_adapter() {
             Ok(())

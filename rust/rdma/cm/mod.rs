@@ -136,7 +136,7 @@ impl<H: Handler> Id<H> {
     }
 
     fn context(handler: H) -> Result<Pin<KBox<Context<H>>>> {
-        let notifier = Lender::new(Notifier::new())?;
+        let notifier = Lender::new(Notifier::new()?)?;
         Ok(KBox::pin(Context { handler, notifier }, GFP_KERNEL)?)
     }
 

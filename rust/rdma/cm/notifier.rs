@@ -2,79 +2,65 @@
 
 //! Telling the connection manager that data has arrived.
 
-use crate::bindings;
+use crate::{
+    bindings,
+    os::work::{Deferred, Job},
+};
 use core::ptr;
 use kernel::{
-    container_of,
+    prelude::*,
     sync::atomic::{Atomic, Relaxed},
-    types::Opaque,
 };
+
+/// ib_cm nests a lock that it takes with interrupts on inside the id's, so only a task may notify.
+struct Notice(Atomic<*mut bindings::rdma_cm_id>);
+
+// SAFETY: It is only a pointer, and the CM locks the id.
+unsafe impl Send for Notice {}
+// SAFETY: As for `Send`.
+unsafe impl Sync for Notice {}
+
+impl Job for Notice {
+    fn run(&self) {
+        // SAFETY: The id is valid, by the notifier's invariant. It fails harmlessly if established.
+        unsafe { bindings::rdma_notify(self.0.load(Relaxed), bindings::IB_EVENT_COMM_EST) };
+    }
+}
 
 /// What can be done to an id from outside its handler.
 ///
 /// # Invariants
 ///
-/// It is lent only between [`Self::attach`] and [`Self::detach`]. `work` is then initialised, and
-/// `id` is valid.
-pub struct Notifier {
-    id: Atomic<*mut bindings::rdma_cm_id>,
-    work: Opaque<bindings::work_struct>,
-}
-
-// SAFETY: Neither an id nor a work item belongs to a task.
-unsafe impl Send for Notifier {}
-// SAFETY: The CM locks the id, and the workqueue the item.
-unsafe impl Sync for Notifier {}
+/// It is lent only between [`Self::attach`] and [`Self::detach`], when its id is valid.
+pub struct Notifier(Deferred<Notice>);
 
 impl Notifier {
-    pub(super) fn new() -> Self {
-        Self {
-            id: Atomic::new(ptr::null_mut()),
-            work: Opaque::uninit(),
-        }
+    pub(super) fn new() -> Result<Self> {
+        Deferred::new(Notice(Atomic::new(ptr::null_mut()))).map(Self)
     }
 
     /// Makes it ready to be lent.
     ///
     /// # Safety
     ///
-    /// Once only. `id` must stay valid, and `self` in place, until [`Self::detach`] returns.
+    /// `id` must stay valid until [`Self::detach`] returns.
     pub(super) unsafe fn attach(&self, id: *mut bindings::rdma_cm_id) {
-        self.id.store(id, Relaxed);
-        // SAFETY: Nothing uses the item yet, and it stays in place.
-        unsafe { bindings::rust_ib_init_work(self.work.get(), Some(Self::notify)) }
+        let Notice(place) = &*self.0;
+        place.store(id, Relaxed);
     }
 
     /// Ends its use of the id.
     pub(super) fn detach(&self) {
-        if !self.id().is_null() {
-            // SAFETY: With an id, the item is initialised.
-            unsafe { bindings::disable_work_sync(self.work.get()) };
-        }
+        self.0.stop();
     }
 
     pub(super) fn id(&self) -> *mut bindings::rdma_cm_id {
-        self.id.load(Relaxed)
+        let Notice(place) = &*self.0;
+        place.load(Relaxed)
     }
 
     /// Reports that data has arrived, which stands for a confirmation that was lost. Any context.
     pub fn data_arrived(&self) {
-        // ib_cm nests a lock that it takes with interrupts on inside the id's, so only a task may
-        // take the id's.
-        // SAFETY: The item is initialised by the type invariant.
-        unsafe { bindings::rust_ib_queue_work(self.work.get()) }
-    }
-
-    /// Context: a workqueue, which may sleep.
-    ///
-    /// # Safety
-    ///
-    /// Only the workqueue may call it, for the `work` of a notifier.
-    unsafe extern "C" fn notify(work: *mut bindings::work_struct) {
-        // SAFETY: `detach` waits for this call. It fails harmlessly on an established id.
-        unsafe {
-            let this = &*container_of!(Opaque::cast_from(work), Self, work);
-            bindings::rdma_notify(this.id(), bindings::IB_EVENT_COMM_EST);
-        }
+        self.0.run_now();
     }
 }

@@ -3,6 +3,7 @@
 //! General kernel services that the `kernel` crate lacks.
 
 pub mod counters;
+pub mod fifo;
 pub mod instance;
 pub mod loan;
 pub mod lock;
@@ -10,6 +11,7 @@ pub mod node;
 pub mod parameter;
 pub mod ratelimit;
 pub mod sysctl;
+pub mod work;
 
 /// The number of pages of memory in the machine.
 pub fn total_pages() -> usize {

@@ -15,7 +15,7 @@ const READ_ONLY: u16 = 0o444;
 /// An integer that is set at load. [`parameter!`](crate::parameter) declares one.
 pub struct Parameter {
     name: &'static CStr,
-    range: RangeInclusive<u8>,
+    range: RangeInclusive<u32>,
     value: Atomic<c_int>,
 }
 
@@ -38,7 +38,7 @@ impl fmt::Display for OutOfRange<'_> {
 
 impl Parameter {
     #[doc(hidden)]
-    pub const fn new(name: &'static CStr, default: c_int, range: RangeInclusive<u8>) -> Self {
+    pub const fn new(name: &'static CStr, default: c_int, range: RangeInclusive<u32>) -> Self {
         Self {
             name,
             range,
@@ -63,11 +63,16 @@ impl Parameter {
     }
 
     /// The value, if it is in range.
-    pub fn get(&self) -> Result<u8, OutOfRange<'_>> {
-        u8::try_from(self.value.load(Relaxed))
+    pub fn get(&self) -> Result<u32, OutOfRange<'_>> {
+        u32::try_from(self.value.load(Relaxed))
             .ok()
             .filter(|value| self.range.contains(value))
             .ok_or(OutOfRange(self))
+    }
+
+    /// The value, if it is in range and fits a byte.
+    pub fn byte(&self) -> Result<u8, OutOfRange<'_>> {
+        self.get()?.try_into().map_err(|_| OutOfRange(self))
     }
 }
 

@@ -1,28 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Reliable connected queue pairs, each with a ring of buffers for either direction.
+//! Reliable connected queue pairs.
 //!
-//! The [`QueuePair`] owns the buffers and frees them only after the adapter has let go of it.
-//! The one [`SendQueue`] and the one [`ReceiveQueue`] say who may touch which buffer until then.
+//! The one [`SendQueue`] and the one [`ReceiveQueue`] of a [`QueuePair`] own the memory that the
+//! adapter uses, and say who may touch which part. When either is dropped it leaves that memory to
+//! the pair, which frees it only after the adapter has let go.
+//!
 //! Each counts its work requests from 0, and a request's number is called its turn.
 
 mod blueprint;
+mod chain;
+mod frame;
+mod on_host;
 mod receive;
 mod send;
+mod transfer;
 
 pub use blueprint::{Blueprint, Created, Kind};
+pub use chain::{SendFlags, MAX_SEND_ENTRIES};
 pub use receive::{Failure, Polled, ReceiveQueue};
-pub use send::{SendFlags, SendQueue, SendSlot};
+pub use send::SendQueue;
 
-use crate::{
-    bindings,
-    cq::CompletionQueue,
-    device::Device,
-    dma::{self, Buffers, MappedSpan},
-    pd::ProtectionDomain,
-};
+use crate::{bindings, cq::CompletionQueue, device::Device, pd::ProtectionDomain};
 use blueprint::Handle;
-use core::cell::UnsafeCell;
+use core::{
+    cell::UnsafeCell,
+    mem::ManuallyDrop,
+    ops::{Deref, DerefMut},
+};
 use kernel::{
     error::to_result,
     prelude::*,
@@ -38,13 +43,11 @@ const RECEIVE_BIT: u64 = 1 << 63;
 /// The dimensions of a [`QueuePair`].
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
-    /// The number of send buffers.
+    /// The length of the send queue.
     pub sends: usize,
-    /// The number of receive buffers.
+    /// The length of the receive queue.
     pub receives: usize,
-    /// The size of each buffer.
-    pub buffer_size: usize,
-    /// The most scatter/gather entries of a send. A receive has one.
+    /// The most scatter/gather entries of a send, up to [`MAX_SEND_ENTRIES`]. A receive has one.
     pub send_entries: usize,
 }
 
@@ -70,33 +73,72 @@ pub struct Attributes {
 /// # Invariants
 ///
 /// `handle` is a QP of `domain`, and the only one that completes on `completions`. It is the first
-/// field, so it is destroyed before what it uses. There is one of `spans` for each of
-/// `send_buffers`, and only the [`SendQueue`] touches those two. Only the [`ReceiveQueue`] touches
-/// `receive_buffers`. The adapter has finished with the first `sends_completed` sends.
+/// field, so it is destroyed before what it uses. Only the [`Half`] with its index touches each of
+/// `bequests`. The adapter has finished with the first `sends_completed` sends.
 pub struct QueuePair {
     handle: Handle,
-    spans: KVVec<UnsafeCell<Option<MappedSpan>>>,
-    send_buffers: Buffers,
-    receive_buffers: Buffers,
+    bequests: [UnsafeCell<Option<KBox<dyn Send>>>; 2],
     sends_completed: Atomic<u64>,
-    send_entries: usize,
+    shape: Shape,
     completions: Arc<CompletionQueue>,
     domain: Arc<ProtectionDomain>,
 }
 
 // SAFETY: Any task may destroy a QP.
 unsafe impl Send for QueuePair {}
-// SAFETY: Drivers lock their QPs, and the invariant gives each buffer and span one user.
+// SAFETY: Drivers lock their QPs, and the invariant gives each bequest one user.
 unsafe impl Sync for QueuePair {}
 
-/// A new [`QueuePair`] and the means to use it.
-pub struct Queues {
-    /// For the connection manager to connect.
-    pub pair: Arc<QueuePair>,
-    /// The sending half.
-    pub send: SendQueue,
-    /// The receiving half, which also collects the completions of both.
-    pub receive: ReceiveQueue,
+/// The sole right to post one kind of work. There is one with each `INDEX` for a pair.
+pub struct Half<const INDEX: usize>(Arc<QueuePair>);
+
+/// What a [`SendQueue`] is made from.
+pub type SendHalf = Half<0>;
+/// What a [`ReceiveQueue`] is made from. It also collects the completions of both halves.
+pub type ReceiveHalf = Half<1>;
+
+/// The memory of one half, which goes to the pair when this is dropped.
+struct Held<T: Send + 'static, const INDEX: usize> {
+    memory: ManuallyDrop<KBox<T>>,
+    half: Half<INDEX>,
+}
+
+impl<T: Send, const INDEX: usize> Held<T, INDEX> {
+    fn new(half: Half<INDEX>, memory: T) -> Result<Self> {
+        let memory = ManuallyDrop::new(KBox::new(memory, GFP_KERNEL)?);
+        Ok(Self { memory, half })
+    }
+
+    #[inline]
+    fn pair(&self) -> &QueuePair {
+        &self.half.0
+    }
+}
+
+impl<T: Send, const INDEX: usize> Deref for Held<T, INDEX> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.memory
+    }
+}
+
+impl<T: Send, const INDEX: usize> DerefMut for Held<T, INDEX> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.memory
+    }
+}
+
+impl<T: Send, const INDEX: usize> Drop for Held<T, INDEX> {
+    fn drop(&mut self) {
+        // SAFETY: The box is not used again, and the bequest is this half's alone.
+        unsafe {
+            let memory: KBox<dyn Send> = ManuallyDrop::<KBox<T>>::take(&mut self.memory);
+            *self.pair().bequests[INDEX].get() = Some(memory);
+        }
+    }
 }
 
 impl QueuePair {
@@ -107,18 +149,12 @@ impl QueuePair {
         domain: &Arc<ProtectionDomain>,
         shape: Shape,
         verb: impl for<'a> FnOnce(Blueprint<'a>) -> Result<Created<'a>>,
-    ) -> Result<Queues> {
-        let device = domain.device();
-        let length = shape.sends.checked_add(shape.receives).ok_or(EINVAL)?;
-        let completions = CompletionQueue::new(device, length)?;
-        let buffers = |count, direction| Buffers::new(device, count, shape.buffer_size, direction);
-        let send_buffers = buffers(shape.sends, dma::TO_DEVICE)?;
-        let receive_buffers = buffers(shape.receives, dma::FROM_DEVICE)?;
-        let mut spans = KVVec::with_capacity(shape.sends, GFP_KERNEL)?;
-        for _ in 0..shape.sends {
-            spans.push(UnsafeCell::new(None), GFP_KERNEL)?;
+    ) -> Result<(Arc<Self>, SendHalf, ReceiveHalf)> {
+        if !(1..=MAX_SEND_ENTRIES).contains(&shape.send_entries) {
+            return Err(EINVAL);
         }
-
+        let length = shape.sends.checked_add(shape.receives).ok_or(EINVAL)?;
+        let completions = CompletionQueue::new(domain.device(), length)?;
         let attributes = bindings::ib_qp_init_attr {
             send_cq: completions.as_raw(),
             recv_cq: completions.as_raw(),
@@ -138,26 +174,37 @@ impl QueuePair {
 
         let pair = Self {
             handle: created.handle,
-            spans,
-            send_buffers,
-            receive_buffers,
+            bequests: Default::default(),
             sends_completed: Atomic::new(0),
-            send_entries: shape.send_entries,
+            shape,
             completions,
             domain: domain.clone(),
         };
         let pair = Arc::new(pair, GFP_KERNEL)?;
-        Ok(Queues {
-            send: SendQueue::new(pair.clone())?,
-            receive: ReceiveQueue::new(pair.clone())?,
-            pair,
-        })
+        Ok((pair.clone(), Half(pair.clone()), Half(pair)))
+    }
+
+    #[inline]
+    pub(crate) fn as_raw(&self) -> *mut bindings::ib_qp {
+        self.handle.0
+    }
+
+    /// The pair's domain. Any context.
+    #[inline]
+    pub fn domain(&self) -> &Arc<ProtectionDomain> {
+        &self.domain
     }
 
     /// The pair's device. Any context.
     #[inline]
     pub fn device(&self) -> &Device {
         self.domain.device()
+    }
+
+    /// What it was made for. Any context.
+    #[inline]
+    pub fn shape(&self) -> Shape {
+        self.shape
     }
 
     /// The queue on which the pair's work completes. Any context.

@@ -2,14 +2,15 @@
 
 //! The receiving half of a queue pair, and the completions of both halves.
 
-use super::{QueuePair, CHAIN_LENGTH, RECEIVE_BIT};
-use crate::bindings;
-use core::{fmt, ptr};
-use kernel::{
-    error::to_result,
-    prelude::*,
-    sync::{atomic::Release, Arc},
+use super::{Held, ReceiveHalf, CHAIN_LENGTH, RECEIVE_BIT};
+use crate::{
+    bindings,
+    dma::{self, Buffer, Growth, Pool},
+    os::fifo::Fifo,
+    rds::Outcome,
 };
+use core::{fmt, ptr};
+use kernel::{error::to_result, prelude::*, sync::atomic::Release};
 
 const POLL_BATCH: usize = 16;
 
@@ -17,13 +18,14 @@ const POLL_BATCH: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Failure {
     status: bindings::ib_wc_status,
-    on_receive: bool,
+    /// The identifier of the work request, if one failed.
+    request: Option<u64>,
 }
 
 impl Failure {
     const DRIVER: Self = Self {
         status: bindings::IB_WC_GENERAL_ERR,
-        on_receive: false,
+        request: None,
     };
 
     /// Whether the peer sent more than a receive buffer holds.
@@ -34,7 +36,20 @@ impl Failure {
             bindings::IB_WC_LOC_QP_OP_ERR,
             bindings::IB_WC_REM_INV_REQ_ERR,
         ];
-        self.on_receive && statuses.contains(&self.status)
+        self.request.is_some_and(|id| id & RECEIVE_BIT != 0) && statuses.contains(&self.status)
+    }
+
+    /// The turn of the send that caused it, as opposed to one that was cut short by it.
+    pub(super) fn operation_turn(self) -> Option<u64> {
+        self.request
+            .filter(|id| id & RECEIVE_BIT == 0 && self.status != bindings::IB_WC_WR_FLUSH_ERR)
+    }
+
+    pub(super) fn outcome(self) -> Outcome {
+        match self.status {
+            bindings::IB_WC_REM_ACCESS_ERR => Outcome::Refused,
+            _ => Outcome::Failed,
+        }
     }
 }
 
@@ -65,19 +80,30 @@ struct Request {
     entry: bindings::ib_sge,
 }
 
-/// The receiving half of a [`QueuePair`]. Its methods may be called in any context.
+/// A buffer that has been posted, and once it has completed, how much it holds.
+struct Slot {
+    buffer: Buffer,
+    length: usize,
+}
+
+// SAFETY: It points into the pool that it is kept with.
+unsafe impl Send for Slot {}
+
+struct Memory {
+    slots: Fifo<Slot>,
+    pool: Pool,
+}
+
+/// The receiving half of a queue pair. Its methods may be called in any context.
 ///
 /// # Invariants
 ///
-/// `consumed <= completed <= posted <= consumed + lengths.len()`. The buffers of turns
-/// `completed..posted` belong to the adapter, and the others to the CPU. `lengths` holds how much
-/// of each the CPU has seen, which is at most its size.
+/// `slots` has the buffers of the last of the `posted` turns, and fits the QP's receive queue.
+/// The first `ready` of them have completed and belong to the CPU, and the others to the adapter.
 pub struct ReceiveQueue {
-    pair: Arc<QueuePair>,
-    consumed: u64,
-    completed: u64,
+    held: Held<Memory, 1>,
+    ready: usize,
     posted: u64,
-    lengths: KVVec<u32>,
     chain: KVec<Request>,
     batch: KVec<bindings::ib_wc>,
 }
@@ -86,58 +112,89 @@ pub struct ReceiveQueue {
 unsafe impl Send for ReceiveQueue {}
 
 impl ReceiveQueue {
-    pub(super) fn new(pair: Arc<QueuePair>) -> Result<Self> {
-        let buffers = &pair.receive_buffers;
+    /// A queue with buffers of `size` bytes, of which none is posted yet.
+    pub fn new(half: ReceiveHalf, size: usize, mut buffers: Growth) -> Result<Self> {
+        let pair = &half.0;
+        buffers.most = buffers.most.min(pair.shape.receives);
+        let memory = Memory {
+            slots: Fifo::new(buffers.most)?,
+            pool: Pool::new(pair.domain.device(), size, buffers, dma::FROM_DEVICE)?,
+        };
         let mut request = Request::default();
         request.raw.num_sge = 1;
-        request.entry.length = buffers.size().try_into()?;
+        request.entry.length = size.try_into()?;
         request.entry.lkey = pair.domain.local_key();
         Ok(Self {
-            consumed: 0,
-            completed: 0,
+            ready: 0,
             posted: 0,
-            lengths: KVVec::from_elem(request.entry.length, buffers.count(), GFP_KERNEL)?,
             chain: KVec::from_elem(request, CHAIN_LENGTH, GFP_KERNEL)?,
             batch: KVec::from_elem(Default::default(), POLL_BATCH, GFP_KERNEL)?,
-            pair,
+            held: Held::new(half, memory)?,
         })
     }
 
+    /// The number of buffers.
+    #[inline]
+    pub fn buffers(&self) -> usize {
+        self.held.pool.count()
+    }
+
+    /// How many buffers have been posted in all.
+    #[inline]
+    pub fn posted(&self) -> u64 {
+        self.posted
+    }
+
+    /// Adds a few buffers, if the limit allows and memory is at hand.
+    pub fn grow(&mut self) -> bool {
+        self.held.pool.grow()
+    }
+
     /// Gives the adapter the free buffers, once there are enough for a chain or they are a
-    /// quarter of the ring. The QP must have left the reset state. After an error it is of no use.
+    /// quarter of all. The QP must have left the reset state. After an error it is of no use.
     #[inline]
     pub fn refill(&mut self) -> Result {
-        let buffers = &self.pair.receive_buffers;
-        let end = self.consumed + self.lengths.len() as u64;
-        if ((end - self.posted) as usize) < CHAIN_LENGTH.min(self.lengths.len() / 4) {
+        if self.held.pool.free() < (self.buffers() / 4).clamp(1, CHAIN_LENGTH) {
             return Ok(());
         }
-        while self.posted < end {
-            let count = ((end - self.posted) as usize).min(CHAIN_LENGTH);
-            let mut first = ptr::null_mut();
-            for (at, request) in self.chain[..count].iter_mut().enumerate().rev() {
-                let turn = self.posted + at as u64;
-                let index = buffers.index_of(turn);
-                // SAFETY: The buffer was consumed, so by the type invariant the CPU owns it.
-                unsafe { buffers.give_to_device(buffers.at(index), self.lengths[index] as usize) };
-                request.entry.addr = buffers.at(index).dma;
-                request.raw.__bindgen_anon_1.wr_id = turn | RECEIVE_BIT;
-                request.raw.sg_list = &raw mut request.entry;
-                request.raw.next = first;
-                first = &raw mut request.raw;
-            }
-            self.posted += count as u64;
-            // SAFETY: The driver copies the chain. The buffers that it names are the adapter's
-            // by the type invariant, whether or not this succeeds.
-            to_result(unsafe { bindings::rust_ib_post_recv(self.pair.handle.0, first) })?;
+        while self.held.pool.free() != 0 {
+            self.post_chain()?;
         }
         Ok(())
+    }
+
+    fn post_chain(&mut self) -> Result {
+        let Memory { slots, pool } = &mut *self.held;
+        let mut first = ptr::null_mut();
+        let mut link = &raw mut first;
+        for request in &mut self.chain {
+            let Some(buffer) = pool.take() else { break };
+            // The queue has room for the whole pool.
+            slots.push(Slot { buffer, length: 0 }).map_err(|_| EINVAL)?;
+            request.entry.addr = buffer.dma;
+            request.raw.__bindgen_anon_1.wr_id = self.posted | RECEIVE_BIT;
+            request.raw.sg_list = &raw mut request.entry;
+            request.raw.next = ptr::null_mut();
+            self.posted += 1;
+            // SAFETY: A free buffer belongs to the CPU, and `link` is `first` or in the chain.
+            unsafe {
+                pool.give_to_device(buffer, pool.size());
+                *link = &raw mut request.raw;
+            }
+            link = &raw mut request.raw.next;
+        }
+        // SAFETY: The driver copies the chain. The buffers that it names are the adapter's by the
+        // type invariant, whether or not this succeeds.
+        to_result(unsafe { bindings::rust_ib_post_recv(self.held.pair().as_raw(), first) })
     }
 
     /// Collects one batch of completions.
     #[inline]
     pub fn poll(&mut self) -> Polled {
-        let (queue, batch) = (self.pair.completions.as_raw(), self.batch.as_mut_ptr());
+        let (queue, batch) = (
+            self.held.pair().completions.as_raw(),
+            self.batch.as_mut_ptr(),
+        );
         // SAFETY: The queue is valid, and `batch` has room for that many.
         let found = unsafe { bindings::rust_ib_poll_cq(queue, POLL_BATCH as c_int, batch) };
         let mut polled = Polled::default();
@@ -157,27 +214,30 @@ impl ReceiveQueue {
         let completion = &self.batch[at];
         // SAFETY: The completion queue serves this QP alone, whose requests all set `wr_id`.
         let id = unsafe { completion.__bindgen_anon_1.wr_id };
-        let (status, on_receive) = (completion.status, id & RECEIVE_BIT != 0);
-        if status != bindings::IB_WC_SUCCESS {
-            return Err(Failure { status, on_receive });
+        if completion.status != bindings::IB_WC_SUCCESS {
+            return Err(Failure {
+                status: completion.status,
+                request: Some(id),
+            });
         }
-        if !on_receive {
+        if id & RECEIVE_BIT == 0 {
             // INVARIANT: Sends complete in order, so this one stands for all before it.
-            self.pair.sends_completed.store(id + 1, Release);
+            self.held.pair().sends_completed.store(id + 1, Release);
             polled.sends += 1;
             return Ok(());
         }
 
-        let buffers = &self.pair.receive_buffers;
-        let (turn, length) = (id & !RECEIVE_BIT, completion.byte_len as usize);
-        if turn != self.completed || turn == self.posted || length > buffers.size() {
-            return Err(Failure::DRIVER);
-        }
-        let index = buffers.index_of(turn);
+        let Memory { slots, pool } = &mut *self.held;
+        let expected = self.posted - (slots.len() - self.ready) as u64;
+        let length = completion.byte_len as usize;
+        let slot = slots
+            .get_mut(self.ready)
+            .filter(|_| id & !RECEIVE_BIT == expected && length <= pool.size())
+            .ok_or(Failure::DRIVER)?;
         // SAFETY: The completion ends the adapter's use of the buffer, and `length` was checked.
-        unsafe { buffers.take_from_device(buffers.at(index), length) };
-        self.lengths[index] = completion.byte_len;
-        self.completed += 1;
+        unsafe { pool.take_from_device(slot.buffer, length) };
+        slot.length = length;
+        self.ready += 1;
         polled.receives += 1;
         Ok(())
     }
@@ -185,18 +245,18 @@ impl ReceiveQueue {
     /// The oldest receive that has completed and has not been popped.
     #[inline]
     pub fn front(&mut self) -> Option<&[u8]> {
-        if self.consumed == self.completed {
-            return None;
-        }
-        let buffers = &self.pair.receive_buffers;
-        let index = buffers.index_of(self.consumed);
+        let slot = self.held.slots.get(0).filter(|_| self.ready != 0)?;
         // SAFETY: The CPU owns the buffer by the type invariant, while `self` stays borrowed.
-        unsafe { buffers.bytes(buffers.at(index)) }.get(..self.lengths[index] as usize)
+        Some(unsafe { slot.buffer.bytes(slot.length) })
     }
 
     /// Frees the buffer of [`Self::front`] for the next [`Self::refill`].
     #[inline]
     pub fn pop(&mut self) {
-        self.consumed = self.completed.min(self.consumed + 1);
+        if let Some(slot) = self.held.slots.pop_if(|_| self.ready != 0) {
+            self.ready -= 1;
+            // SAFETY: It came from the pool, and has completed.
+            unsafe { self.held.pool.put(slot.buffer) };
+        }
     }
 }

@@ -1,197 +1,113 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! The sending half of a queue pair.
+//! The sending half of a queue pair. `frame.rs` and `transfer.rs` have what it sends.
 
-use super::{QueuePair, CHAIN_LENGTH};
+use super::{
+    chain::Chain,
+    frame::{Chunk, Frame},
+    transfer::Transfer,
+    Held, SendHalf,
+};
 use crate::{
-    bindings,
-    dma::{MappedSpan, PageSpan},
+    dma::{self, Growth, MappedSpan, Pool, CHUNK_SIZE},
+    os::fifo::Fifo,
 };
-use core::ptr;
-use kernel::{
-    error::to_result,
-    prelude::*,
-    sync::{atomic::Acquire, Arc},
-};
+use kernel::{prelude::*, sync::atomic::Acquire};
 
-/// What a send asks for.
-#[derive(Clone, Copy, Debug)]
-pub struct SendFlags {
-    /// A completion. Buffers come back only when a send at or after them has one.
-    pub signalled: bool,
-    /// A solicited event at the receiver.
-    pub solicited: bool,
+/// The most RDMA operations and atomics under way at once.
+const MAX_TRANSFERS: usize = 64;
+
+/// What the adapter may be using. Each item knows how many turns must have completed for it to be
+/// free, and each queue is in that order.
+pub(super) struct Memory {
+    pub(super) transfers: Fifo<Transfer>,
+    pub(super) spans: Fifo<(u64, MappedSpan)>,
+    /// Frames are cut from the newest.
+    pub(super) chunks: Fifo<Chunk>,
+    pub(super) pool: Pool,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Request {
-    raw: bindings::ib_send_wr,
-    entries: [bindings::ib_sge; 2],
-}
-
-/// The sending half of a [`QueuePair`]. Its methods may be called in any context.
+/// The sending half of a queue pair. Its methods may be called in any context.
 ///
 /// # Invariants
 ///
-/// The buffers and spans of turns `reclaimed..pushed` belong to the adapter, and the others to
-/// the CPU. `lengths` holds what was sent from each. The last `chained` turns are in `chain`, and
-/// have yet to be posted.
+/// The adapter has finished with the first `completed` turns, and the rest fit the QP's send queue,
+/// with one to spare while `frame` is open.
 pub struct SendQueue {
-    pair: Arc<QueuePair>,
-    reclaimed: u64,
-    pushed: u64,
-    lengths: KVVec<u32>,
-    chain: KVec<Request>,
-    chained: usize,
-    local_key: u32,
+    pub(super) held: Held<Memory, 0>,
+    pub(super) chain: Chain,
+    pub(super) frame: Frame,
+    pub(super) completed: u64,
 }
-
-// SAFETY: The pointers in `chain` are set and used within one call of `post`.
-unsafe impl Send for SendQueue {}
 
 impl SendQueue {
-    pub(super) fn new(pair: Arc<QueuePair>) -> Result<Self> {
+    /// The longest frame, and the unit in which memory for frames is counted.
+    pub const CHUNK_SIZE: usize = CHUNK_SIZE;
+
+    /// A queue with so many `chunks`. It needs two to send frames, and none for transfers.
+    pub fn new(half: SendHalf, chunks: Growth) -> Result<Self> {
+        let pair = &half.0;
+        let shape = pair.shape;
+        let spans = match shape.send_entries {
+            1 => 0,
+            entries => shape.sends * entries,
+        };
+        let memory = Memory {
+            transfers: Fifo::new(shape.sends.min(MAX_TRANSFERS))?,
+            spans: Fifo::new(spans)?,
+            chunks: Fifo::new(chunks.most)?,
+            pool: Pool::new(pair.domain.device(), CHUNK_SIZE, chunks, dma::TO_DEVICE)?,
+        };
         Ok(Self {
-            reclaimed: 0,
-            pushed: 0,
-            lengths: KVVec::from_elem(0, pair.send_buffers.count(), GFP_KERNEL)?,
-            chain: KVec::from_elem(Request::default(), CHAIN_LENGTH, GFP_KERNEL)?,
-            chained: 0,
-            local_key: pair.domain.local_key(),
-            pair,
+            chain: Chain::new(pair)?,
+            frame: Frame::new(shape.send_entries),
+            completed: 0,
+            held: Held::new(half, memory)?,
         })
     }
 
-    /// The number of buffers.
+    /// The length of the QP's send queue.
     pub fn capacity(&self) -> usize {
-        self.lengths.len()
+        self.held.pair().shape.sends
     }
 
-    /// Whether a send can carry a [`PageSpan`] after its buffer.
-    #[inline]
-    pub fn can_gather(&self) -> bool {
-        self.pair.send_entries > 1
-    }
-
-    /// How many sends have been pushed.
+    /// How many turns have been taken.
     #[inline]
     pub fn pushed(&self) -> u64 {
-        self.pushed
+        self.chain.pushed()
     }
 
-    /// Takes back the buffers of completed sends, and lets go of their pages. Returns how many
-    /// sends have completed in all.
+    /// Whether the last turn will have a completion of its own.
     #[inline]
-    pub fn reclaim(&mut self) -> u64 {
-        let completed = self.pair.sends_completed.load(Acquire).min(self.pushed);
-        let buffers = &self.pair.send_buffers;
-        while self.reclaimed < completed {
-            let index = buffers.index_of(self.reclaimed);
-            // SAFETY: The adapter has finished with this turn by the invariant of the pair, and
-            // its buffer and span are this queue's alone.
-            unsafe {
-                buffers.take_from_device(buffers.at(index), self.lengths[index] as usize);
-                *self.pair.spans[index].get() = None;
-            }
-            self.reclaimed += 1;
-        }
-        completed
+    pub fn last_is_signalled(&self) -> bool {
+        self.chain.signalled() == self.pushed()
     }
 
-    /// The next buffer, unless [`Self::reclaim`] has yet to get it back.
+    /// How many turns had completed at the last [`Self::reclaim`].
     #[inline]
-    pub fn next_slot(&mut self) -> Option<SendSlot<'_>> {
-        if (self.pushed - self.reclaimed) as usize == self.capacity() {
-            return None;
-        }
-        Some(SendSlot {
-            index: self.pair.send_buffers.index_of(self.pushed),
-            queue: self,
-        })
+    pub fn completed(&self) -> u64 {
+        self.completed
     }
 
-    /// Hands the pushed sends to the adapter, as one chain. After an error the QP is of no use.
+    #[inline]
+    pub(super) fn has_free_turn(&self) -> bool {
+        ((self.pushed() - self.completed) as usize) < self.capacity()
+    }
+
+    /// Takes back the memory of frames that have completed.
+    #[inline]
+    pub fn reclaim(&mut self) {
+        let completed = self.held.pair().sends_completed.load(Acquire);
+        let completed = completed.min(self.pushed());
+        if completed > self.completed {
+            self.completed = completed;
+            self.reclaim_frames();
+        }
+    }
+
+    /// Hands the turns taken to the adapter, as one chain. After an error the QP is of no use.
     #[inline]
     pub fn post(&mut self) -> Result {
-        let mut first = ptr::null_mut();
-        for request in self.chain[..self.chained].iter_mut().rev() {
-            request.raw.next = first;
-            request.raw.sg_list = request.entries.as_mut_ptr();
-            first = &raw mut request.raw;
-        }
-        self.chained = 0;
-        if first.is_null() {
-            return Ok(());
-        }
-        // SAFETY: The driver copies the chain. The memory that it names is the adapter's by the
-        // type invariant, whether or not this succeeds.
-        to_result(unsafe { bindings::rust_ib_post_send(self.pair.handle.0, first) })
-    }
-}
-
-/// A send buffer that the CPU owns. Dropping it sends nothing.
-///
-/// # Invariants
-///
-/// `index` is the buffer of the queue's turn `pushed`, which belongs to the CPU.
-pub struct SendSlot<'a> {
-    queue: &'a mut SendQueue,
-    index: usize,
-}
-
-impl SendSlot<'_> {
-    /// The buffer. It holds what was last sent from it.
-    #[inline]
-    pub fn bytes(&mut self) -> &mut [u8] {
-        let buffers = &self.queue.pair.send_buffers;
-        // SAFETY: The CPU owns it by the type invariant, and `self` is borrowed while it is used.
-        unsafe { buffers.bytes(buffers.at(self.index)) }
-    }
-
-    /// Queues a send of the buffer's first `length` bytes and then `span`, posting the chain if
-    /// that fills it. Both belong to the adapter until the send is reclaimed.
-    #[inline]
-    pub fn push(self, length: usize, span: Option<PageSpan<'_>>, flags: SendFlags) -> Result {
-        let Self { queue, index } = self;
-        let buffers = &queue.pair.send_buffers;
-        if length == 0 || length > buffers.size() || (span.is_some() && !queue.can_gather()) {
-            return Err(EINVAL);
-        }
-        // SAFETY: The mapping is stored in the pair, which holds the device.
-        let map = |span| unsafe { MappedSpan::new(queue.pair.device(), span) };
-        let span = span.map(map).transpose()?;
-
-        let buffer = buffers.at(index);
-        let entry = |addr, length: usize| bindings::ib_sge {
-            addr,
-            length: length as u32,
-            lkey: queue.local_key,
-        };
-        let flag = |wanted, flag: bindings::ib_send_flags| if wanted { flag as c_int } else { 0 };
-        let request = &mut queue.chain[queue.chained];
-        request.raw.__bindgen_anon_1.wr_id = queue.pushed;
-        request.raw.opcode = bindings::IB_WR_SEND;
-        request.raw.send_flags = flag(flags.signalled, bindings::IB_SEND_SIGNALED)
-            | flag(flags.solicited, bindings::IB_SEND_SOLICITED);
-        request.raw.num_sge = 1;
-        request.entries[0] = entry(buffer.dma, length);
-        if let Some(span) = &span {
-            request.raw.num_sge = 2;
-            request.entries[1] = entry(span.dma, span.length);
-        }
-
-        // SAFETY: The CPU owns this turn's buffer and span by the type invariant, and `length`
-        // was checked.
-        unsafe {
-            *queue.pair.spans[index].get() = span;
-            buffers.give_to_device(buffer, length);
-        }
-        queue.lengths[index] = length as u32;
-        queue.pushed += 1;
-        queue.chained += 1;
-        if queue.chained == CHAIN_LENGTH {
-            queue.post()?;
-        }
-        Ok(())
+        self.chain.post(self.held.pair())
     }
 }

@@ -2,7 +2,9 @@
 
 //! The table through which the RDS core calls a [`Transport`].
 
-use super::{incoming, Connection, Outgoing, Registered, Transport};
+use super::{
+    incoming, memory, operation::Part, Connection, Offered, Outgoing, Registered, Transport,
+};
 use crate::{
     address::{self, Address},
     bindings,
@@ -26,7 +28,13 @@ pub(super) fn table<T: Transport>(module: &'static ThisModule) -> bindings::rds_
         conn_path_shutdown: Some(shutdown::<T>),
         xmit: Some(transmit::<T>),
         xmit_path_complete: Some(flush::<T>),
-        recv_path: Some(receive),
+        xmit_rdma: Some(transmit_rdma::<T>),
+        xmit_atomic: Some(transmit_atomic::<T>),
+        recv_path: Some(work::<T>),
+        get_mr: Some(memory::register::<T>),
+        sync_mr: Some(memory::sync::<T>),
+        free_mr: Some(memory::free::<T>),
+        flush_mrs: Some(memory::flush::<T>),
         inc_copy_to_user: Some(incoming::copy_to_user::<T>),
         inc_free: Some(incoming::free::<T>),
         stats_info_copy: Some(copy_counters::<T>),
@@ -42,10 +50,10 @@ pub(super) fn table<T: Transport>(module: &'static ThisModule) -> bindings::rds_
 ///
 /// # Safety
 ///
-/// The caller must have been called through the core's slot or by a socket that holds the
-/// module, and must not keep the result.
-unsafe fn registered<'a, T: Transport>() -> Option<&'a Registered<T>> {
-    // SAFETY: The instance is released only after the slot is empty and the sockets are gone.
+/// The caller must have been called through the core's slot, by a socket that holds the module or
+/// for one of the transport's connections, and must not keep the result.
+pub(super) unsafe fn registered<'a, T: Transport>() -> Option<&'a Registered<T>> {
+    // SAFETY: The instance is released only after the slot is empty and all of those are gone.
     T::instance().get().map(|found| unsafe { found.as_ref() })
 }
 
@@ -153,6 +161,7 @@ unsafe extern "C" fn transmit<T: Transport>(
         let message = Outgoing::new(message, header_offset != 0, entry as usize, offset as usize);
         (Connection::<T>::from_raw(raw), message)
     };
+    message.release_registration();
     from_result(|| {
         T::transmit(connection, &mut message)?;
         match message.consumed() {
@@ -173,10 +182,59 @@ unsafe extern "C" fn flush<T: Transport>(path: *mut bindings::rds_conn_path) {
     T::flush(unsafe { Connection::<T>::from_raw((*path).cp_conn) });
 }
 
-/// The core calls this after connecting, for transports that receive on its workqueue.
+/// # Safety
 ///
-/// Context: that workqueue.
-extern "C" fn receive(_: *mut bindings::rds_conn_path) -> c_int {
+/// The arguments must be those of the core's call to transmit an operation on a connection of `T`.
+unsafe fn operate<T: Transport>(raw: *mut bindings::rds_connection, part: Part) -> c_int {
+    // SAFETY: The core holds the connection's transmit bit and the message during the call.
+    unsafe {
+        let connection = Connection::<T>::from_raw(raw);
+        if let Some(offered) = Offered::new(part) {
+            T::operate(connection, offered);
+        }
+        // The message of one that failed at once must not follow it.
+        if part.was_accepted() && connection.state() == super::State::Up {
+            0
+        } else {
+            ENOMEM.to_errno()
+        }
+    }
+}
+
+/// Context: that of [`Transport::operate`].
+///
+/// # Safety
+///
+/// Only the core may call it, with a connection of `T`.
+unsafe extern "C" fn transmit_rdma<T: Transport>(
+    raw: *mut bindings::rds_connection,
+    op: *mut bindings::rds_message__bindgen_ty_1_rm_rdma_op,
+) -> c_int {
+    // SAFETY: This is such a call.
+    unsafe { operate::<T>(raw, Part::Rdma(op)) }
+}
+
+/// Context: that of [`Transport::operate`].
+///
+/// # Safety
+///
+/// Only the core may call it, with a connection of `T`.
+unsafe extern "C" fn transmit_atomic<T: Transport>(
+    raw: *mut bindings::rds_connection,
+    op: *mut bindings::rds_message__bindgen_ty_1_rm_atomic_op,
+) -> c_int {
+    // SAFETY: This is such a call.
+    unsafe { operate::<T>(raw, Part::Atomic(op)) }
+}
+
+/// Context: that of [`Transport::work`].
+///
+/// # Safety
+///
+/// Only the core may call it, with a path of `T`.
+unsafe extern "C" fn work<T: Transport>(path: *mut bindings::rds_conn_path) -> c_int {
+    // SAFETY: Destroying the connection waits for its workqueue.
+    T::work(unsafe { Connection::<T>::from_raw((*path).cp_conn) });
     0
 }
 

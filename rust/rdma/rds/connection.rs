@@ -106,6 +106,13 @@ impl<T: Transport> Connection<T> {
         unsafe { self.users.lend(self) }
     }
 
+    /// Lends the connection across its shutdowns. Only unloading waits for the loan, and does so
+    /// after it has shut every connection down.
+    pub fn lend_for_life(&self) -> Loan<Self> {
+        // SAFETY: The last callback waits for `messages` before it frees `self`.
+        unsafe { self.messages.lend(self) }
+    }
+
     fn address(&self, raw: bindings::in6_addr) -> Address {
         Address {
             ip: address::from_in6(raw),
@@ -164,18 +171,35 @@ impl<T: Transport> Connection<T> {
         unsafe { bindings::rds_connect_complete(self.raw) }
     }
 
+    /// Has the core connect it, unless that is under way or done.
+    pub fn wake(&self) {
+        // SAFETY: `raw` is valid by the type invariant.
+        unsafe { bindings::rds_conn_connect_if_down(self.raw) }
+    }
+
+    /// Has the core call [`Transport::work`] soon, if the connection is still up by then.
+    pub fn request_work(&self) {
+        // Unloading waits for a grace period after it has set the flag.
+        let _rcu = kernel::sync::rcu::read_lock();
+        if !self.transport().is_unloading() {
+            // SAFETY: The path is valid by the type invariant.
+            unsafe { bindings::rust_ib_rds_queue_work((*self.raw).c_path) }
+        }
+    }
+
     /// Has the core shut the connection down, reconnect, and resend what is unacknowledged.
     pub fn reset(&self) {
         // SAFETY: `raw` is valid by the type invariant.
         unsafe { bindings::rds_conn_drop(self.raw) }
     }
 
-    /// Has the core call [`Transport::transmit`] now for what is queued.
+    /// Has the core call [`Transport::transmit`] now for what is queued. Returns false if
+    /// something was left, for want of room or because another CPU is transmitting.
     ///
     /// Context: a softirq, or a task that may sleep. No lock that `transmit` takes may be held.
-    pub fn resume(&self) {
-        // SAFETY: The path is valid by the type invariant. If it is busy, its user sees the room.
-        unsafe { bindings::rds_send_xmit((*self.raw).c_path) };
+    pub fn resume(&self) -> bool {
+        // SAFETY: The path is valid by the type invariant.
+        unsafe { bindings::rds_send_xmit((*self.raw).c_path) != ENOMEM.to_errno() }
     }
 
     /// Frees the sent messages up to `sequence`.
@@ -207,9 +231,22 @@ impl<T: Transport> Connection<T> {
         unsafe { bindings::rds_cong_map_updated(map, u64::from_le(cleared)) }
     }
 
+    /// The words of the local address's congestion map as they are now, in host order.
+    pub fn local_congestion(&self) -> impl Iterator<Item = u64> + '_ {
+        // SAFETY: The map and its pages are set when the connection is made, and outlive it.
+        let pages = unsafe { (*(*self.raw).c_lcong).m_page_addrs };
+        let words = PAGE_SIZE.min(CONGESTION_MAP_SIZE) / size_of::<u64>();
+        pages.into_iter().flat_map(move |page| {
+            // SAFETY: The word lies within the page, which others change with atomic bit operations.
+            let word = move |at| unsafe { atomic_load((page as *mut u64).add(at), Relaxed) };
+            (0..words).map(word).map(u64::from_le)
+        })
+    }
+
     /// Wakes this host's senders to this connection's local address, whose map has changed.
-    pub fn local_congestion_changed(&self) {
+    /// `cleared` has a bit for each port, modulo 64, that may have stopped being congested.
+    pub fn local_congestion_changed(&self, cleared: u64) {
         // SAFETY: The map is set when the connection is made, and outlives it.
-        unsafe { bindings::rds_cong_map_updated((*self.raw).c_lcong, u64::MAX) }
+        unsafe { bindings::rds_cong_map_updated((*self.raw).c_lcong, cleared) }
     }
 }

@@ -9,15 +9,26 @@
 mod callbacks;
 mod connection;
 mod incoming;
+mod info;
+mod memory;
+mod operation;
 mod outgoing;
 mod registration;
 
 pub use connection::{Connection, State};
 pub use incoming::{Arrival, Payload};
+pub use info::PathInfo;
+pub use memory::Revocation;
+pub use operation::{Action, Announcement, Offered, Operation, Outcome};
 pub use outgoing::Outgoing;
 pub use registration::{Registered, Registration};
 
-use crate::{address::Address, bindings, os::instance::Instance};
+use crate::{
+    address::Address,
+    bindings,
+    mr::{OfferedPages, Refused},
+    os::instance::Instance,
+};
 use kernel::prelude::*;
 
 /// The size of the header that starts each message.
@@ -28,8 +39,8 @@ pub const CONGESTION_MAP_SIZE: usize = bindings::RDS_CONG_MAP_BYTES as usize;
 
 /// A way of carrying RDS messages.
 ///
-/// For one connection, `connect` and `shutdown` never overlap, nor does `shutdown` overlap
-/// `transmit` and `flush`.
+/// For one connection, `connect`, `work` and `shutdown` never overlap, nor does `shutdown` overlap
+/// `transmit`, `operate` and `flush`.
 pub trait Transport: Send + Sync + Sized + 'static {
     /// What is kept for each connection, across reconnects. It may be dropped in any context if
     /// it was never connected or accepted.
@@ -64,10 +75,47 @@ pub trait Transport: Send + Sync + Sized + 'static {
     /// Consumes as much of `message` as there is room for. If that is none, the core tries again
     /// within a few jiffies, or at [`Connection::resume`].
     ///
-    /// Context: a task or a softirq, one at a time. It must not sleep.
+    /// Context: a softirq or a task that may sleep, one at a time.
     fn transmit(connection: &Connection<Self>, message: &mut Outgoing<'_>) -> Result;
 
-    /// Ends a run of calls to `transmit`.
+    /// Accepts the operation of the next message, if there is room for it. If not, the core tries
+    /// again as for `transmit`.
+    ///
+    /// Context: as for `transmit`.
+    fn operate(connection: &Connection<Self>, offered: Offered<'_>);
+
+    /// Does what [`Connection::request_work`] asked for. It is also called once after connecting.
+    ///
+    /// Context: the connection's workqueue, which may sleep.
+    fn work(connection: &Connection<Self>);
+
+    /// What `rds-info` shows of a connection.
+    ///
+    /// Context: atomic.
+    fn describe(connection: &Connection<Self>) -> PathInfo;
+
+    /// Lets peers reach `pages`, through the adapter that has `address`. The key must differ from
+    /// each that has been returned and not freed, or the core stops the kernel.
+    ///
+    /// Context: a task that may sleep.
+    fn register<'a>(&self, address: Address, pages: OfferedPages<'a>) -> Result<u32, Refused<'a>>;
+
+    /// Passes registered memory to the adapter, or to the CPU.
+    ///
+    /// Context: any.
+    fn sync_memory(&self, key: u32, for_device: bool);
+
+    /// Frees a registration.
+    ///
+    /// Context: as `revocation` says.
+    fn free_memory(&self, key: u32, revocation: Revocation);
+
+    /// Revokes all that has been freed. It is called whenever a socket is closed.
+    ///
+    /// Context: a task that may sleep.
+    fn flush_memory(&self);
+
+    /// Ends a run of calls to `transmit` and `operate`.
     ///
     /// Context: as for `transmit`.
     fn flush(connection: &Connection<Self>);

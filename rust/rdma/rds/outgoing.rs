@@ -2,8 +2,11 @@
 
 //! A message on its way out.
 
-use super::HEADER_SIZE;
-use crate::{bindings, dma::PageSpan};
+use super::{Announcement, HEADER_SIZE};
+use crate::{
+    bindings,
+    dma::{PageSpan, SharedSpan},
+};
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::sync::atomic::{atomic_load, Relaxed};
 
@@ -56,6 +59,20 @@ impl<'a> Outgoing<'a> {
         }
     }
 
+    /// Ends the message's hold on the registration whose cookie it carries, unless it is the last.
+    /// The hold would last until the message is acknowledged, and put off an invalidating free.
+    #[inline]
+    pub(super) fn release_registration(&mut self) {
+        // SAFETY: The core reads the field again only when the message is freed, and the hold that
+        // it stands for is given up together with it.
+        unsafe {
+            let held = &raw mut (*self.raw).__bindgen_anon_1.rdma.op_rdma_mr;
+            if !(*held).is_null() && bindings::rust_ib_rds_mr_put_unless_last(*held) {
+                *held = core::ptr::null_mut();
+            }
+        }
+    }
+
     /// What the core counts as sent: the payload passed over, and the header once.
     #[inline]
     pub(super) fn consumed(&self) -> usize {
@@ -92,6 +109,43 @@ impl<'a> Outgoing<'a> {
     pub fn rdma_cookie(&self) -> Option<u64> {
         // SAFETY: The field does not change once the message is queued.
         Some(unsafe { (*self.raw).m_rdma_cookie }).filter(|&cookie| cookie != 0)
+    }
+
+    /// The RDMA operation that went before it.
+    #[inline]
+    pub fn announcement(&self) -> Option<Announcement> {
+        // SAFETY: The core holds the message.
+        unsafe { Announcement::of(&raw const (*self.raw).__bindgen_anon_1.rdma) }
+    }
+
+    /// Whether nothing of it has been passed over.
+    #[inline]
+    pub fn is_fresh(&self) -> bool {
+        !self.header_sent
+    }
+
+    /// The pieces of the payload that are left, without passing over them.
+    #[inline]
+    pub fn spans(&self) -> impl Iterator<Item = PageSpan<'a>> {
+        let mut rest = Self { ..*self };
+        core::iter::from_fn(move || rest.take(usize::MAX))
+    }
+
+    /// As [`Self::spans`], but the pieces last beyond the message. A congestion map has none.
+    #[inline]
+    pub fn share(&self) -> impl Iterator<Item = SharedSpan> + 'a {
+        let is_live = self.has_flag(bindings::RDS_MSG_PAGEVEC);
+        // SAFETY: But for a congestion map, the core copied the bytes into pages of its own, and
+        // never writes to them again.
+        let share = |span| unsafe { SharedSpan::new(span) };
+        self.spans().take_while(move |_| !is_live).map(share)
+    }
+
+    /// Passes over all that is left.
+    #[inline]
+    pub fn finish(&mut self) {
+        self.take(0);
+        self.consumed += core::mem::take(&mut self.remaining);
     }
 
     /// The payload bytes that are left.

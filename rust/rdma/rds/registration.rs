@@ -2,7 +2,7 @@
 
 //! A transport's place in the RDS core, and the list of its connections.
 
-use super::{callbacks, Connection, Transport};
+use super::{callbacks, info, Connection, Transport};
 use crate::{
     address::{self, Address},
     bindings,
@@ -67,6 +67,10 @@ impl<T: Transport> Registered<T> {
         self.unloading.load(Relaxed)
     }
 
+    pub(super) fn is_table(&self, table: *mut bindings::rds_transport) -> bool {
+        table == self.table.get()
+    }
+
     /// Lists a new connection. Any context.
     ///
     /// # Safety
@@ -126,7 +130,8 @@ impl<T: Transport> Registered<T> {
         })
     }
 
-    /// Finds or makes the connection for which a peer is asking.
+    /// Finds or makes the connection for which a peer is asking. Between an address and itself
+    /// that is a second one, beside the one that sockets send on.
     pub fn connection_for(
         &self,
         local: Address,
@@ -162,6 +167,7 @@ impl<T: Transport> Registered<T> {
 /// if `published`.
 pub struct Registration<T: Transport> {
     registered: Lender<Registered<T>>,
+    info: [(c_int, bindings::rds_info_func); 2],
     published: bool,
 }
 
@@ -186,6 +192,7 @@ impl<T: Transport> Registration<T> {
         T::instance().claim(&registered)?;
         Ok(Self {
             registered,
+            info: info::options::<T>(),
             published: false,
         })
     }
@@ -200,8 +207,13 @@ impl<T: Transport> Registration<T> {
     /// The core does not say whether the slot was free, so the caller must have made sure of that.
     pub fn publish(&mut self) {
         if !core::mem::replace(&mut self.published, true) {
-            // SAFETY: The table is complete, and `drop` unregisters it before it is freed.
-            unsafe { bindings::rds_trans_register(self.registered.table.get()) }
+            // SAFETY: The table is complete, and `drop` undoes all this before it is freed.
+            unsafe {
+                bindings::rds_trans_register(self.registered.table.get());
+                for (option, function) in self.info {
+                    bindings::rds_info_register_func(option, function);
+                }
+            }
         }
     }
 }
@@ -213,11 +225,23 @@ impl<T: Transport> Drop for Registration<T> {
         if self.published {
             // SAFETY: The slot is ours by the type invariant. This waits for the callbacks that
             // go through it.
-            unsafe { bindings::rds_trans_unregister(registered.table.get()) };
+            unsafe {
+                for (option, function) in self.info {
+                    bindings::rds_info_deregister_func(option, function);
+                }
+                bindings::rds_trans_unregister(registered.table.get());
+            }
         }
         // The core tests the flag under the read lock before it queues work or adds a connection.
         registered.unloading.store(true, Relaxed);
         rcu::synchronize_rcu();
+        // All go down before any is destroyed, since one on this host may be delivering to another.
+        // SAFETY: The paths are valid, and with the flag set nothing brings one up again.
+        unsafe {
+            let paths = || registered.connections().map(|each| (*each.as_raw()).c_path);
+            paths().for_each(|path| bindings::rds_conn_path_drop(path, true));
+            paths().for_each(|path| bindings::rust_ib_rds_flush_shutdown(path));
+        }
         // SAFETY: The head is always a valid start. With no socket and no loan left, nothing else
         // refers to the connection, and destroying it takes it off the list.
         unsafe {

@@ -2,7 +2,10 @@
 
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use proptest::prelude::*;
-use proto::rds::connect::{Agreement, Ends, Refusal, Version};
+use proto::rds::{
+    connect::{Ends, Refusal, Terms, Version},
+    Framing,
+};
 
 fn ends(local: &str, remote: &str) -> Ends {
     Ends {
@@ -41,14 +44,45 @@ fn the_layout_is_that_of_rds_rdma() {
     expected.resize(32, 0);
     assert_eq!(
         ends("192.0.2.1", "192.0.2.2")
-            .encode(Version::V4_1, 9)
+            .encode(&Terms::plain(Version::V4_1, 9))
             .as_slice(),
         expected
     );
 
-    let v6 = ends("2001:db8::1", "2001:db8::2").encode(Version::V3_1, 0);
+    let v6 = ends("2001:db8::1", "2001:db8::2").encode(&Terms::plain(Version::V3_1, 0));
     assert_eq!(v6.as_slice().len(), 56);
     assert_eq!(v6.as_slice()[31..36], [2, 3, 1, 0, 3]);
+}
+
+#[test]
+fn credits_and_packing_are_offered_in_the_last_eight_bytes() {
+    let here = ends("192.0.2.1", "192.0.2.2");
+    let plain = Terms::plain(Version::V4_1, 0);
+    let ours = Terms {
+        credit: 0x0102_0304,
+        packed_frame: Some(32768),
+        ..plain
+    };
+    let data = far_side(here).encode(&ours).as_slice().to_vec();
+    assert_eq!(data[24..], [1, 2, 3, 4, b'R', b'I', 1, 15]);
+    assert_eq!(here.negotiate(&data), Ok(ours));
+
+    let frame_with = |tail: &[u8; 4]| {
+        let theirs = here.conclude(&[&data[..28], tail].concat()).unwrap();
+        ours.framing(&theirs)
+    };
+    assert_eq!(frame_with(b"RI\xff\x0d"), (Framing::Packed, 8192));
+    assert_eq!(frame_with(b"RI\x01\x14"), (Framing::Packed, 1 << 20));
+    for tail in [
+        b"\0\0\0\0",
+        b"RJ\x01\x0f",
+        b"RI\xfe\x0f",
+        b"RI\x01\x0c",
+        b"RI\x01\xff",
+    ] {
+        assert_eq!(frame_with(tail), (Framing::Single, 4144), "{tail:?}");
+    }
+    assert_eq!(plain.framing(&ours), (Framing::Single, 4144));
 }
 
 #[test]
@@ -56,13 +90,11 @@ fn versions_are_chosen_as_rds_rdma_chooses_them() {
     let here = ends("192.0.2.1", "192.0.2.2");
     let choose = |major, minor, mask| {
         let mut request = far_side(here)
-            .encode(Version(major, minor), 0)
+            .encode(&Terms::plain(Version(major, minor), 0))
             .as_slice()
             .to_vec();
         request[11] = mask;
-        here.negotiate(&request)
-            .ok()
-            .map(|agreement| agreement.version)
+        here.negotiate(&request).ok().map(|terms| terms.version)
     };
     assert_eq!(choose(4, 1, 0b11), Some(Version::V4_1));
     assert_eq!(choose(4, 2, 0b111), Some(Version::V4_1));
@@ -88,7 +120,7 @@ fn a_peer_must_be_a_host() {
         .map(|peer| ends("192.0.2.1", peer));
     let v6 = ["::", "::1", "ff02::1", "::ffff:192.0.2.2"].map(|peer| ends("2001:db8::1", peer));
     for here in v4.into_iter().chain(v6) {
-        let request = far_side(here).encode(Version::V4_1, 0);
+        let request = far_side(here).encode(&Terms::plain(Version::V4_1, 0));
         assert_eq!(
             here.negotiate(request.as_slice()),
             Err(Refusal::Addresses),
@@ -102,15 +134,15 @@ proptest! {
 
     #[test]
     fn both_sides_agree(here in any_ends(), proposed in any_version(), tos: u8, padding: Vec<u8>) {
-        let request = [far_side(here).encode(proposed, tos).as_slice(), &padding].concat();
+        let request = [far_side(here).encode(&Terms::plain(proposed, tos)).as_slice(), &padding].concat();
         let version = if proposed == Version::V3_1 { proposed } else { Version::V4_1 };
-        prop_assert_eq!(here.negotiate(&request), Ok(Agreement { version, tos }));
-        prop_assert_eq!(far_side(here).conclude(here.encode(version, tos).as_slice()), Ok(version));
+        prop_assert_eq!(here.negotiate(&request), Ok(Terms::plain(version, tos)));
+        prop_assert_eq!(far_side(here).conclude(here.encode(&Terms::plain(version, tos)).as_slice()), Ok(Terms::plain(version, tos)));
     }
 
     #[test]
     fn short_data_is_refused(here in any_ends(), length: prop::sample::Index) {
-        let whole = far_side(here).encode(Version::V4_1, 0);
+        let whole = far_side(here).encode(&Terms::plain(Version::V4_1, 0));
         let data = &whole.as_slice()[..length.index(whole.as_slice().len())];
         prop_assert_eq!(here.negotiate(data), Err(Refusal::Short));
         prop_assert_eq!(here.conclude(data), Err(Refusal::Short));
@@ -118,7 +150,7 @@ proptest! {
 
     #[test]
     fn other_addresses_are_refused(here in any_ends(), bit: prop::sample::Index) {
-        let mut data = far_side(here).encode(Version::V4_1, 0).as_slice().to_vec();
+        let mut data = far_side(here).encode(&Terms::plain(Version::V4_1, 0)).as_slice().to_vec();
         let bit = bit.index((data.len() - 24) * 8);
         data[bit / 8] ^= 1 << (bit % 8);
         prop_assert_eq!(here.negotiate(&data), Err(Refusal::Addresses));
@@ -127,10 +159,10 @@ proptest! {
 
     #[test]
     fn no_terms_lead_to_an_unknown_version(here in any_ends(), major in 0..6u8, minor in 0..3u8, rest: [u8; 22]) {
-        let mut data = far_side(here).encode(Version(major, minor), 0).as_slice().to_vec();
+        let mut data = far_side(here).encode(&Terms::plain(Version(major, minor), 0)).as_slice().to_vec();
         data.splice(data.len() - rest.len().., rest);
-        let results = [here.negotiate(&data).map(|agreement| agreement.version), here.conclude(&data)];
-        for version in results.into_iter().flatten() {
+        let results = [here.negotiate(&data), here.conclude(&data)];
+        for Terms { version, .. } in results.into_iter().flatten() {
             prop_assert!([Version::V3_1, Version::V4_0, Version::V4_1].contains(&version));
         }
     }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proto::rds::{
     header::{Header, FLAG_CONGESTION_MAP, HEADER_SIZE},
     reassembly::{Reassembler, Violation},
-    CONGESTION_MAP_SIZE, FRAGMENT_SIZE, MAX_MESSAGE_SIZE,
+    Framing, CONGESTION_MAP_SIZE, FRAGMENT_SIZE, MAX_MESSAGE_SIZE,
 };
 
 fn header(sequence: u64, length: usize) -> Header {
@@ -37,24 +37,55 @@ fn frames(header: Header, message: &[u8]) -> Vec<Vec<u8>> {
     }
 }
 
-/// The messages and maps that `frames` add up to.
+/// Packs messages into frames that end at each of `sizes` in turn.
+fn packed(messages: &[Vec<u8>], sizes: &[usize]) -> Vec<Vec<u8>> {
+    let (mut sizes, mut wire) = (sizes.iter().cycle(), vec![Vec::new()]);
+    let mut room = *sizes.next().unwrap();
+    for (sequence, message) in (1..).zip(messages) {
+        let mut rest = Some(&message[..]);
+        while let Some(bytes) = rest {
+            if room <= HEADER_SIZE {
+                wire.push(Vec::new());
+                room = *sizes.next().unwrap();
+            }
+            let (piece, after) = bytes.split_at(bytes.len().min(room - HEADER_SIZE));
+            wire.last_mut()
+                .unwrap()
+                .extend(frame(header(sequence, message.len()), piece));
+            room -= HEADER_SIZE + piece.len();
+            rest = Some(after).filter(|after| !after.is_empty());
+        }
+    }
+    wire
+}
+
 fn receive(frames: &[Vec<u8>]) -> Result<Vec<Vec<u8>>, Violation> {
-    let mut reassembler = Reassembler::default();
+    receive_as(Framing::Single, frames)
+}
+
+/// The messages and maps that `frames` add up to.
+fn receive_as(framing: Framing, frames: &[Vec<u8>]) -> Result<Vec<Vec<u8>>, Violation> {
+    let mut reassembler = Reassembler::new(framing);
     let (mut messages, mut unfinished) = (Vec::new(), Vec::new());
-    for bytes in frames {
-        let frame = reassembler.inspect(bytes, 10)?;
-        assert_eq!(
-            reassembler.inspect(bytes, 10),
-            Ok(frame),
-            "looking must change nothing"
-        );
-        reassembler.advance(&frame);
-        if let Some(piece) = frame.fragment {
-            assert_eq!(piece.offset, unfinished.len());
-            unfinished.extend(piece.payload);
-            assert_eq!(piece.last, unfinished.len() == piece.total);
-            if piece.last {
-                messages.push(std::mem::take(&mut unfinished));
+    for frame in frames {
+        let mut rest = Some(&frame[..]);
+        while let Some(bytes) = rest {
+            let record = reassembler.inspect(bytes, 10)?;
+            assert_eq!(
+                reassembler.inspect(bytes, 10),
+                Ok(record),
+                "looking must change nothing"
+            );
+            reassembler.advance(&record);
+            assert!(record.rest.len() < bytes.len());
+            rest = Some(record.rest).filter(|rest| !rest.is_empty());
+            if let Some(piece) = record.fragment {
+                assert_eq!(piece.offset, unfinished.len());
+                unfinished.extend(piece.payload);
+                assert_eq!(piece.last, unfinished.len() == piece.total);
+                if piece.last {
+                    messages.push(std::mem::take(&mut unfinished));
+                }
             }
         }
     }
@@ -104,6 +135,36 @@ fn fields_are_where_rds_rdma_has_them() {
         bytes[32..42],
         [3, 0x31, 0x32, 0x33, 0x34, 0x41, 0x42, 0x43, 0x44, 0]
     );
+}
+
+#[test]
+fn an_rdma_operation_is_told_as_rds_rdma_tells_it() {
+    let mut header = header(1, 0);
+    header.set_rdma_operation(0x0102_0304, 0x0005_0607, false);
+    assert_eq!(
+        header.extensions,
+        [2, 1, 2, 3, 4, 4, 0, 5, 6, 7, 2, 0, 0, 0, 0, 0]
+    );
+    assert_eq!(header.flags, 0x20);
+}
+
+#[test]
+fn a_packed_frame_holds_records_without_gaps() {
+    let ack = frame(Header::ack_only(), &[]);
+    let first = [
+        frame(header(1, 1), b"a"),
+        ack.clone(),
+        frame(header(2, 0), b""),
+        frame(header(3, 3), b"bc"),
+    ];
+    let second = [ack, frame(header(3, 3), b"d"), frame(header(4, 1), b"e")];
+    let received = receive_as(Framing::Packed, &[first.concat(), second.concat()]);
+    assert_eq!(received.unwrap(), [&b"a"[..], b"", b"bcd", b"e"]);
+
+    let refusal = |bytes| receive_as(Framing::Packed, &[bytes]).unwrap_err();
+    assert_eq!(refusal(frame(header(1, 1), b"")), Violation::FragmentLength);
+    assert_eq!(refusal(frame(header(1, 1), b"ab")), Violation::NoHeader);
+    assert_eq!(receive(&[first.concat()]), Err(Violation::FragmentLength));
 }
 
 #[test]
@@ -234,6 +295,14 @@ proptest! {
     }
 
     #[test]
+    fn packed_messages_survive_any_frame_sizes(
+        messages in prop::collection::vec(prop_oneof![any_message(), Just(vec![1; 64])], 1..8),
+        sizes in prop::collection::vec(prop_oneof![49..300usize, 49..=32768usize], 1..5),
+    ) {
+        prop_assert_eq!(receive_as(Framing::Packed, &packed(&messages, &sizes)), Ok(messages));
+    }
+
+    #[test]
     fn a_lost_or_cut_fragment_never_completes_its_message(
         message in any_message(),
         place in any::<prop::sample::Index>(),
@@ -263,8 +332,8 @@ proptest! {
             }
             frame(header, &vec![1; size])
         }).collect();
-        for end in 0..=wire.len() {
-            let messages = receive(&wire[..end]).unwrap_or_default();
+        for (end, framing) in (0..=wire.len()).flat_map(|end| [(end, Framing::Single), (end, Framing::Packed)]) {
+            let messages = receive_as(framing, &wire[..end]).unwrap_or_default();
             prop_assert!(messages.iter().all(|message| message.len() <= MAX_MESSAGE_SIZE));
         }
     }

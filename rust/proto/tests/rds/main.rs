@@ -2,7 +2,9 @@
 
 //! Property tests of the RDS formats and state machines.
 
+mod congestion;
 mod connect;
+mod credit;
 mod frames;
 mod sending;
 

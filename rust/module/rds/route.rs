@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The core's calls to transmit, passed on to whichever way a connection's messages go.
+
+use super::{
+    counters::Counter,
+    local::{self, LocalSender},
+    reason::Reason,
+    sender::Sender,
+    Connection,
+};
+use kernel::{prelude::*, sync::atomic::Relaxed};
+use proto::rds::header::{Header, FLAG_ACK_REQUIRED, FLAG_RETRANSMITTED};
+use rdma::{
+    qp::SendQueue,
+    rds::{Offered, Outcome, Outgoing},
+};
+
+pub(super) enum Route {
+    Wire(Sender),
+    Local(LocalSender),
+}
+
+impl Route {
+    pub(super) fn queue(&mut self) -> Option<&mut SendQueue> {
+        match self {
+            Self::Wire(sender) => Some(&mut sender.queue),
+            Self::Local(sender) => sender.queue(),
+        }
+    }
+}
+
+/// What is left to do after a round of completions, once the route's lock is dropped.
+#[derive(Default)]
+pub(super) struct Followup {
+    /// The messages up to this one can be freed.
+    pub(super) release: Option<u64>,
+    /// A waiting message now has room.
+    pub(super) resume: bool,
+    /// An acknowledgement is waiting for a reply to carry it, which may never come.
+    pub(super) return_soon: bool,
+}
+
+impl Followup {
+    #[inline]
+    pub(super) fn carry_out(&self, connection: &Connection) {
+        if let Some(sequence) = self.release {
+            connection.acknowledged(sequence);
+        }
+        // Whoever is transmitting may have just found no room, and would wait for a timer.
+        if self.resume && !connection.resume() && !connection.peer().stalled.load(Relaxed) {
+            connection.request_work();
+        }
+    }
+}
+
+/// The header of each of the message's records, but for the acknowledgement and the grant.
+#[inline]
+pub(super) fn header_of(message: &Outgoing<'_>) -> Header {
+    let mut header = Header::from_bytes(message.header());
+    if message.wants_ack() {
+        header.flags |= FLAG_ACK_REQUIRED;
+    }
+    if message.is_retransmission() {
+        header.flags |= FLAG_RETRANSMITTED;
+    }
+    // The core lets no message have both.
+    if let Some(cookie) = message.rdma_cookie() {
+        header.set_rdma_destination(cookie);
+    } else if let Some(rdma) = message.announcement() {
+        header.set_rdma_operation(rdma.key, rdma.bytes, rdma.is_write);
+    }
+    header
+}
+
+/// Passes on as much of the message as there is room for.
+#[inline]
+pub(super) fn transmit(connection: &Connection, message: &mut Outgoing<'_>) -> Result {
+    if connection.peer().stalled.load(Relaxed) {
+        connection.transport().counters.count(Counter::SendRingFull);
+        return Ok(());
+    }
+    let mut route = connection.peer().route.lock();
+    let result = match Option::as_mut(&mut route).ok_or(ENOTCONN)? {
+        Route::Wire(sender) => sender.transmit(connection, message),
+        Route::Local(sender) => match sender.clear_to_send(connection, message) {
+            Ok(Some(reverse)) => {
+                drop(route);
+                local::deliver(connection, &reverse, message);
+                return Ok(());
+            }
+            other => other.map(drop),
+        },
+    };
+    result.map_err(|error| {
+        Reason::Local(error).reset(connection);
+        ENOTCONN
+    })
+}
+
+/// Starts an operation, if there is room.
+pub(super) fn operate(connection: &Connection, offered: Offered<'_>) {
+    if connection.peer().stalled.load(Relaxed) {
+        return;
+    }
+    let result = match &mut *connection.peer().route.lock() {
+        Some(Route::Wire(sender)) => sender.operate(connection, offered),
+        Some(Route::Local(sender)) => sender.operate(connection, offered),
+        None => Ok(()),
+    };
+    if let Err((error, operation)) = result {
+        // As when the peer refuses one: a reset is the only way to take its message back.
+        Reason::Operation(error).reset(connection);
+        if let Some(mut operation) = operation {
+            operation.set_outcome(Outcome::Failed);
+        }
+    }
+}
+
+/// Posts what the two have queued.
+#[inline]
+pub(super) fn flush(connection: &Connection) {
+    if connection.peer().stalled.load(Relaxed) {
+        return;
+    }
+    let result = match &mut *connection.peer().route.lock() {
+        Some(Route::Wire(sender)) => sender.flush(),
+        Some(Route::Local(sender)) => sender.queue().map_or(Ok(()), SendQueue::post),
+        None => Ok(()),
+    };
+    if let Err(error) = result {
+        Reason::Local(error).reset(connection);
+    }
+}

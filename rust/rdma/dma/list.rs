@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! A process's pinned pages, mapped for an adapter.
+
+use super::Direction;
+use crate::{bindings, device::Device, os::loan::Loan};
+use core::ops::Range;
+use kernel::{page::PAGE_SIZE, prelude::*};
+
+/// A mapped scatterlist. It may be made, used and dropped in any context.
+///
+/// # Invariants
+///
+/// `entries` is an array of `count` entries that outlives `self`. They are mapped for `device`
+/// with `direction` and `attributes`, as `segments` runs of bus addresses.
+pub(crate) struct MappedList {
+    entries: *mut bindings::scatterlist,
+    count: c_int,
+    segments: usize,
+    direction: Direction,
+    attributes: c_ulong,
+    device: Loan<Device>,
+}
+
+// SAFETY: Any context may sync and unmap a list.
+unsafe impl Send for MappedList {}
+
+impl MappedList {
+    /// Maps a list. If `synced`, that passes it to the adapter and dropping it passes it back.
+    /// Otherwise only [`Self::sync`] does.
+    ///
+    /// # Safety
+    ///
+    /// `entries` must be an array of `count` entries whose pages are pinned. The array must be the
+    /// result's alone, and outlive it. The adapter must have finished when it is dropped.
+    pub(crate) unsafe fn new(
+        device: &Loan<Device>,
+        entries: *mut bindings::scatterlist,
+        count: usize,
+        direction: Direction,
+        synced: bool,
+    ) -> Result<Self> {
+        let count = c_int::try_from(count)?;
+        let attributes = if synced {
+            0
+        } else {
+            bindings::DMA_ATTR_SKIP_CPU_SYNC as c_ulong
+        };
+        // SAFETY: The caller vouches for the list.
+        let segments = unsafe {
+            bindings::rust_ib_dma_map_sg(device.as_raw(), entries, count, direction, attributes)
+        };
+        match usize::try_from(segments) {
+            Ok(segments @ 1..) => Ok(Self {
+                entries,
+                count,
+                segments,
+                direction,
+                attributes,
+                device: device.clone(),
+            }),
+            _ => Err(ENOMEM),
+        }
+    }
+
+    /// The array, and the number of its entries that have a bus address.
+    pub(crate) fn as_raw(&self) -> (*mut bindings::scatterlist, usize) {
+        (self.entries, self.segments)
+    }
+
+    /// The bus address and the length of a run, if there is one at `index`.
+    #[inline]
+    pub(crate) fn segment(&self, index: usize) -> Option<(u64, u32)> {
+        // SAFETY: The entry is within the array, and is mapped.
+        (index < self.segments).then(|| unsafe {
+            let entry = self.entries.add(index);
+            ((*entry).dma_address, bindings::rust_ib_sg_dma_len(entry))
+        })
+    }
+
+    /// Passes the bytes at `range` of a list of whole pages to the adapter, or to the CPU.
+    ///
+    /// The rest of the first and last page is left alone. A bounce buffer would otherwise
+    /// overwrite what the process keeps there.
+    pub(crate) fn sync(&self, range: Range<usize>, for_device: bool) {
+        let sync = if for_device {
+            bindings::rust_ib_dma_sync_for_device
+        } else {
+            bindings::rust_ib_dma_sync_for_cpu
+        };
+        let runs = (0..).map_while(|index| self.segment(index));
+        // An IOMMU joins pages that are not neighbours, and can only sync one at a time.
+        let pages =
+            runs.flat_map(|(start, length)| (start..start + u64::from(length)).step_by(PAGE_SIZE));
+        for (page, offset) in pages.zip((0..).step_by(PAGE_SIZE)) {
+            let part = range.start.max(offset)..range.end.min(offset + PAGE_SIZE);
+            if !part.is_empty() {
+                let start = page + (part.start - offset) as u64;
+                // SAFETY: The bytes lie within a mapping of this direction.
+                unsafe { sync(self.device.as_raw(), start, part.len(), self.direction) };
+            }
+        }
+    }
+}
+
+impl Drop for MappedList {
+    fn drop(&mut self) {
+        // SAFETY: This is the mapping of `new`, with which the adapter has finished.
+        unsafe {
+            bindings::rust_ib_dma_unmap_sg(
+                self.device.as_raw(),
+                self.entries,
+                self.count,
+                self.direction,
+                self.attributes,
+            )
+        }
+    }
+}

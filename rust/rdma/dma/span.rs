@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Bytes of a message, within one page.
+
+use super::{checked, TO_DEVICE};
+use crate::{bindings, device::Device};
+use core::{marker::PhantomData, ptr::NonNull, slice};
+use kernel::prelude::*;
+
+/// Bytes within one page, which an adapter can read where they are.
+///
+/// # Invariants
+///
+/// Someone holds a reference to `page` during `'a`, and the range lies within it.
+#[derive(Clone, Copy)]
+pub struct PageSpan<'a> {
+    page: NonNull<bindings::page>,
+    offset: usize,
+    length: usize,
+    _held: PhantomData<&'a ()>,
+}
+
+impl PageSpan<'_> {
+    /// Describes `length` bytes at `offset`.
+    ///
+    /// # Safety
+    ///
+    /// The arguments must meet the type's invariants.
+    #[inline]
+    pub(crate) unsafe fn new(page: NonNull<bindings::page>, offset: usize, length: usize) -> Self {
+        Self {
+            page,
+            offset,
+            length,
+            _held: PhantomData,
+        }
+    }
+
+    /// Copies as much as fits to the start of `to`, and returns how much that was. Any context.
+    #[inline]
+    pub fn copy_to(&self, to: &mut [u8]) -> usize {
+        let length = self.length.min(to.len());
+        // SAFETY: The source is valid by the type invariant, since a 64-bit kernel maps all
+        // pages. No reference is made to it, because a congestion map changes as it is read.
+        unsafe {
+            let page = bindings::rust_ib_page_address(self.page.as_ptr()).cast::<u8>();
+            kernel::bindings::memcpy(to.as_mut_ptr().cast(), page.add(self.offset).cast(), length);
+        }
+        length
+    }
+
+    /// The number of bytes.
+    #[inline]
+    pub fn length(&self) -> usize {
+        self.length
+    }
+}
+
+/// Bytes that no longer change, kept in their page. It may be made and dropped in any context.
+///
+/// # Invariants
+///
+/// It holds a reference to the span's page.
+pub struct SharedSpan(PageSpan<'static>);
+
+// SAFETY: Any context may put a page.
+unsafe impl Send for SharedSpan {}
+// SAFETY: The bytes are only read.
+unsafe impl Sync for SharedSpan {}
+
+impl SharedSpan {
+    /// Takes a reference to the page.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may write to the bytes while the page has a reference.
+    #[inline]
+    pub(crate) unsafe fn new(span: PageSpan<'_>) -> Self {
+        // SAFETY: The page has a reference by the invariant of `span`, and then has ours.
+        unsafe {
+            bindings::rust_ib_get_page(span.page.as_ptr());
+            Self(PageSpan::new(span.page, span.offset, span.length))
+        }
+    }
+
+    /// The bytes.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: We hold the page, which a 64-bit kernel has mapped, and the bytes do not change.
+        unsafe {
+            let page = bindings::rust_ib_page_address(self.0.page.as_ptr()).cast::<u8>();
+            slice::from_raw_parts(page.add(self.0.offset), self.0.length)
+        }
+    }
+}
+
+impl Drop for SharedSpan {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: The reference is ours.
+        unsafe { bindings::rust_ib_put_page(self.0.page.as_ptr()) }
+    }
+}
+
+/// A [`PageSpan`] that belongs to an adapter until it is dropped, which may be in any context.
+///
+/// # Invariants
+///
+/// It holds a reference to `page`, and `dma` maps `length` bytes of it towards `device`.
+pub(crate) struct MappedSpan {
+    page: NonNull<bindings::page>,
+    pub(crate) dma: u64,
+    length: usize,
+    device: NonNull<Device>,
+}
+
+// SAFETY: Any context may unmap a page and put it.
+unsafe impl Send for MappedSpan {}
+
+impl MappedSpan {
+    /// Maps `span`. Any context.
+    ///
+    /// # Safety
+    ///
+    /// `device` must outlive the result.
+    #[inline]
+    pub(crate) unsafe fn new(device: &Device, span: PageSpan<'_>) -> Result<Self> {
+        let PageSpan {
+            page,
+            offset,
+            length,
+            ..
+        } = span;
+        // SAFETY: The range is valid by the invariant of `span`.
+        let dma = checked(device, unsafe {
+            bindings::rust_ib_dma_map_page(
+                device.as_raw(),
+                page.as_ptr(),
+                offset,
+                length,
+                TO_DEVICE,
+            )
+        })?;
+        // SAFETY: The page has a reference, by the invariant of `span`.
+        unsafe { bindings::rust_ib_get_page(page.as_ptr()) };
+        Ok(Self {
+            page,
+            dma,
+            length,
+            device: device.into(),
+        })
+    }
+}
+
+impl Drop for MappedSpan {
+    fn drop(&mut self) {
+        // SAFETY: The mapping and the reference are ours, and the device outlives `self`.
+        unsafe {
+            let device = self.device.as_ref().as_raw();
+            bindings::rust_ib_dma_unmap_page(device, self.dma, self.length, TO_DEVICE);
+            bindings::rust_ib_put_page(self.page.as_ptr());
+        }
+    }
+}

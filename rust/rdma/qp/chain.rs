@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Work requests for the send queue, gathered into chains.
+
+use super::{QueuePair, CHAIN_LENGTH};
+use crate::bindings;
+use core::ptr;
+use kernel::{error::to_result, prelude::*};
+
+/// The most scatter/gather entries that a send uses. So many pages fill the longest frame.
+pub const MAX_SEND_ENTRIES: usize = 8;
+
+/// What a send asks for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SendFlags {
+    /// A completion. Memory comes back only when a send at or after it has one.
+    pub signalled: bool,
+    /// A solicited event at the receiver.
+    pub solicited: bool,
+    /// To start only when earlier reads and atomics have finished.
+    pub fenced: bool,
+}
+
+/// Each kind starts with the plain one.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) union Work {
+    pub(super) plain: bindings::ib_send_wr,
+    pub(super) rdma: bindings::ib_rdma_wr,
+    pub(super) atomic: bindings::ib_atomic_wr,
+}
+
+/// A scatter/gather list.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Entries {
+    pub(super) list: [bindings::ib_sge; MAX_SEND_ENTRIES],
+    pub(super) count: usize,
+}
+
+impl Entries {
+    /// Does nothing if the list is full.
+    #[inline]
+    pub(super) fn push(&mut self, addr: u64, length: u32) {
+        if let Some(entry) = self.list.get_mut(self.count) {
+            (entry.addr, entry.length) = (addr, length);
+            self.count += 1;
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Request {
+    work: Work,
+    list: [bindings::ib_sge; MAX_SEND_ENTRIES],
+}
+
+/// The turns of a send queue.
+///
+/// # Invariants
+///
+/// The last `chained` of the `pushed` turns are in `requests`, and have yet to be posted. Fewer
+/// than `interval` turns have passed since the signalled one before `signalled`.
+pub(super) struct Chain {
+    requests: KVec<Request>,
+    chained: usize,
+    pushed: u64,
+    signalled: u64,
+    interval: u64,
+}
+
+// SAFETY: The pointers in `requests` are set and used within one call of `post`.
+unsafe impl Send for Chain {}
+
+impl Chain {
+    pub(super) fn new(pair: &QueuePair) -> Result<Self> {
+        let entry = bindings::ib_sge {
+            lkey: pair.domain.local_key(),
+            ..Default::default()
+        };
+        let request = Request {
+            work: Work {
+                atomic: Default::default(),
+            },
+            list: [entry; MAX_SEND_ENTRIES],
+        };
+        Ok(Self {
+            requests: KVec::from_elem(request, CHAIN_LENGTH, GFP_KERNEL)?,
+            chained: 0,
+            pushed: 0,
+            signalled: 0,
+            // A full queue then always holds a completion that makes room.
+            interval: (pair.shape.sends as u64 / 2).max(1),
+        })
+    }
+
+    #[inline]
+    pub(super) fn pushed(&self) -> u64 {
+        self.pushed
+    }
+
+    /// How many turns will have completed when the last signalled one has.
+    #[inline]
+    pub(super) fn signalled(&self) -> u64 {
+        self.signalled
+    }
+
+    /// Takes the next turn, posting the chain if that fills it. `describe` sets the fields that
+    /// `opcode` has beyond the plain ones.
+    ///
+    /// # Safety
+    ///
+    /// The queue must have room. The memory that `entries` names must be mapped, and belong to the
+    /// adapter until the turn has completed or the QP is destroyed, whether or not this succeeds.
+    #[inline]
+    pub(super) unsafe fn push(
+        &mut self,
+        pair: &QueuePair,
+        opcode: bindings::ib_wr_opcode,
+        entries: &Entries,
+        flags: SendFlags,
+        describe: impl FnOnce(&mut Work),
+    ) -> Result {
+        let request = self.requests.get_mut(self.chained).ok_or(EINVAL)?;
+        for (to, from) in request
+            .list
+            .iter_mut()
+            .zip(&entries.list)
+            .take(entries.count)
+        {
+            (to.addr, to.length) = (from.addr, from.length);
+        }
+        describe(&mut request.work);
+        let turn = self.pushed;
+        self.pushed += 1;
+        let signalled = flags.signalled || self.pushed - self.signalled >= self.interval;
+        if signalled {
+            self.signalled = self.pushed;
+        }
+        // A sender that waits for a completion must not leave the receiver asleep.
+        let solicited = opcode == bindings::IB_WR_SEND && (flags.solicited || signalled);
+        let flag = |wanted, flag: bindings::ib_send_flags| if wanted { flag as c_int } else { 0 };
+        request.work.plain.__bindgen_anon_1.wr_id = turn;
+        request.work.plain.opcode = opcode;
+        request.work.plain.num_sge = entries.count as c_int;
+        request.work.plain.send_flags = flag(signalled, bindings::IB_SEND_SIGNALED)
+            | flag(solicited, bindings::IB_SEND_SOLICITED)
+            | flag(flags.fenced, bindings::IB_SEND_FENCE);
+        self.chained += 1;
+        if self.chained == CHAIN_LENGTH {
+            self.post(pair)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn post(&mut self, pair: &QueuePair) -> Result {
+        let mut first = ptr::null_mut();
+        for request in self.requests.iter_mut().take(self.chained).rev() {
+            request.work.plain.next = first;
+            request.work.plain.sg_list = request.list.as_mut_ptr();
+            first = (&raw mut request.work).cast();
+        }
+        self.chained = 0;
+        if first.is_null() {
+            return Ok(());
+        }
+        // SAFETY: The driver copies the chain, and `push` was promised the memory that it names.
+        to_result(unsafe { bindings::rust_ib_post_send(pair.as_raw(), first) })
+    }
+}
