@@ -2,16 +2,21 @@
 
 //! The cost of a message, both ends together. Every payload is checked.
 
-use crate::{pattern::Pattern, socket::RdsSocket};
-use anyhow::{anyhow, Result};
+use crate::{
+    control::{kind, Control, USE_ONCE, WRITE},
+    memory::Memory,
+    pattern::Pattern,
+    socket::RdsSocket,
+};
+use anyhow::{anyhow, Context, Result};
 use std::{
     net::{IpAddr, SocketAddr},
     ops::Range,
     thread,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-const PORTS: [u16; 2] = [4100, 4101];
+const FIRST_PORT: u16 = 4100;
 
 /// Never full. `rds_rdma` does not wake a sender when a port on the same host stops being congested.
 const RECEIVE_BUFFER: usize = 1 << 29;
@@ -22,100 +27,200 @@ enum Work {
     RoundTrip,
     /// Messages go one way, as fast as the socket takes them
     Stream,
+    /// The receiver registers its buffer anew for each, and the sender writes to it
+    Rdma,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Role {
+    /// Both addresses are this host's
+    Both,
+    /// FROM is, and a follower is ready at TO
+    Leader,
+    /// TO is. It prints "ready"
+    Follower,
 }
 
 #[derive(clap::Args)]
 pub struct Options {
     work: Work,
-    from: IpAddr,
-    to: IpAddr,
+    /// The leader's addresses, separated by commas
+    #[arg(value_delimiter = ',', num_args = 1, required = true, action = clap::ArgAction::Set)]
+    from: Vec<IpAddr>,
+    /// The follower's, as many
+    #[arg(value_delimiter = ',', num_args = 1, required = true, action = clap::ArgAction::Set)]
+    to: Vec<IpAddr>,
     /// Message size in bytes
     #[arg(long, default_value_t = 64)]
     size: usize,
     /// Messages to time, after a fifth as many to warm up
     #[arg(long, default_value_t = 5000, value_parser = clap::value_parser!(u32).range(5..))]
     count: u32,
+    /// Connections to use in turn: each pair of addresses, then each type of service
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..10000))]
+    connections: u16,
+    #[arg(long, value_enum, default_value_t = Role::Both)]
+    role: Role,
 }
 
 struct End<'a> {
     options: &'a Options,
-    socket: RdsSocket,
-    other: SocketAddr,
+    /// For each connection the socket, and the other end's address.
+    sockets: Vec<(RdsSocket, SocketAddr)>,
     pattern: Pattern,
-    buffer: Vec<u8>,
+    buffer: Memory,
 }
 
 impl<'a> End<'a> {
-    fn new(options: &'a Options, own: SocketAddr, other: SocketAddr) -> Result<Self> {
-        let socket = RdsSocket::bind(own, 0)?;
-        socket.reserve(options.size, RECEIVE_BUFFER)?;
+    fn new(options: &'a Options, leads: bool) -> Result<Self> {
+        let pairs: Vec<_> = options.from.iter().zip(&options.to).collect();
+        let open = |number: u16| {
+            let (&from, &to) = pairs[usize::from(number) % pairs.len()];
+            let port = FIRST_PORT + 2 * number;
+            let (leader, follower) = (SocketAddr::new(from, port), SocketAddr::new(to, port + 1));
+            let (own, other) = if leads {
+                (leader, follower)
+            } else {
+                (follower, leader)
+            };
+            let socket = RdsSocket::bind(own, (usize::from(number) / pairs.len()).try_into()?)?;
+            socket.reserve(options.size, RECEIVE_BUFFER)?;
+            Ok((socket, other))
+        };
         Ok(Self {
             options,
-            socket,
-            other,
+            sockets: (0..options.connections).map(open).collect::<Result<_>>()?,
             pattern: Pattern::new(0, options.size),
-            buffer: vec![0; options.size + 1],
+            buffer: Memory::new(options.size + 1),
         })
     }
 
+    fn socket(&self, number: usize) -> &(RdsSocket, SocketAddr) {
+        &self.sockets[number % self.sockets.len()]
+    }
+
     fn send(&self, number: usize) -> Result<()> {
-        self.socket
-            .send(self.pattern.message(number, self.options.size), self.other)
+        let (socket, other) = self.socket(number);
+        socket.send(self.pattern.message(number, self.options.size), *other)
     }
 
     fn receive(&mut self, number: usize) -> Result<()> {
-        let message = self.socket.receive(&mut self.buffer, self.other)?;
+        let (socket, other) = &self.sockets[number % self.sockets.len()];
+        let message = socket.receive(self.buffer.bytes(), *other)?;
         self.pattern.check(number, self.options.size, message)
     }
 
-    /// A stream is answered once, at its end.
-    fn is_answered(&self, number: usize, run: &Range<usize>) -> bool {
-        self.options.work == Work::RoundTrip || number + 1 == run.end
+    /// Asks for a buffer, and writes to it.
+    fn write(&self, number: usize) -> Result<()> {
+        let (socket, other) = self.socket(number);
+        socket.send(&[], *other)?;
+        let offer = socket.receive_with(0)?;
+        let cookie = offer.control(kind::RDMA_DEST).context("no cookie")?[0];
+        let message = self.pattern.message(number, self.options.size);
+        let local = [[message.as_ptr() as u64, message.len() as u64]];
+        let control = Control::rdma(cookie, 0, &local, WRITE, 0);
+        Ok(socket.send_with(&[], Some(&control), *other, 0)?)
     }
 
-    fn lead(&mut self, run: &Range<usize>) -> Result<()> {
-        for number in run.clone() {
-            self.send(number)?;
-            if self.is_answered(number, run) {
-                self.receive(number)?;
-            }
-        }
-        Ok(())
+    fn be_written(&mut self, number: usize) -> Result<()> {
+        let (socket, other) = self.socket(number);
+        let size = self.options.size;
+        socket.receive(&mut [], *other)?;
+        let control = Control::map(self.buffer.vector(0..size), USE_ONCE);
+        socket.send_with(&[], Some(&control), *other, 0)?;
+        socket.receive(&mut [], *other)?;
+        self.pattern
+            .check(number, size, &self.buffer.bytes()[..size])
     }
 
-    fn follow(&mut self, run: &Range<usize>) -> Result<()> {
+    /// Returns how long each round trip took, or for other work nothing.
+    fn lead(&mut self, run: Range<usize>) -> Result<Vec<Duration>> {
+        let mut times = Vec::new();
+        let mut last = Instant::now();
         for number in run.clone() {
-            self.receive(number)?;
-            if self.is_answered(number, run) {
-                self.send(number)?;
+            match self.options.work {
+                Work::Stream => self.send(number)?,
+                Work::Rdma => self.write(number)?,
+                Work::RoundTrip => {
+                    self.send(number)?;
+                    self.receive(number)?;
+                    // Reading the clock would be a large part of the count on one host.
+                    if self.options.role == Role::Leader {
+                        let now = Instant::now();
+                        times.push(now - std::mem::replace(&mut last, now));
+                    }
+                }
             }
         }
-        Ok(())
+        let (socket, other) = self.socket(run.end);
+        socket.receive(&mut [], *other)?;
+        Ok(times)
+    }
+
+    fn follow(&mut self, run: Range<usize>) -> Result<()> {
+        for number in run.clone() {
+            match self.options.work {
+                Work::Stream => self.receive(number)?,
+                Work::Rdma => self.be_written(number)?,
+                Work::RoundTrip => self.receive(number).and_then(|()| self.send(number))?,
+            }
+        }
+        let (socket, other) = self.socket(run.end);
+        socket.send(&[], *other)
     }
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    let from = SocketAddr::new(options.from, PORTS[0]);
-    let to = SocketAddr::new(options.to, PORTS[1]);
-    let (mut leader, mut follower) = (End::new(options, from, to)?, End::new(options, to, from)?);
+fn runs(options: &Options) -> [Range<usize>; 2] {
     let count = options.count as usize;
-    let (warm_up, timed) = (0..count / 5, count / 5..count / 5 + count);
+    [0..count / 5, count / 5..count / 5 + count]
+}
 
-    let elapsed = thread::scope(|scope| {
-        let following = scope.spawn(|| {
-            follower
-                .follow(&warm_up)
-                .and_then(|()| follower.follow(&timed))
-        });
-        let led = leader.lead(&warm_up).and_then(|()| {
-            let start = Instant::now();
-            leader.lead(&timed).map(|()| start.elapsed())
-        });
-        following
-            .join()
-            .map_err(|_| anyhow!("the receiving thread panicked"))??;
-        led
-    })?;
-    println!("{}", (elapsed / options.count).as_nanos());
+/// Prints the mean in nanoseconds, and for round trips to another host the median and the 99th
+/// percentile.
+fn lead(options: &Options, mut end: End<'_>) -> Result<()> {
+    let [warm_up, timed] = runs(options);
+    end.lead(warm_up)?;
+    let start = Instant::now();
+    let mut times = end.lead(timed)?;
+    print!("{}", (start.elapsed() / options.count).as_nanos());
+    times.sort();
+    for time in [50, 99]
+        .iter()
+        .filter_map(|percent| times.get(times.len() * percent / 100))
+    {
+        print!(" {}", time.as_nanos());
+    }
+    println!();
     Ok(())
+}
+
+fn follow(options: &Options, end: &mut End<'_>) -> Result<()> {
+    runs(options)
+        .into_iter()
+        .try_for_each(|run| end.follow(run))
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    match options.role {
+        Role::Leader => lead(options, End::new(options, true)?),
+        Role::Follower => {
+            let mut end = End::new(options, false)?;
+            println!("ready");
+            follow(options, &mut end)?;
+            // Closing the socket would cancel what has yet to arrive.
+            let (socket, other) = end.socket(runs(options)[1].end);
+            socket.ping(*other)
+        }
+        Role::Both => {
+            let (leader, mut follower) = (End::new(options, true)?, End::new(options, false)?);
+            thread::scope(|scope| {
+                let following = scope.spawn(|| follow(options, &mut follower));
+                let led = lead(options, leader);
+                let followed = following
+                    .join()
+                    .map_err(|_| anyhow!("the follower panicked"))?;
+                followed.and(led)
+            })
+        }
+    }
 }

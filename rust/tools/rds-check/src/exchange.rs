@@ -28,9 +28,9 @@ pub struct Options {
     /// Message sizes in bytes, used in turn
     #[arg(long, value_delimiter = ',', default_value = "64")]
     sizes: Vec<usize>,
-    /// Milliseconds to pause after each message read, which congests the port
-    #[arg(long, default_value_t = 0)]
-    read_pause: u64,
+    /// Read nothing until this file exists, which congests the port
+    #[arg(long, value_name = "FILE")]
+    read_after: Option<PathBuf>,
     /// Type of service
     #[arg(long, default_value_t = 0)]
     tos: u8,
@@ -68,6 +68,13 @@ fn send_all(options: &Options, socket: &RdsSocket) -> Result<usize> {
 fn receive_all(options: &Options, socket: &RdsSocket) -> Result<usize> {
     let pattern = Pattern::new(options.remote.port(), options.largest());
     let mut buffer = vec![0; options.largest() + 1];
+    while options
+        .read_after
+        .as_ref()
+        .is_some_and(|file| !file.exists())
+    {
+        thread::sleep(Duration::from_millis(100));
+    }
     let mut number = 0;
     loop {
         let message = socket.receive(&mut buffer, options.remote)?;
@@ -76,7 +83,6 @@ fn receive_all(options: &Options, socket: &RdsSocket) -> Result<usize> {
         }
         pattern.check(number, options.size_of(number), message)?;
         number += 1;
-        thread::sleep(Duration::from_millis(options.read_pause));
     }
     let sent = usize::from_be_bytes(socket.receive(&mut buffer, options.remote)?.try_into()?);
     ensure!(
@@ -111,7 +117,7 @@ pub fn run(options: &Options) -> Result<()> {
         received = or_exit(receive_all(options, &socket));
     });
     // Closing the socket would cancel what has yet to arrive.
-    socket.ping(options.remote.ip())?;
+    socket.ping(options.remote)?;
     println!("sent {sent} messages, and received {received} intact and in order");
     Ok(())
 }

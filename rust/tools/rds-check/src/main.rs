@@ -3,7 +3,11 @@
 //! Verified RDS traffic, for the tests and benchmarks. It works on any RDS transport.
 
 mod bench;
+mod conform;
+mod control;
 mod exchange;
+mod info;
+mod memory;
 mod pattern;
 mod socket;
 
@@ -23,8 +27,10 @@ struct Options {
 enum Command {
     /// Send and receive numbered messages at once, checking their contents and order
     Exchange(exchange::Options),
-    /// Time messages between two addresses of this host, and print nanoseconds per message
+    /// Time messages, and print nanoseconds per message
     Bench(bench::Options),
+    /// Check that the transport does all that RDS promises
+    Conform(conform::Options),
     /// Have the peer's kernel answer a ping
     Ping {
         local: IpAddr,
@@ -32,25 +38,39 @@ enum Command {
         /// Type of service
         #[arg(long, default_value_t = 0)]
         tos: u8,
+        /// Ping on this many connections, with the types of service from --tos on
+        #[arg(long, default_value_t = 1)]
+        connections: usize,
     },
     /// Print the counters of the RDS core and its transports
     Counters,
+    /// Print the records of the InfiniBand connections
+    Connections {
+        /// Print those of RDS6_INFO_IB_CONNECTIONS
+        #[arg(long)]
+        v6: bool,
+    },
 }
 
 fn main() -> Result<()> {
     match Options::parse().command {
         Command::Exchange(options) => exchange::run(&options),
         Command::Bench(options) => bench::run(&options),
-        Command::Ping { local, remote, tos } => {
-            RdsSocket::bind(SocketAddr::new(local, 0), tos)?.ping(remote)?;
+        Command::Conform(options) => conform::run(&options),
+        Command::Ping {
+            local,
+            remote,
+            tos,
+            connections,
+        } => {
+            for tos in (tos..=u8::MAX).take(connections) {
+                RdsSocket::bind(SocketAddr::new(local, 0), tos)?
+                    .ping(SocketAddr::new(remote, 0))?;
+            }
             println!("{remote} answered");
             Ok(())
         }
-        Command::Counters => {
-            for (name, value) in socket::counters()? {
-                println!("{name} {value}");
-            }
-            Ok(())
-        }
+        Command::Counters => info::print_counters(),
+        Command::Connections { v6 } => info::print_connections(v6),
     }
 }

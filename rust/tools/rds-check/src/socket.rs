@@ -4,11 +4,10 @@
 
 use anyhow::{ensure, Context, Result};
 use libc::{c_int, socklen_t};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 use std::{
-    ffi::CStr,
     io,
-    net::{IpAddr, SocketAddr, UdpSocket},
+    net::{SocketAddr, UdpSocket},
     os::fd::AsRawFd,
     time::Duration,
 };
@@ -19,11 +18,8 @@ pub const MAX_MESSAGE_SIZE: usize = 1 << 20;
 /// How long a silence lasts before it counts as a failure.
 const PATIENCE: Duration = Duration::from_secs(180);
 
-const SOL_RDS: c_int = 276;
-const RDS_INFO_COUNTERS: c_int = 10000;
+pub const SOL_RDS: c_int = 276;
 const SIOCRDSSETTOS: libc::c_ulong = 0x89e0;
-const COUNTER_NAME_SIZE: usize = 32;
-const COUNTER_SIZE: usize = COUNTER_NAME_SIZE + size_of::<u64>();
 
 fn open() -> Result<Socket> {
     Socket::new(Domain::from(libc::AF_RDS), Type::SEQPACKET, None).context("opening an RDS socket")
@@ -55,9 +51,19 @@ impl RdsSocket {
         Ok(Self(socket.into()))
     }
 
+    pub fn raw(&self) -> SockRef<'_> {
+        SockRef::from(&self.0)
+    }
+
+    pub fn set_option(&self, level: c_int, option: c_int, value: &[u8]) -> io::Result<()> {
+        let (place, size) = (value.as_ptr().cast(), value.len() as socklen_t);
+        // SAFETY: The kernel reads `value`. Pointers within it are the caller's to vouch for.
+        checked(unsafe { libc::setsockopt(self.0.as_raw_fd(), level, option, place, size) })
+    }
+
     /// Makes the two buffers hold at least so many bytes. Enlarging one takes root.
     pub fn reserve(&self, send: usize, receive: usize) -> Result<()> {
-        let socket = socket2::SockRef::from(&self.0);
+        let socket = self.raw();
         let buffers = [
             (socket.send_buffer_size()?, send, libc::SO_SNDBUFFORCE),
             (socket.recv_buffer_size()?, receive, libc::SO_RCVBUFFORCE),
@@ -67,12 +73,11 @@ impl RdsSocket {
             .into_iter()
             .filter(|&(size, bytes, _)| size / 2 < bytes)
         {
-            let wanted = c_int::try_from(bytes)?;
-            let (value, size) = ((&raw const wanted).cast(), size_of::<c_int>() as socklen_t);
-            // SAFETY: The option reads one `int`.
-            checked(unsafe {
-                libc::setsockopt(self.0.as_raw_fd(), libc::SOL_SOCKET, option, value, size)
-            })
+            self.set_option(
+                libc::SOL_SOCKET,
+                option,
+                &c_int::try_from(bytes)?.to_ne_bytes(),
+            )
             .context("enlarging the socket's buffers")?;
         }
         Ok(())
@@ -80,7 +85,8 @@ impl RdsSocket {
 
     pub fn send(&self, message: &[u8], to: SocketAddr) -> Result<()> {
         // RDS refuses the MSG_NOSIGNAL that the standard library adds.
-        let sent = socket2::SockRef::from(&self.0)
+        let sent = self
+            .raw()
             .send_to(message, &to.into())
             .with_context(|| format!("sending to {to}"))?;
         ensure!(
@@ -97,7 +103,8 @@ impl RdsSocket {
             .0
             .recv_from(buffer)
             .with_context(|| format!("waiting for {from}"))?;
-        ensure!(sender == from, "a message came from {sender}, not {from}");
+        let is_expected = (sender.ip(), sender.port()) == (from.ip(), from.port());
+        ensure!(is_expected, "a message came from {sender}, not {from}");
         Ok(&buffer[..length])
     }
 
@@ -107,41 +114,27 @@ impl RdsSocket {
         Ok(())
     }
 
-    /// Pings `host`. The answer also shows that all earlier messages to it have arrived.
-    pub fn ping(&self, host: IpAddr) -> Result<()> {
-        let kernel = SocketAddr::new(host, 0);
+    /// Pings the host of an address. The answer shows that all earlier messages to it have arrived.
+    pub fn ping(&self, mut kernel: SocketAddr) -> Result<()> {
+        kernel.set_port(0);
         self.send(&[], kernel)?;
         self.receive(&mut [], kernel)?;
         Ok(())
     }
 }
 
-/// The name and the value of each counter.
-pub fn counters() -> Result<Vec<(String, u64)>> {
+/// The records of one of the `RDS_INFO` options.
+pub fn table(option: c_int) -> Result<Vec<Vec<u8>>> {
     let socket = open()?;
-    let mut table = vec![0u8; 1024 * COUNTER_SIZE];
+    let mut table = vec![0u8; 1 << 18];
     let mut length = socklen_t::try_from(table.len())?;
     let place = table.as_mut_ptr().cast();
     // SAFETY: The option writes at most `length` bytes.
-    checked(unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            SOL_RDS,
-            RDS_INFO_COUNTERS,
-            place,
-            &mut length,
-        )
-    })
-    .context("reading the counters")?;
+    let each = unsafe { libc::getsockopt(socket.as_raw_fd(), SOL_RDS, option, place, &mut length) };
+    checked(each).context("reading the table")?;
     table.truncate(length as usize);
-    table
-        .chunks_exact(COUNTER_SIZE)
-        .map(|counter| {
-            let (name, value) = counter.split_at(COUNTER_NAME_SIZE);
-            let name = CStr::from_bytes_until_nul(name)?
-                .to_string_lossy()
-                .into_owned();
-            Ok((name, u64::from_ne_bytes(value.try_into()?)))
-        })
-        .collect()
+    Ok(table
+        .chunks_exact(each as usize)
+        .map(<[u8]>::to_vec)
+        .collect())
 }

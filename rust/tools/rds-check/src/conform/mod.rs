@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The conformance suite: what RDS promises a program, whichever way its messages go.
+//!
+//! One end is the target, which registers memory and says what that holds. The other runs the
+//! cases, and keeps a model of what it should hold.
+
+mod initiator;
+mod one_sided;
+mod plain;
+mod refusals;
+mod target;
+
+use anyhow::{Context, Result};
+use clap::builder::PossibleValuesParser;
+use initiator::Initiator;
+use std::net::SocketAddr;
+
+type Case = fn(&mut Initiator) -> Result<()>;
+
+const CASES: [(&str, Case); 23] = [
+    ("messages", plain::messages),
+    ("latency-stamps", plain::latency_stamps),
+    ("congestion", plain::congestion),
+    ("early-registration", one_sided::early_registration),
+    ("write", one_sided::write),
+    ("read", one_sided::read),
+    ("pipeline", one_sided::pipeline),
+    ("fence", one_sided::fence),
+    ("silent", one_sided::silent),
+    ("use-once", one_sided::use_once),
+    ("get-mr", one_sided::get_mr),
+    ("atomics", one_sided::atomics),
+    ("atomics-with-messages", one_sided::atomics_with_messages),
+    ("masked-atomics", one_sided::masked_atomics),
+    ("bad-key", refusals::bad_key),
+    ("bad-range", refusals::bad_range),
+    ("exact-range", refusals::exact_range),
+    ("invalidate", refusals::invalidate),
+    ("recverr", refusals::recverr),
+    ("bad-atomics", refusals::bad_atomics),
+    ("no-masked-atomics", refusals::no_masked_atomics),
+    ("no-atomics", refusals::no_atomics),
+    ("pool-of-three", refusals::pool_of_three),
+];
+
+#[derive(clap::Args)]
+pub struct Options {
+    local: SocketAddr,
+    remote: SocketAddr,
+    /// The cases to run. Without any, print "ready" and be the target. That uses the next port too
+    #[arg(value_parser = PossibleValuesParser::new(CASES.map(|(name, _)| name)))]
+    cases: Vec<String>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    if options.cases.is_empty() {
+        return target::serve(options.local, options.remote);
+    }
+    let mut initiator = Initiator::new(options.local, options.remote)?;
+    for (name, case) in CASES {
+        if options.cases.iter().any(|wanted| wanted == name) {
+            case(&mut initiator)
+                .and_then(|()| initiator.settle())
+                .context(name)?;
+            println!("{name}: ok");
+        }
+    }
+    initiator.finish()
+}

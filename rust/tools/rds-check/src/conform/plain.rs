@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Cases without one-sided operations.
+
+use super::{target::request, Initiator};
+use crate::{
+    control::{kind, option},
+    pattern::Pattern,
+    socket::{MAX_MESSAGE_SIZE, SOL_RDS},
+};
+use anyhow::{bail, ensure, Context, Result};
+use std::time::Instant;
+
+pub fn messages(it: &mut Initiator) -> Result<()> {
+    let pattern = Pattern::new(1, MAX_MESSAGE_SIZE);
+    let message = |(number, &size): (usize, &usize)| match size {
+        0..8 => pattern.message(number, size).to_vec(),
+        _ => [
+            &request::ECHO.to_ne_bytes(),
+            pattern.message(number, size - 8),
+        ]
+        .concat(),
+    };
+    let sizes = [
+        0,
+        1,
+        64,
+        256,
+        257,
+        4096,
+        4097,
+        32720,
+        32721,
+        MAX_MESSAGE_SIZE,
+        7,
+        70000,
+    ];
+    let sent: Vec<_> = sizes.iter().enumerate().map(message).collect();
+    for message in &sent {
+        it.socket.send(message, it.remote)?;
+    }
+    for message in sent {
+        let size = message.len();
+        ensure!(
+            it.next_message()?.message == Some(message),
+            "the echo of {size} bytes differs"
+        );
+    }
+    it.socket.ping(it.remote)
+}
+
+pub fn latency_stamps(it: &mut Initiator) -> Result<()> {
+    it.socket
+        .set_option(SOL_RDS, option::RXPATH_LATENCY, &[3, 0, 1, 2])?;
+    let start = Instant::now();
+    it.send(&[request::ECHO], None)?;
+    let answer = it.next_message()?;
+    let stamps = answer.control(kind::RXPATH_LATENCY).context("no stamps")?;
+    let inside: u128 = stamps[1..]
+        .iter()
+        .map(|&nanoseconds| u128::from(nanoseconds))
+        .sum();
+    // A stamp that was never set would make a step as long as the uptime, or negative.
+    ensure!(
+        (1..2 * start.elapsed().as_nanos()).contains(&inside),
+        "the steps of receiving took {:?} ns",
+        &stamps[1..]
+    );
+    Ok(it
+        .socket
+        .set_option(SOL_RDS, option::RXPATH_LATENCY, &[0; 4])?)
+}
+
+pub fn congestion(it: &mut Initiator) -> Result<()> {
+    it.socket
+        .set_option(SOL_RDS, option::CONG_MONITOR, &1i32.to_ne_bytes())?;
+    let mut unread = it.remote;
+    unread.set_port(it.remote.port() + 1);
+    let mut sent = 0;
+    loop {
+        match it
+            .socket
+            .send_with(&[0; 3000], None, unread, libc::MSG_DONTWAIT)
+        {
+            Ok(()) if sent < 200 => sent += 1,
+            Ok(()) => bail!("a port that is never read does not become congested"),
+            Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => break,
+            Err(error) => return Err(error.into()),
+        }
+        // Its other port still works.
+        it.settle()?;
+    }
+    it.settle()?;
+    ensure!(
+        it.uncongested == 0,
+        "told too early that congestion has ended"
+    );
+    it.ask(&[request::DRAIN, sent])?;
+    while it.uncongested == 0 {
+        it.receive().context("waiting for the congestion to end")?;
+    }
+    ensure!(
+        std::mem::take(&mut it.uncongested) == 1 << (unread.port() % 64),
+        "told of another port"
+    );
+    Ok(it.socket.send_with(&[], None, unread, libc::MSG_DONTWAIT)?)
+}

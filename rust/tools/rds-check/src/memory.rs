@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Memory that an adapter may write behind the compiler's back.
+
+use std::{
+    cell::UnsafeCell,
+    hash::{DefaultHasher, Hasher},
+    ops::Range,
+};
+
+pub const PAGE: usize = 4096;
+
+#[repr(align(4096))]
+struct Page(#[expect(dead_code)] UnsafeCell<[u8; PAGE]>);
+
+/// Whole pages. The caller sees to it that no operation is under way when they are looked at.
+pub struct Memory(Box<[Page]>);
+
+impl Memory {
+    pub fn new(size: usize) -> Self {
+        let page = |_| Page(UnsafeCell::new([0; PAGE]));
+        Self((0..size.div_ceil(PAGE)).map(page).collect())
+    }
+
+    pub fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: The pages are plain bytes without gaps, and `self` is borrowed.
+        unsafe { std::slice::from_raw_parts_mut(self.0.as_mut_ptr().cast(), self.0.len() * PAGE) }
+    }
+
+    /// An `rds_iovec`.
+    pub fn vector(&self, range: Range<usize>) -> [u64; 2] {
+        assert!(range.end <= self.0.len() * PAGE);
+        [
+            (self.0.as_ptr() as usize + range.start) as u64,
+            range.len() as u64,
+        ]
+    }
+
+    pub fn fill(&mut self, seed: u64) {
+        fastrand::Rng::with_seed(seed).fill(self.bytes());
+    }
+
+    pub fn digest(&mut self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(self.bytes());
+        hasher.finish()
+    }
+}
