@@ -2,12 +2,17 @@
 """Gives each test its guests, and fails it on any report from their kernels."""
 
 import shutil
+from contextlib import suppress
 
 import pytest
 from lab import RIGS, TWINS, Lab
 
 from rig import paths
+from rig.errors import RigError
 
+POST_MORTEM = """
+echo w > /proc/sysrq-trigger
+cat /sys/kernel/debug/rust_ib/connections; rdma resource show cm_id; dmesg | tail -n 30"""
 PASSED = pytest.StashKey[bool]()
 
 
@@ -56,4 +61,7 @@ def hosts(request, lab):
     yield hosts
     # A failed test may have left anything behind.
     if not request.node.stash.get(PASSED, False):
+        for host in hosts:
+            with suppress(RigError):
+                print(host.start(POST_MORTEM).finish(60))
         lab.close()

@@ -23,6 +23,7 @@ RIGS = {
     # Bulk traffic and outside clients, which the debug kernel is too slow for
     "stock-mixed": Config(transport="mixed", nodes=2),
     "stock-single": Config(),
+    "no-ipv6": Config(kernel_arguments=["ipv6.disable=1"]),
     # The strict adapter model, under rds_rdma, under rust_ib, and under one of each
     "cx3-c": replace(ON_MLX4, transport="c"),
     "cx3": ON_MLX4,
@@ -84,7 +85,11 @@ class Host:
         return {name: int(value) for name, value in rows}
 
     def connections(self):
-        lines = self.run("cat /sys/kernel/debug/rust_ib/connections").splitlines()
+        return self.records("cat /sys/kernel/debug/rust_ib/connections")
+
+    def records(self, command):
+        """The `name=value` pairs of each line that a command prints."""
+        lines = self.run(command).splitlines()
         return [dict(field.split("=", 1) for field in shlex.split(line)) for line in lines]
 
     def connection(self, remote):
@@ -160,6 +165,19 @@ class Hosts(list):
         self.everywhere(lambda host: host.load_command(given.get(host, "")))
 
 
+def conform(initiator, target, cases, addresses=None):
+    """Run cases of the conformance suite. An IPv6 address comes in brackets."""
+    port = next(_ports) + 20000
+    near, far = addresses or (initiator.address, target.address)
+    serving = target.start(f"rds-check conform {far}:{port} {near}:{port - 10000}")
+    serving.expect("ready")
+    output = initiator.run(
+        f"rds-check conform {near}:{port - 10000} {far}:{port} {' '.join(cases)}"
+    )
+    assert sorted(output.splitlines()) == sorted(f"{case}: ok" for case in cases)
+    serving.finish()
+
+
 class Exchange:
     """Two-way verified traffic, which `initiator` starts."""
 
@@ -178,6 +196,15 @@ class Exchange:
     def finish(self, seconds=COMMAND_SECONDS):
         """Each end has checked contents, order and number. Return how many each received."""
         return [int(job.finish(seconds).split("received ")[1].split()[0]) for job in self.jobs]
+
+
+@contextmanager
+def unread(sender, reader, options):
+    """An exchange of which `reader` reads nothing until the end of the block."""
+    go = f"/tmp/read-{next(_ports)}"
+    exchange = Exchange(sender, reader, options, answerer_options=f"--read-after {go}")
+    yield exchange
+    reader.run(f": > {go}")
 
 
 @contextmanager

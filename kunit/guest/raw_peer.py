@@ -9,6 +9,7 @@ from typing import NamedTuple
 from lab import ADDR1, ADDR2, PATIENCE, PROGRAMS, eventually
 
 MAP, ACK_REQUIRED, RETRANSMITTED = 1, 2, 4
+PACKING = b"RI\x01\x0f"
 HEADER = struct.Struct(">QQIHHB5xH16x")
 
 
@@ -26,9 +27,9 @@ class Frame(NamedTuple):
         return HEADER.pack(*self[:-1]) + self.payload
 
 
-def connect_data(source=ADDR2, destination=ADDR1, version=(4, 1), mask=3):
+def connect_data(source=ADDR2, destination=ADDR1, version=(4, 1), mask=3, extensions=b""):
     addresses = socket.inet_aton(source) + socket.inet_aton(destination)
-    return addresses + struct.pack(">BBH20x", *version, mask)
+    return addresses + struct.pack(">BBH16x4s", *version, mask, extensions)
 
 
 class RawPeer:

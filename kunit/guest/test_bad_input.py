@@ -5,7 +5,7 @@ import re
 
 import pytest
 from lab import ADDR1, ADDR2, eventually
-from raw_peer import ACK_REQUIRED, MAP, RETRANSMITTED, Frame, RawPeer, connect_data
+from raw_peer import ACK_REQUIRED, MAP, PACKING, RETRANSMITTED, Frame, RawPeer, connect_data
 
 pytestmark = pytest.mark.on("mixed")
 
@@ -77,7 +77,7 @@ def test_a_bad_frame_costs_one_connection_and_no_message(hosts, raw):
     raw.ask("send", Frame(sequence=1, ack=1, destination=raw.next_message().source))
     assert "answered" in ping.finish()
     assert ours.counters()["recv_drop_bad_checksum"] == checksum_errors + 1
-    assert ours.connections()[:2] == bystanders
+    assert ours.connections()[:1] == bystanders
 
 
 def test_a_resent_message_is_acknowledged_but_not_delivered_twice(hosts, raw):
@@ -94,6 +94,27 @@ def test_a_resent_message_is_acknowledged_but_not_delivered_twice(hosts, raw):
     after = ours.counters()
     assert after["recv_drop_old_seq"] == before["recv_drop_old_seq"] + 1
     assert after["recv_drop_no_sock"] == before["recv_drop_no_sock"] + 1
+
+
+def test_packed_frames_are_as_documented_and_bad_ones_are_refused(hosts, raw):
+    ours = hosts[0]
+    request = connect_data(extensions=b"RI\x81\x0d")
+    reply = bytes.fromhex(raw.connect(request).split()[1])
+    assert reply[:32] == connect_data(ADDR1, ADDR2, extensions=PACKING)
+
+    before = ours.counters()["recv_drop_no_sock"]
+    long = MESSAGE._replace(sequence=3, length=10)
+    first = [MESSAGE._replace(length=1, payload=b"a"), Frame(), MESSAGE._replace(sequence=2)]
+    raw.ask("send", b"".join(map(bytes, [*first, long._replace(payload=b"bcd")])))
+    raw.ask("send", long._replace(payload=b"efghijk"))
+    eventually(lambda: ours.counters()["recv_drop_no_sock"] == before + 3, "all three arrive")
+
+    bad = [bytes(Frame()) + b"x", MESSAGE._replace(length=1), bytes(MESSAGE) * 2]
+    for number, frame in enumerate(bad, 1):
+        raw.ask("send", frame)
+        raw.ask("await_disconnect")
+        assert ours.counters()["ib_rx_bad_frame"] == number
+        raw.connect(request)
 
 
 def test_a_bad_request_is_rejected_and_leaves_nothing(hosts, raw):
@@ -134,7 +155,7 @@ def test_a_bad_reply_is_refused_and_a_rejection_changes_the_version(hosts, raw):
     def proposal():
         return bytes.fromhex(raw.ask("listen"))[:32]
 
-    while proposal() != connect_data(ADDR1, ADDR2, version=(3, 1)):
+    while proposal() != connect_data(ADDR1, ADDR2, version=(3, 1), extensions=PACKING):
         raw.ask("reject")
     assert raw.ask("accept", connect_data(version=(3, 1))).startswith("ESTABLISHED")
     raw.ask("send", Frame(sequence=1, ack=1, destination=raw.next_message().source))

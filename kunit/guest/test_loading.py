@@ -36,7 +36,7 @@ def test_rds_0_leaves_the_transport_to_rds_rdma(hosts):
     (host,) = hosts
     host.run(f"rmmod rust_ib; modprobe rust_ib rds=0; modprobe rds_rdma; {NEW_BINDS}")
     host.run(f"rmmod rust_ib; modprobe rust_ib rds=0; rmmod rust_ib; {NEW_BINDS}")
-    assert "ib_rdma_mr_1m_alloc" in host.counters()
+    assert "ib_rx_total_frags" in host.counters()
 
 
 @pytest.mark.on("stock-single")
@@ -62,7 +62,7 @@ def test_only_an_adapters_address_can_be_bound(hosts):
 def test_a_socket_holds_the_module_and_a_peer_does_not(hosts):
     ours, peer = hosts
     exchange = Exchange(peer, ours, "--count 10 --until /tmp/never --sizes 64,30000")
-    eventually(lambda: ours.counters()["ib_rx_cq_event"] > 50, "traffic flows")
+    eventually(lambda: ours.counters()["ib_rx_cq_event"] > 20, "traffic flows")
     assert ours.start("rmmod rust_ib").wait() != 0
 
     exchange.jobs[1].kill()

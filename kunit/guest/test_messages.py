@@ -2,7 +2,7 @@
 """Messages between two guests, ours with ours and ours with rds_rdma."""
 
 import pytest
-from lab import PROGRAMS, Exchange
+from lab import PROGRAMS, Exchange, eventually, unread
 
 EDGES = "0,1,255,256,257,4095,4096,4097,8192,8193,65536"
 
@@ -26,6 +26,7 @@ def test_every_size_arrives_in_order(hosts, role, v6):
     assert (connection["state"], connection["role"]) == ("up", role)
     # rds_rdma proposes 3.1, and accepts 4.1.
     assert connection["version"] == ("3.1" if role == "passive" and hosts[1].runs_c else "4.1")
+    assert connection["framing"] == ("single" if hosts[1].runs_c else "packed")
     assert "last_reset" not in connection
 
 
@@ -53,14 +54,11 @@ def test_each_type_of_service_has_a_connection(hosts):
 def test_a_slow_reader_holds_the_sender_back(hosts, role):
     sender, reader = in_roles(hosts, role)
     before = sender.counters()
-    options = "--count 50 --sizes 16000"
-    assert Exchange(sender, reader, options, answerer_options="--read-pause 150").finish() == [
-        50,
-        50,
-    ]
-    after = sender.counters()
-    assert after["cong_send_blocked"] > before["cong_send_blocked"]
-    assert after["cong_update_received"] >= before["cong_update_received"] + 3
+    with unread(sender, reader, "--count 30 --sizes 16000") as exchange:
+        blocked = before["cong_send_blocked"]
+        eventually(lambda: sender.counters()["cong_send_blocked"] > blocked, "the sender waits")
+    assert exchange.finish() == [30, 30]
+    assert sender.counters()["cong_update_received"] >= before["cong_update_received"] + 3
 
 
 @pytest.mark.on("debug", "mixed")
@@ -77,33 +75,31 @@ def test_rings_smaller_than_a_message(hosts, sends, receives):
 def test_the_memory_limit_delays_messages_and_loses_none(hosts):
     sender, reader = hosts
     reader.sysctl(max_recv_allocation=4, max_recv_wr=8)
-    options = "--count 20 --sizes 9000"
-    assert Exchange(sender, reader, options, answerer_options="--read-pause 100").finish() == [
-        20,
-        20,
-    ]
-    assert reader.counters()["ib_rx_alloc_limit"] > 0
+    with unread(sender, reader, "--count 20 --sizes 9000") as exchange:
+        eventually(lambda: reader.counters()["ib_rx_alloc_limit"], "the limit is met")
+    assert exchange.finish() == [20, 20]
 
 
 @pytest.mark.on("debug")
-def test_a_host_reaches_its_own_address(hosts):
+def test_a_host_reaches_its_own_address_through_the_adapter(hosts):
     host = hosts[0]
+    hosts.reload("local_delivery=0")
     assert Exchange(host, host, f"--count 22 --sizes {EDGES}").finish() == [22, 22]
     assert sorted(each["role"] for each in host.connections()) == ["active", "passive"]
 
 
 @pytest.mark.on("stock-single")
 @pytest.mark.parametrize("receiver", ["$ADDR1", "$ADDR2"])
-def test_the_corners_of_the_socket_calls(hosts, receiver):
+@pytest.mark.parametrize("local_delivery", [0, 1])
+def test_the_corners_of_the_socket_calls(hosts, receiver, local_delivery):
     (host,) = hosts
+    hosts.reload(f"local_delivery={local_delivery}")
     program = f"python3 {PROGRAMS}/socket_calls.py $ADDR1 {receiver}"
     assert host.run(program).splitlines() == [
         "peek: whole message twice",
         "short buffer: 10 bytes, truncated",
         "scattered: whole message",
         "bad buffer: EFAULT, and the message stays",
-        "cookie: 0x1122334455667788",
-        "registration: ENOTSUP",
         "too long: EMSGSIZE",
         "unread port: ENOBUFS",
         "once read: a blocked sender goes on",

@@ -13,11 +13,15 @@ SELFTEST_MESSAGES = 50000
 @pytest.mark.parametrize("loss", [0, 1])
 def test_the_kernels_selftest(hosts, loss):
     (host,) = hosts
+    hosts.reload("local_delivery=0")
     # It makes Soft-RoCE devices of its own, under the names of ours.
     host.run("rdma link del rxe0; rdma link del rxe1")
+    delivered = host.counters()["recv_delivered"]
     output = host.run(f"{SELFTEST} --loss {loss}", seconds=1500)
     assert re.search(r"^ok 1 rds selftest rdma", output, re.MULTILINE), output
-    assert host.counters()["ib_rx_cq_event"] >= SELFTEST_MESSAGES, "they went through an adapter"
+    counters = host.counters()
+    assert counters["recv_delivered"] >= delivered + SELFTEST_MESSAGES
+    assert counters["ib_local_copied"] == counters["ib_local_handed_over"] == 0
     host.run("rdma link add rxe0 type rxe netdev eth0; rdma link add rxe1 type rxe netdev eth1")
 
 

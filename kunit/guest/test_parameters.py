@@ -46,7 +46,7 @@ def test_the_defaults(hosts):
 @pytest.mark.parametrize("role", ["active", "passive"])
 def test_other_values(hosts, role):
     tuned, plain = hosts
-    hosts.reload("path_retry=3 rnr_retry=5 max_sgl=4 packet_lifetime=19")
+    hosts.reload("path_retry=3 rnr_retry=5 max_sgl=4 packet_lifetime=19 packing=0")
     initiator, answerer = hosts if role == "active" else hosts[::-1]
     assert Exchange(initiator, answerer, "--count 8 --sizes 0,256,257,9000").finish() == [8, 8]
 
@@ -62,6 +62,14 @@ def test_other_values(hosts, role):
     ]
     # Twice the 257-byte message and the three fragments of the next, and the congestion map.
     assert tuned.counters()["ib_tx_gathered"] == 2 * 4 + 2
+
+
+@pytest.mark.on("debug")
+def test_rds_rdmas_name_for_the_retry_count(hosts):
+    first, second = hosts
+    hosts.reload("rds_ib_retry_count=2", "rds_ib_retry_count=100 path_retry=6")
+    first.ping(second)
+    assert (limits(first, second)[0], limits(second, first)[0]) == ("2", "6")
 
 
 @pytest.mark.on("mixed")
@@ -102,6 +110,9 @@ def test_a_value_out_of_range_is_refused_by_name(hosts):
         "packet_lifetime": (0, 30),
         "rds": (0, 1),
         "exp": (0, 1),
+        "packing": (0, 1),
+        "local_delivery": (0, 1),
+        "local_rendezvous_threshold": (0, 1 << 20),
     }
     for name, (least, most) in refused.items():
         for value in (least - 1, most + 1):

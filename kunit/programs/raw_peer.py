@@ -13,7 +13,7 @@ from pyverbs.qp import QPCap, QPInitAttr
 
 PORT = "18634"
 RECEIVES = 32
-FRAME_SIZE = 4144
+FRAME_SIZE = 8192
 
 
 class Peer:

@@ -4,13 +4,10 @@
 import ctypes
 import errno
 import socket
-import struct
 import sys
 import threading
 import time
 
-RDS_GET_MR = 2
-RDS_CMSG_RDMA_DEST = 2
 SO_SNDBUFFORCE = 32
 MESSAGE = bytes(at % 251 for at in range(10000))
 
@@ -56,14 +53,6 @@ libc = ctypes.CDLL(None, use_errno=True)
 failed = libc.recv(receiver.fileno(), ctypes.c_void_p(8), ctypes.c_size_t(20000), 0) == -1
 faulted = failed and ctypes.get_errno() == errno.EFAULT
 show("bad buffer: EFAULT, and the message stays", faulted and receiver.recv(20000) == MESSAGE)
-
-cookie = struct.pack("Q", 0x1122334455667788)
-sender.sendmsg([b"x"], [(socket.SOL_RDS, RDS_CMSG_RDMA_DEST, cookie)], 0, to)
-_, ((_, _, cookie),), _, _ = receiver.recvmsg(10, 100)
-print(f"cookie: {struct.unpack('Q', cookie)[0]:#x}")
-
-region = struct.pack("QQQQ", ctypes.addressof(ctypes.create_string_buffer(4096)), 4096, 0, 0)
-print("registration:", error_of(lambda: sender.setsockopt(socket.SOL_RDS, RDS_GET_MR, region)))
 
 sender.setsockopt(socket.SOL_SOCKET, SO_SNDBUFFORCE, 4 << 20)
 print("too long:", error_of(lambda: sender.sendto(bytes((1 << 20) + 1), to)))

@@ -20,9 +20,15 @@ def rxe(nodes: int) -> Iterator[list[Hardware]]:
         return
 
     def card(number: int, end: socket.socket) -> Hardware:
+        # This keeps the driver off its page pool. Soft-RoCE frees packets with interrupts off when
+        # a QP fails, which that pool does not allow.
+        big = "mrg_rxbuf=off,host_mtu=9000"
         options = [
             *("-netdev", f"stream,id=cable,server=off,addr.type=fd,addr.str={end.fileno()}"),
-            *("-device", f"virtio-net-pci,netdev=cable,romfile=,mac=52:54:00:00:00:0{number}"),
+            *(
+                "-device",
+                f"virtio-net-pci,netdev=cable,romfile=,{big},mac=52:54:00:00:00:0{number}",
+            ),
         ]
         return Hardware(options, [end.fileno()])
 

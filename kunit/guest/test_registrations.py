@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Registered memory: its bounds, and that it holds nothing up."""
+
+import pytest
+from lab import ADDR1, ADDR2, PROGRAMS, conform, eventually
+
+
+@pytest.mark.on("stock-single")
+def test_the_pool_is_bounded_and_used_again(hosts):
+    (host,) = hosts
+    hosts.reload("rds_ib_mr_1m_pool_size=3")
+    conform(host, host, ["pool-of-three"], (ADDR1, ADDR2))
+    counters = host.counters()
+    assert (counters["ib_rdma_mr_1m_alloc"], counters["ib_rdma_mr_1m_pool_depleted"]) == (3, 1)
+
+
+def pinned_pages(host):
+    refresh = "cat /proc/sys/vm/stat_refresh"
+    rows = dict(map(str.split, host.run(f"{refresh}; grep foll_pin /proc/vmstat").splitlines()))
+    return int(rows["nr_foll_pin_acquired"]) - int(rows["nr_foll_pin_released"])
+
+
+@pytest.mark.on("debug", only=True)
+def test_an_adapter_goes_and_comes_back_under_live_registrations(hosts):
+    host, other = hosts
+    pinned = pinned_pages(host)
+    holder = host.start(f"rds-check conform {ADDR1}:700 {ADDR2}:701")
+    holder.expect("ready")
+    assert pinned_pages(host) == pinned + 1
+    host.run("rdma link del rxe0")
+    assert pinned_pages(host) == pinned
+
+    # The new adapter starts its keys afresh, while the socket still holds the old one.
+    host.run("rdma link add rxe0 type rxe netdev eth0")
+    other.run(f"rds-check conform {ADDR2}:701 {ADDR1}:700 use-once get-mr")
+    holder.finish()
+    assert pinned_pages(host) == pinned
+
+
+@pytest.mark.on("stock-single")
+def test_a_killed_process_leaves_no_page_pinned(hosts):
+    (host,) = hosts
+    hosts.reload("local_delivery=0")
+    pinned = pinned_pages(host)
+    job = host.start(f"rds-check bench rdma {ADDR1} {ADDR2} --size 300000 --count 1000000")
+    eventually(lambda: host.counters()["ib_rdma_mr_1m_used"] > 5, "operations run")
+    job.kill()
+    eventually(lambda: pinned_pages(host) == pinned, "all is unpinned")
+
+
+@pytest.mark.on("stock-single")
+def test_short_lived_sockets_make_nothing_on_the_adapter(hosts):
+    (host,) = hosts
+    resources = "rdma resource show"
+    before = host.run(resources)
+    assert host.run(f"python3 {PROGRAMS}/many_sockets.py {ADDR1}") == "3000 sockets\n"
+    assert host.run(resources) == before
