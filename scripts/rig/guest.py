@@ -31,13 +31,13 @@ KERNEL_ARGUMENTS = (
     "mitigations=off",
     # The check takes a busy host for a broken timer.
     "no_timer_check",
-    # Every device uses MSI-X, and interpreting ACPI's routing tables doubles a debug boot.
-    "acpi=noirq",
-    "pci=noacpi",
     "pnpacpi=off",
     # The suites need a fabric, so they are started through debugfs.
     "kunit.autorun=0",
 )
+# Interpreting ACPI's routing tables doubles a debug boot. Without them the debug kernel finds no
+# APIC, though, and so has no MSI-X for the adapter model.
+NO_ACPI_ROUTING = ("acpi=noirq", "pci=noacpi")
 
 KERNEL_REPORT = re.compile(
     r"WARNING:|BUG:|Oops|Kernel panic|kernel BUG|UBSAN:|panicked at|INFO: task |INFO: trying to"
@@ -134,6 +134,12 @@ def _processors(machine: Machine) -> list[str]:
     return ["-smp", "1", "-icount", f"shift=0,sleep={sleep}"]
 
 
+def _kernel_arguments(machine: Machine) -> str:
+    needs_routing = machine.kernel.name == "debug" and machine.hardware.model_socket
+    shortcuts = () if needs_routing else NO_ACPI_ROUTING
+    return " ".join([*KERNEL_ARGUMENTS, *shortcuts, *machine.kernel_arguments])
+
+
 def _qemu_command(machine: Machine, console: Path, agent: int, monitor: int) -> list[str]:
     tree = sandbox.current_tree()
     assert tree, "guests are started inside the environment"
@@ -146,7 +152,7 @@ def _qemu_command(machine: Machine, console: Path, agent: int, monitor: int) -> 
         *_processors(machine),
         *("-chardev", f"socket,id=monitor,fd={monitor}", "-qmp", "chardev:monitor"),
         *("-kernel", str(machine.kernel.image), "-initrd", str(initramfs.ensure(machine.kernel))),
-        *("-append", " ".join([*KERNEL_ARGUMENTS, *machine.kernel_arguments])),
+        *("-append", _kernel_arguments(machine)),
         *("-serial", f"file:{console}"),
         *("-device", "virtio-serial-pci,max_ports=2"),
         *("-chardev", f"socket,id=agent,fd={agent}"),
