@@ -17,4 +17,5 @@
 )]
 
 pub mod exp;
+pub mod mad;
 pub mod rds;
