@@ -82,6 +82,25 @@ SHIM(struct net_device *, netdev_by_index_rcu, (int index),
 SHIM(bool, netdev_has_ipv6, (const struct net_device *netdev, const struct in6_addr *address),
      return IS_ENABLED(CONFIG_IPV6) && ipv6_chk_addr(&init_net, address, netdev, 1))
 
+/* Management datagrams */
+SHIM(u32, start_port, (const struct ib_device *device), return rdma_start_port(device))
+SHIM(u32, end_port, (const struct ib_device *device), return rdma_end_port(device))
+SHIM(bool, cap_ib_mad, (const struct ib_device *device, u32 port), return rdma_cap_ib_mad(device, port))
+SHIM(bool, cap_ib_smi, (const struct ib_device *device, u32 port), return rdma_cap_ib_smi(device, port))
+SHIM(struct device *, device_parent, (const struct ib_device *device), return device->dev.parent)
+SHIM(enum rdma_ah_attr_type, ah_find_type, (struct ib_device *device, u32 port),
+     return rdma_ah_find_type(device, port))
+SHIM(void, ah_set_dlid, (struct rdma_ah_attr *attr, u32 lid), rdma_ah_set_dlid(attr, lid))
+SHIM(void, ah_set_path_bits, (struct rdma_ah_attr *attr, u8 bits), rdma_ah_set_path_bits(attr, bits))
+SHIM(void, ah_set_grh,
+     (struct rdma_ah_attr *attr, union ib_gid *gid, u32 flow, u8 index, u8 hops, u8 class),
+     rdma_ah_set_grh(attr, gid, flow, index, hops, class))
+SHIM(void, destroy_ah, (struct ib_ah *ah), rdma_destroy_ah(ah, RDMA_DESTROY_AH_SLEEPABLE))
+
+/* Character devices */
+SHIM(void, sysfs_attr_init, (void *attribute), sysfs_attr_init((struct attribute *)attribute))
+SHIM(size_t, index_nospec, (size_t index, size_t size), return array_index_nospec(index, size))
+
 /* RDS core */
 SHIM(int, rds_conn_state, (struct rds_connection *conn), return rds_conn_state(conn))
 SHIM(bool, rds_conn_transition, (struct rds_connection *conn, int from, int to),

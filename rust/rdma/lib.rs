@@ -25,6 +25,7 @@ pub mod cq;
 pub mod device;
 mod dma;
 pub mod exp;
+pub mod mad;
 pub mod mlx4;
 pub mod mr;
 pub mod os;

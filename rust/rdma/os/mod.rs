@@ -2,6 +2,7 @@
 
 //! General kernel services that the `kernel` crate lacks.
 
+pub mod chardev;
 pub mod counters;
 pub mod fifo;
 pub mod instance;
@@ -17,4 +18,11 @@ pub mod work;
 pub fn total_pages() -> usize {
     // SAFETY: It reads an atomic counter.
     unsafe { crate::bindings::rust_ib_totalram_pages() }
+}
+
+/// `index`, if it is below `size`, in a way that not even speculation gets past. Any context.
+#[inline]
+pub fn index_nospec(index: usize, size: usize) -> Option<usize> {
+    // SAFETY: It only computes.
+    (index < size).then(|| unsafe { crate::bindings::rust_ib_index_nospec(index, size) })
 }

@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! A registration with the MAD core, and its callbacks.
+
+use super::{AddressHandle, Incoming, Port, Source, COMMON_SIZE};
+use crate::bindings;
+use core::ptr::{self, NonNull};
+use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
+
+/// The requests that an agent receives. Each method has one owner on a port.
+#[derive(Clone, Copy)]
+pub struct Interest {
+    /// The management class.
+    pub class: u8,
+    /// Its version.
+    pub version: u8,
+    /// The vendor, in a class that vendors share.
+    pub oui: [u8; 3],
+    /// A bit for each method.
+    pub methods: u128,
+}
+
+/// How an agent handles messages of many segments.
+#[derive(Clone, Copy)]
+pub struct Rmpp {
+    /// 0 if it does not.
+    pub version: u8,
+    /// Whether the core passes single segments, and leaves the protocol to the agent.
+    pub by_user: bool,
+}
+
+/// How a send ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It went out, and got its reply if it waited for one.
+    Done,
+    /// Its retries ran out.
+    TimedOut,
+    /// Its agent was unregistered, or its queue pair flushed.
+    Cancelled,
+    /// The adapter or the peer's RMPP failed it.
+    Failed,
+}
+
+/// What an [`Agent`] calls. Dropping the agent waits for these calls.
+pub trait Handler: Send + Sync + 'static {
+    /// A message has arrived. If the core took it for the reply to a send of this agent,
+    /// `reply_to` is that send's token, and [`Self::sent`] follows.
+    ///
+    /// Context: a workqueue that serves the whole port. It may sleep, briefly.
+    fn received(&self, message: Incoming, source: Source<'_>, reply_to: Option<u32>);
+
+    /// A posted send has ended. It is called once for each, with the header as it was sent.
+    ///
+    /// Context: a workqueue that serves the whole port, or the task that drops the agent.
+    fn sent(&self, token: u32, common: &[u8; COMMON_SIZE], outcome: Outcome);
+}
+
+/// A sender and receiver of MADs. Dropping it cancels its sends.
+///
+/// # Invariants
+///
+/// `raw` is an agent on `port` that only `drop` unregisters, and its context is the handler. Each
+/// of its sends was posted by [`super::Outgoing::post`].
+pub struct Agent<H> {
+    raw: NonNull<bindings::ib_mad_agent>,
+    handler: Arc<H>,
+    port: Port,
+}
+
+// SAFETY: Any task may unregister an agent, and the handler is shared between tasks anyway.
+unsafe impl<H: Handler> Send for Agent<H> {}
+// SAFETY: The core does its own locking.
+unsafe impl<H: Handler> Sync for Agent<H> {}
+
+impl<H: Handler> Agent<H> {
+    /// Registers on QP0 or else QP1. With no `interest`, it receives only replies.
+    pub fn register(
+        port: &Port,
+        on_qp0: bool,
+        interest: Option<Interest>,
+        rmpp: Rmpp,
+        handler: H,
+    ) -> Result<Self> {
+        let handler = Arc::new(handler, GFP_KERNEL)?;
+        let mut request = interest.map(|interest| bindings::ib_mad_reg_req {
+            mgmt_class: interest.class,
+            mgmt_class_version: interest.version,
+            oui: interest.oui,
+            method_mask: [interest.methods, interest.methods >> 64].map(|half| half as c_ulong),
+        });
+        let qp = match on_qp0 {
+            true => bindings::IB_QPT_SMI,
+            false => bindings::IB_QPT_GSI,
+        };
+        let flags = match rmpp.by_user {
+            true => bindings::IB_MAD_USER_RMPP,
+            false => 0,
+        };
+        // SAFETY: The port is valid, and the core checks and copies the request. The handler is
+        // freed only after `drop` has unregistered the agent.
+        let raw = from_err_ptr(unsafe {
+            bindings::ib_register_mad_agent(
+                port.device.as_raw(),
+                port.number,
+                qp,
+                request.as_mut().map_or(ptr::null_mut(), ptr::from_mut),
+                rmpp.version,
+                Some(Self::sent),
+                Some(Self::received),
+                Arc::as_ptr(&handler).cast_mut().cast(),
+                flags,
+            )
+        })?;
+        Ok(Self {
+            raw: NonNull::new(raw).ok_or(ENODEV)?,
+            handler,
+            port: port.clone(),
+        })
+    }
+
+    /// Context: as [`Handler::received`].
+    ///
+    /// # Safety
+    ///
+    /// Only the MAD core may call it, for an agent that `register` made.
+    unsafe extern "C" fn received(
+        agent: *mut bindings::ib_mad_agent,
+        cause: *mut bindings::ib_mad_send_buf,
+        message: *mut bindings::ib_mad_recv_wc,
+    ) {
+        // SAFETY: The context is the handler. `cause` is null or valid during the call, and so is
+        // what `message` says of its source. The message itself is ours from here on.
+        unsafe {
+            // Within one port the core passes the sender's buffer, which may be anybody's.
+            let ours = !cause.is_null() && (*cause).mad_agent == agent;
+            let reply_to = ours.then(|| (*cause).context[1].addr() as u32);
+            let source = Source::from_raw(agent, message);
+            (*(*agent).context.cast::<H>()).received(Incoming::from_raw(message), source, reply_to);
+        }
+    }
+
+    /// Context: as [`Handler::sent`].
+    ///
+    /// # Safety
+    ///
+    /// Only the MAD core may call it, for an agent that `register` made.
+    unsafe extern "C" fn sent(
+        agent: *mut bindings::ib_mad_agent,
+        completion: *mut bindings::ib_mad_send_wc,
+    ) {
+        // SAFETY: The completion is valid during the call.
+        let (buffer, status) = unsafe { ((*completion).send_buf, (*completion).status) };
+        let outcome = match status {
+            bindings::IB_WC_SUCCESS => Outcome::Done,
+            bindings::IB_WC_RESP_TIMEOUT_ERR => Outcome::TimedOut,
+            bindings::IB_WC_WR_FLUSH_ERR => Outcome::Cancelled,
+            _ => Outcome::Failed,
+        };
+        // SAFETY: The core hands back a buffer whose context `post` set. The buffer keeps the
+        // agent, and so the handler, from going away, which is why it is freed last.
+        unsafe {
+            let [address, token] = (*buffer).context;
+            (*(*agent).context.cast::<H>()).sent(
+                token.addr() as u32,
+                &*(*buffer).mad.cast(),
+                outcome,
+            );
+            drop(Arc::<AddressHandle>::from_raw(address.cast()));
+            bindings::ib_free_send_mad(buffer);
+        }
+    }
+}
+
+impl<H> Agent<H> {
+    /// What it was registered with. Any context.
+    #[inline]
+    pub fn handler(&self) -> &H {
+        &self.handler
+    }
+
+    /// What the upper half of a transaction id must be for the reply to come here. Any context.
+    #[inline]
+    pub fn transaction_prefix(&self) -> u32 {
+        // SAFETY: The field is set at registration.
+        unsafe { (*self.as_raw()).hi_tid }
+    }
+
+    /// Whether the core segments and reassembles for it. Any context.
+    #[inline]
+    pub fn has_kernel_rmpp(&self) -> bool {
+        // SAFETY: The agent is valid by the type invariant.
+        unsafe { bindings::ib_mad_kernel_rmpp_agent(self.as_raw()) != 0 }
+    }
+
+    pub(super) fn port(&self) -> &Port {
+        &self.port
+    }
+
+    /// The core's domain for the port. The core is the last client to let go of a device.
+    #[inline]
+    pub(super) fn domain(&self) -> *mut bindings::ib_pd {
+        // SAFETY: Both fields are set before the agent is handed out.
+        unsafe { (*(*self.as_raw()).qp).pd }
+    }
+
+    #[inline]
+    pub(super) fn as_raw(&self) -> *mut bindings::ib_mad_agent {
+        self.raw.as_ptr()
+    }
+}
+
+impl<H> Drop for Agent<H> {
+    fn drop(&mut self) {
+        // SAFETY: It is ours by the type invariant. This returns after the last callback.
+        unsafe { bindings::ib_unregister_mad_agent(self.as_raw()) }
+    }
+}

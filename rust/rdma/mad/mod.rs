@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Management datagrams, through the kernel's MAD core.
+//!
+//! 1. [`Port::all_of`] lists the ports of a device that carry them.
+//! 2. [`Agent::register`] gives a [`Handler`] a place on one of a port's two queue pairs.
+//! 3. [`Outgoing::compose`] copies a message from a process, and [`Outgoing::post`] sends it by an
+//!    [`AddressHandle`].
+//! 4. The handler is given each [`Incoming`] message, and told the [`Outcome`] of each send.
+
+mod agent;
+mod incoming;
+mod outgoing;
+mod route;
+
+pub use agent::{Agent, Handler, Interest, Outcome, Rmpp};
+pub use incoming::{Incoming, Source};
+pub use outgoing::{Delivery, Outgoing};
+pub use route::{AddressHandle, GlobalRoute, Route};
+
+use crate::{bindings, device::Device, os::loan::Loan};
+use kernel::{error::to_result, prelude::*};
+
+/// The size of the header that every MAD starts with.
+pub const COMMON_SIZE: usize = bindings::IB_MGMT_MAD_HDR as usize;
+/// The size of that header and the RMPP header together.
+pub const HEAD_SIZE: usize = bindings::IB_MGMT_RMPP_HDR as usize;
+
+/// A port that carries management datagrams. It keeps its device from being removed.
+///
+/// # Invariants
+///
+/// `number` is a port of `device`.
+#[derive(Clone)]
+pub struct Port {
+    device: Loan<Device>,
+    number: u32,
+}
+
+impl Port {
+    /// Each such port of `device`. Any context.
+    pub fn all_of(device: &Loan<Device>) -> impl Iterator<Item = Self> + '_ {
+        let raw = device.as_raw();
+        // SAFETY: The device is valid while it is lent.
+        let numbers =
+            unsafe { bindings::rust_ib_start_port(raw)..=bindings::rust_ib_end_port(raw) };
+        numbers
+            // SAFETY: The device is still lent, and has this port.
+            .filter(move |&number| unsafe { bindings::rust_ib_cap_ib_mad(raw, number) })
+            .map(|number| Self {
+                device: device.clone(),
+                number,
+            })
+    }
+
+    /// The port's device. Any context.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Counted from 1, except on a switch. Any context.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// Whether a subnet manager can run on it. Any context.
+    pub fn has_qp0(&self) -> bool {
+        // SAFETY: The port is valid by the type invariant.
+        unsafe { bindings::rust_ib_cap_ib_smi(self.device.as_raw(), self.number) }
+    }
+
+    /// The device on its bus. Software devices have none. Any context.
+    pub fn hardware(&self) -> Option<&kernel::device::Device> {
+        // SAFETY: The lent device holds a reference to its parent, and `Device` is transparent.
+        unsafe {
+            let parent = bindings::rust_ib_device_parent(self.device.as_raw());
+            parent.cast::<kernel::device::Device>().as_ref()
+        }
+    }
+
+    fn change_capabilities(&self, set: u32, clear: u32) -> Result {
+        let mut change = bindings::ib_port_modify {
+            set_port_cap_mask: set,
+            clr_port_cap_mask: clear,
+            ..Default::default()
+        };
+        // SAFETY: The port is valid by the type invariant.
+        to_result(unsafe {
+            bindings::ib_modify_port(self.device.as_raw(), self.number, 0, &mut change)
+        })
+    }
+}
+
+/// A port's IsSM bit, which tells the subnet of a manager until this is dropped.
+pub struct ManagerFlag(Port);
+
+impl ManagerFlag {
+    /// Sets the bit.
+    pub fn raise(port: &Port) -> Result<Self> {
+        port.change_capabilities(bindings::IB_PORT_SM, 0)?;
+        Ok(Self(port.clone()))
+    }
+}
+
+impl Drop for ManagerFlag {
+    fn drop(&mut self) {
+        // Only an adapter that has failed refuses this, and its reset clears the bit.
+        let _ = self.0.change_capabilities(0, bindings::IB_PORT_SM);
+    }
+}
