@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! InfiniBand services in Rust: the mlx4 extension verbs and an RDS transport.
+//! InfiniBand services in Rust: the mlx4 extension verbs, a MAD device and an RDS transport.
 
 #![forbid(unsafe_code)]
 #![deny(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod exp;
+mod mad;
 mod parameters;
 mod rds;
 
@@ -19,7 +20,7 @@ use parameters::Parameters;
 module! {
     type: RustIb,
     name: "rust_ib",
-    description: "RDS transport and mlx4 extension verbs",
+    description: "RDS transport, MAD device and mlx4 extension verbs",
     license: "Dual BSD/GPL",
 }
 
@@ -27,6 +28,7 @@ module! {
 struct RustIb {
     _rds: Option<rds::Service>,
     _exp: Option<exp::Service>,
+    _mad: Option<mad::Service>,
 }
 
 impl kernel::Module for RustIb {
@@ -36,6 +38,7 @@ impl kernel::Module for RustIb {
             EINVAL
         })?;
         let mut exp = parameters.exp.then(exp::Service::start).transpose()?;
+        let mad = parameters.mad.then(mad::Prepared::new).transpose()?;
         let provider = exp.as_ref().map(exp::Service::provider);
         let start_rds = |limits| rds::Service::start(limits, provider, module);
         let mut rds = parameters.rds.map(start_rds).transpose()?;
@@ -50,6 +53,7 @@ impl kernel::Module for RustIb {
         Ok(Self {
             _rds: rds,
             _exp: exp,
+            _mad: mad.and_then(mad::Prepared::publish),
         })
     }
 }

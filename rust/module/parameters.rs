@@ -12,6 +12,7 @@ parameter!(
     0..=1,
     "Provide the mlx4 extension verbs, 0 or 1"
 );
+parameter!(MAD, "mad", 1, 0..=1, "Create the MAD device, 0 or 1");
 parameter!(RDS, "rds", 1, 0..=1, "Register the RDS transport, 0 or 1");
 parameter!(
     PATH_RETRY,
@@ -93,6 +94,8 @@ pub(crate) struct Parameters {
     pub(crate) exp: bool,
     /// `None` leaves the transport out.
     pub(crate) rds: Option<rds::Limits>,
+    /// Whether to create the MAD device.
+    pub(crate) mad: bool,
 }
 
 impl Parameters {
@@ -112,6 +115,7 @@ impl Parameters {
         Ok(Self {
             exp: EXP.get()? != 0,
             rds: (RDS.get()? != 0).then_some(limits),
+            mad: MAD.get()? != 0,
         })
     }
 }

@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! A file's address handles, kept for its next sends.
+
+use super::receiver::Receiver;
+use kernel::{prelude::*, sync::Arc};
+use proto::mad::abi::Header;
+use rdma::mad::{AddressHandle, Agent, GlobalRoute, Route};
+
+const SLOTS: usize = 256;
+
+/// The last handle used for each LID, modulo the size. Managers hand out LIDs densely.
+pub(super) struct Addresses(KVec<Option<Arc<AddressHandle>>>);
+
+impl Addresses {
+    pub(super) fn new() -> Result<Self> {
+        Ok(Self(KVec::from_elem(None, SLOTS, GFP_KERNEL)?))
+    }
+
+    /// A handle for the peer that `header` names.
+    #[inline]
+    pub(super) fn get(
+        &mut self,
+        agent: &Agent<Receiver>,
+        header: &Header,
+    ) -> Result<Arc<AddressHandle>> {
+        let route = route(header);
+        // A global handle pins a GID and on RoCE an Ethernet address, either of which can change.
+        let slot = self.0.get_mut(usize::from(route.lid) % SLOTS);
+        let slot = slot.filter(|_| route.global.is_none());
+        if let Some(Some(kept)) = slot.as_deref() {
+            if *kept.route() == route {
+                return Ok(kept.clone());
+            }
+        }
+        let handle = Arc::new(AddressHandle::new(agent, route)?, GFP_KERNEL)?;
+        agent.handler().queues.count(|it| &mut it.address_handles);
+        if let Some(slot) = slot {
+            *slot = Some(handle.clone());
+        }
+        Ok(handle)
+    }
+}
+
+#[inline]
+fn route(header: &Header) -> Route {
+    Route {
+        lid: header.lid.get(),
+        service_level: header.sl,
+        path_bits: header.path_bits,
+        global: (header.grh_present != 0).then(|| GlobalRoute {
+            gid: header.gid,
+            flow_label: header.flow_label.get(),
+            gid_index: header.gid_index,
+            hop_limit: header.hop_limit,
+            traffic_class: header.traffic_class,
+        }),
+    }
+}

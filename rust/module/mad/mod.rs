@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The MAD device.
+//!
+//! Each [`port::Port`] has a node whose open files are [`file::MadFile`]s, and with QP0 another
+//! for the [`issm::IsSmFile`]. A file writes through its [`agents::Agents`] and reads from its
+//! [`queues::Queues`], which the MAD core's callbacks fill.
+//!
+//! Locks, outermost first: the list of nodes, a port's `state`, a file's `control`, a file's
+//! queues. Callbacks take only the last, so an agent can be unregistered under any of the others.
+
+mod addresses;
+mod agents;
+mod file;
+mod issm;
+mod message;
+mod port;
+mod queues;
+mod receiver;
+mod sends;
+
+use file::MadFile;
+use issm::IsSmFile;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+use port::Port;
+use rdma::{
+    device::{self, Device},
+    mad,
+    os::{
+        chardev::{Class, Family, Node},
+        instance::Instance,
+        loan::Loan,
+    },
+};
+
+/// As many as `ib_umad` has.
+const MAX_PORTS: u32 = 8192;
+
+/// The device before it has any node, and so before a program can get hold of the module.
+pub(crate) struct Prepared(Ports);
+
+/// The running device. Its open files hold the module, so none is left when this is dropped.
+pub(crate) struct Service {
+    _ports: device::Registration<Ports>,
+}
+
+impl Prepared {
+    pub(crate) fn new() -> Result<Self> {
+        let class = Arc::new(Class::new(c"rust_ib_mad")?, GFP_KERNEL)?;
+        let mad_nodes = Family::new(class.clone(), c"rust_umad", MAX_PORTS)?;
+        let issm_nodes = Family::new(class, c"rust_issm", MAX_PORTS)?;
+        Ok(Self(Ports {
+            list: KBox::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?,
+            mad_nodes: Arc::new(mad_nodes, GFP_KERNEL)?,
+            issm_nodes: Arc::new(issm_nodes, GFP_KERNEL)?,
+        }))
+    }
+
+    /// Creates the nodes. It is too late for loading to fail, so an error is only logged.
+    pub(crate) fn publish(self) -> Option<Service> {
+        device::Registration::new(self.0)
+            .inspect_err(|error| pr_err!("no MAD device: {error:?}\n"))
+            .map(|ports| Service { _ports: ports })
+            .ok()
+    }
+}
+
+/// A port's nodes. It goes in the order of its fields.
+struct Published {
+    _mad: Node<MadFile>,
+    _issm: Option<Node<IsSmFile>>,
+    port: Attached,
+    number: u32,
+}
+
+/// Cuts a port and its open files off from the adapter when it is dropped.
+struct Attached(Arc<Port>);
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        self.0.detach();
+    }
+}
+
+/// Keeps nodes for the ports of every adapter.
+struct Ports {
+    /// In the order of their numbers.
+    list: Pin<KBox<Mutex<KVec<Published>>>>,
+    mad_nodes: Arc<Family<MadFile>>,
+    issm_nodes: Arc<Family<IsSmFile>>,
+}
+
+impl Ports {
+    /// Gives a port the lowest free number, so that an adapter which is reset gets its own back.
+    fn publish(&self, link: &mad::Port) -> Result {
+        let mut list = self.list.lock();
+        let gapless = list.iter().zip(0..).take_while(|(it, at)| it.number == *at);
+        let place = gapless.count();
+        let number = u32::try_from(place)?;
+        list.reserve(1, GFP_KERNEL)?;
+
+        let port = Attached(Port::new(link.clone())?);
+        let parent = link.hardware();
+        let issm = || Node::new(&self.issm_nodes, number, parent, port.0.clone());
+        let published = Published {
+            _issm: link.has_qp0().then(issm).transpose()?,
+            _mad: Node::new(&self.mad_nodes, number, parent, port.0.clone())?,
+            port,
+            number,
+        };
+        Ok(list.insert_within_capacity(place, published)?)
+    }
+}
+
+impl device::Client for Ports {
+    const NAME: &'static CStr = c"rust_ib_mad";
+
+    fn instance() -> &'static Instance<device::Registered<Self>> {
+        static INSTANCE: Instance<device::Registered<Ports>> = Instance::new();
+        &INSTANCE
+    }
+
+    fn add(&self, device: Loan<Device>) -> Result {
+        let published = mad::Port::all_of(&device).try_for_each(|link| self.publish(&link));
+        published.inspect_err(|error| {
+            let name = device.name();
+            pr_err!("{}: no MAD device: {error:?}\n", format_args!("{name}"));
+            self.remove(&device);
+        })
+    }
+
+    fn remove(&self, device: &Device) {
+        self.list.lock().retain(|it| !it.port.0.is_on(device));
+    }
+}
