@@ -2,7 +2,10 @@
 
 //! The command for inspecting and operating the module.
 
+mod counters;
+mod ports;
 mod query;
+mod run;
 
 use clap::{Parser, Subcommand};
 use std::{io, process::ExitCode};
@@ -20,7 +23,9 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    Counters(counters::Arguments),
     Query(query::Arguments),
+    Run(run::Arguments),
 }
 
 fn is_broken_pipe(error: &anyhow::Error) -> bool {
@@ -31,7 +36,9 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
 
 fn main() -> ExitCode {
     let result = match Arguments::parse().command {
+        Command::Counters(arguments) => counters::run(&arguments),
         Command::Query(arguments) => query::run(&arguments),
+        Command::Run(arguments) => run::run(&arguments),
     };
     match result {
         Err(error) if !is_broken_pipe(&error) => {
