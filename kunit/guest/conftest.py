@@ -54,7 +54,7 @@ def lab():
 def hosts(request, lab):
     """The rig's hosts, with freshly loaded transports."""
     hosts = lab.hosts(request.param)
-    if not hosts[0].runs_c:
+    if not hosts[0].runs_c and RIGS[request.param].umad:
         hosts.reload()
     for host in hosts:
         host.forget_log()

@@ -34,6 +34,10 @@ RIGS = {
         ON_MLX4, kernel="debug", transport="mixed", memory="5G", kernel_arguments=["swiotlb=force"]
     ),
 }
+# Those reload rust_ib for each test, which a manager on its MAD device would prevent.
+RIGS = {name: replace(config, umad=True) for name, config in RIGS.items()}
+# One guest without ib_umad, as scripts/vm boots it
+RIGS["cx3-mad"] = Config(fabric="cx3", model=cx3.Options(strict=SEED))
 # A test for a pair of guests on Soft-RoCE runs on the adapter model too, unless it says `only`.
 TWINS = {"debug": "cx3", "mixed": "cx3-mixed", "stock-mixed": "cx3-mixed"}
 

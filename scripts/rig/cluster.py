@@ -28,6 +28,8 @@ class Config:
     kernel: str = "stock"
     fabric: str = "rxe"
     transport: str = "rust"
+    # Whether ib_umad is loaded beside rust_ib, and serves OpenSM and the diagnostics.
+    umad: bool = False
     nodes: int = 1
     parameters: Sequence[str] = ()
     shares: Sequence[Path] = ()
@@ -40,6 +42,10 @@ class Config:
     def runs_c(self, node: int) -> bool:
         return self.transport == "c" or (self.transport == "mixed" and node == 2)
 
+    def runs_mad_device(self, node: int) -> bool:
+        """Whether the subnet is managed and inspected through rust_ib."""
+        return self.fabric == "cx3" and not self.umad and not self.runs_c(node)
+
     def kernel_of(self, node: int) -> str:
         # rds_rdma trips lockdep on its first connection.
         return "stock" if self.transport == "mixed" and node == 2 else self.kernel
@@ -50,6 +56,7 @@ def _setup_script(config: Config, node: int, machine: Machine) -> str:
         "NODE": str(node),
         "NODES": str(config.nodes),
         "TRANSPORT": "c" if config.runs_c(node) else "rust",
+        "UMAD": "no" if config.runs_mad_device(node) else "yes",
         "KERNEL_SOURCE": str(machine.kernel.source),
         "PATH": f"{paths.BUILD}/bin:/run/bin:/usr/sbin:/usr/bin",
         "PYTHONDONTWRITEBYTECODE": "1",
@@ -67,12 +74,12 @@ def _setup_script(config: Config, node: int, machine: Machine) -> str:
         f"printf %s {shlex.quote(profile)} > /run/profile",
         ". /run/profile",
         shlex.join([f"{GUEST_SCRIPTS}/setup", str(module), *config.parameters]),
-        shlex.join([f"{GUEST_SCRIPTS}/fabric-{config.fabric}"]),
     ]
+    fabric = shlex.join([f"{GUEST_SCRIPTS}/fabric-{config.fabric}"])
+    load = "modprobe rust_ib || { dmesg | grep rust_ib: >&2; exit 1; }"
     if config.runs_c(node):
-        lines.append("modprobe -a rds_rdma ib_umad")
-    else:
-        lines.append("modprobe rust_ib || { dmesg | grep rust_ib: >&2; exit 1; }")
+        load = "modprobe -a rds_rdma ib_umad"
+    lines += [load, fabric] if config.runs_mad_device(node) else [fabric, load]
     return "\n".join(lines)
 
 

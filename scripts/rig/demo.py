@@ -1,10 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
-"""`make demo`: RDS messages between two guests on mlx4, through rust_ib and then to rds_rdma."""
+"""`make demo`: the MAD device, the extension verbs and RDS, in two guests on mlx4."""
+
+import json
+import re
 
 from . import cluster, paths
 from .guest import Guest
 
 PORT_FACTS = "CA type|State|Base lid"
+EXTENSIONS = "^ *(device|inline_recv_sz|hca_core_clock):"
 MESSAGES = "--count 60 --sizes 0,64,4096,4097,65536,1048576"
 
 
@@ -20,6 +24,17 @@ def _exchange(first: Guest, second: Guest) -> None:
     _show(second, answering.finish().removeprefix("ready\n"))
 
 
+def _show_manager(guest: Guest) -> None:
+    print("The MAD device, without ib_umad: Debian's OpenSM and diagnostics", flush=True)
+    guest.run("test ! -d /sys/module/ib_umad")
+    found = re.findall(r'^(?:Switch|Ca).*# "(\w+)"', guest.run("ibnetdiscover -t 10000"), re.M)
+    _show(guest, f"ibnetdiscover finds {', '.join(sorted(found))}")
+    port, *_ = json.loads(guest.run("rust-ib counters --json"))
+    (manager,) = (file["counters"] for file in port["files"] if file["command"] == "opensm")
+    shown = ", ".join(f"{name} {manager[name]}" for name in ("sent", "received", "timed_out"))
+    _show(guest, f"opensm on {port['node']}: {shown}")
+
+
 def run() -> int:
     config = cluster.Config(fabric="cx3", nodes=2)
     with cluster.boot(config, paths.BUILD / "logs/demo") as (first, second):
@@ -27,6 +42,9 @@ def run() -> int:
         print("on modelled ConnectX-3 adapters, in a subnet that OpenSM manages", flush=True)
         for guest in (first, second):
             _show(guest, " ".join(guest.run(f"ibstat | grep -m 3 -E '{PORT_FACTS}'").split()))
+        _show_manager(first)
+        print("The extension verbs: `rust-ib query`, in part", flush=True)
+        _show(first, " ".join(first.run(f"rust-ib query | grep -E '{EXTENSIONS}'").split()))
         server = second.start("qperf")
 
         print("rust_ib to rust_ib: messages of 0 bytes to 1 MiB, both ways at once", flush=True)

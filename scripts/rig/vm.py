@@ -65,6 +65,11 @@ def _parse() -> argparse.Namespace:
         help="rust_ib (default); rds_rdma; or rust_ib on the first guest, rds_rdma on the second",
     )
     option(
+        "--umad",
+        action="store_true",
+        help="run OpenSM and the diagnostics on ib_umad, so that rust_ib can be unloaded",
+    )
+    option(
         "--nodes",
         type=int,
         choices=(1, 2),
@@ -142,6 +147,7 @@ def main() -> int:
         kernel=options.kernel,
         fabric=options.fabric,
         transport=options.transport,
+        umad=options.umad,
         nodes=options.nodes,
         parameters=options.set,
         shares=shares,
