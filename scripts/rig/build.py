@@ -107,6 +107,16 @@ def c_program(name: str, *libraries: str) -> Path:
     return program
 
 
+@functools.cache
+def c_program_32(name: str) -> Path:
+    """The same for i386. The guests have no loader for that, so it is static."""
+    program = paths.BUILD / "programs" / f"{name}-32"
+    program.parent.mkdir(parents=True, exist_ok=True)
+    options = ["-m32", "-static", "-O2", "-Wall", "-Werror"]
+    _run_quietly(f"building {name}", "gcc", *options, "-o", program, PROGRAMS / f"{name}.c")
+    return program
+
+
 def c_module(name: str, kernel: kernels.Kernel) -> Path:
     """Build one of the tests' C modules."""
     module(kernel)
