@@ -11,7 +11,7 @@ from .guest import Guest
 RUNS = 3
 FEWEST_MESSAGES = 5
 MADS = 2000
-MAD_WINDOWS = {"SMP, one at a time": 1, "SMP, 32 in flight": 32}
+MAD_WINDOW = 32
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,29 @@ def _count_rds(guest: Guest, transport: str) -> list[list[int]]:
     return costs
 
 
-def _count_mads(guest: Guest, window: int) -> list[int]:
-    command = f"{build.c_program('mad_bench', 'ibumad')} {window}"
-    return [run // MADS for run in _count(guest, command, MADS + 1, 1)]
+def _count_mads(guest: Guest) -> list[list[str]]:
+    """Return the table of the MAD device beside ib_umad."""
+    print("measuring the MAD device and ib_umad", file=sys.stderr, flush=True)
+
+    def count(command: str) -> list[int]:
+        return [run // MADS for run in _count(guest, command, MADS + 1, 1)]
+
+    stock = build.c_program("mad_bench", "ibumad")
+    theirs = {window: count(f"{stock} {window}") for window in (1, MAD_WINDOW)}
+    works = {
+        "one at a time": (f"rust-ib run -- {stock}", 1),
+        f"{MAD_WINDOW} in flight": (f"rust-ib run -- {stock}", MAD_WINDOW),
+        f"batches of {MAD_WINDOW}": (str(build.c_program("mad_batch_bench")), MAD_WINDOW),
+    }
+    guest.run(f"insmod {build.c_module('mad_floor', guest.machine.kernel)}")
+    core = {it: count(f"> /sys/module/mad_floor/parameters/run echo {it}") for it in theirs}
+    rows = [["SMPs", "rust_ib", "ib_umad", "core", "ib_umad/rust_ib", "rust_ib/core", "spread"]]
+    for name, (program, window) in works.items():
+        runs = [count(f"{program} {window}"), theirs[window], core[window]]
+        rust, c, floor = costs = [statistics.median_low(each) for each in runs]
+        ratios = [f"{c / rust:.2f}", f"{rust / floor:.2f}", _spread(runs)]
+        rows.append([name, *(f"{cost:,}" for cost in costs), *ratios])
+    return rows
 
 
 def _spread(runs: list[list[int]]) -> str:
@@ -98,13 +118,12 @@ def _on_soft_roce() -> None:
 
 
 def _on_mlx4() -> None:
-    config = cluster.Config(fabric="cx3", icount=True)
+    config = cluster.Config(fabric="cx3", umad=True, icount=True)
     with cluster.boot(config, paths.BUILD / "logs/bench-cx3") as (guest,):
+        mads = _count_mads(guest)
         ours = _count_rds(guest, "rust_ib")
         guest.run("rmmod rust_ib; modprobe rds_rdma")
         theirs = _count_rds(guest, "rds_rdma")
-        print("measuring ib_umad", file=sys.stderr, flush=True)
-        mads = {name: _count_mads(guest, window) for name, window in MAD_WINDOWS.items()}
         guest.check_kernel()
 
     print("\nThe same on mlx4 and the adapter model, which interrupts only an idle guest.\n")
@@ -113,12 +132,9 @@ def _on_mlx4() -> None:
         rust, c = map(statistics.median_low, runs)
         rows.append([work.name, f"{rust:,}", f"{c:,}", f"{c / rust:.2f}", _spread(runs)])
     _print_table(rows)
-    print("\nGuest instructions per management request and its answer, through libibumad.\n")
-    rows = [
-        [name, f"{statistics.median_low(costs):,}", _spread([costs])]
-        for name, costs in mads.items()
-    ]
-    _print_table([["Work", "ib_umad", "spread"], *rows])
+    print("\nGuest instructions per management request and its answer.")
+    print("The core column is a kernel module that calls the MAD core, with no device.\n")
+    _print_table(mads)
 
 
 def run() -> int:
