@@ -1,0 +1,26 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""`make bench`: every benchmark beside its peer. `RUST_IB_BENCH="mlx4 scale"` picks some."""
+
+import os
+
+from ..errors import RigError
+from . import mad, mlx4, scale, soft_roce, two_guests
+
+SECTIONS = {
+    "soft-roce": soft_roce.run,
+    "mlx4": mlx4.run,
+    "two-guests": two_guests.run,
+    "scale": scale.run,
+    "mad": mad.run,
+}
+
+
+def run() -> int:
+    names = os.environ.get("RUST_IB_BENCH", "").split() or list(SECTIONS)
+    if unknown := set(names) - set(SECTIONS):
+        raise RigError(
+            f"RUST_IB_BENCH: no {', '.join(sorted(unknown))}; there are {', '.join(SECTIONS)}"
+        )
+    for name in names:
+        SECTIONS[name]()
+    return 0
