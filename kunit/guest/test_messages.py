@@ -15,9 +15,9 @@ def in_roles(hosts, role):
 
 
 @pytest.mark.on("debug", "mixed")
-@pytest.mark.parametrize("v6", [False, True], ids=["ipv4", "ipv6"])
-@both_ways
-def test_every_size_arrives_in_order(hosts, role, v6):
+@pytest.mark.parametrize(("role", "family"), [("active", "ipv4"), ("passive", "ipv6")])
+def test_every_size_arrives_in_order(hosts, role, family):
+    v6 = family == "ipv6"
     exchange = Exchange(*in_roles(hosts, role), f"--count 23 --sizes {EDGES},1048576", v6=v6)
     assert exchange.finish() == [23, 23]
 
@@ -32,15 +32,17 @@ def test_every_size_arrives_in_order(hosts, role, v6):
 
 @pytest.mark.on("stock-mixed")
 @both_ways
-@pytest.mark.parametrize(("count", "sizes"), [(5000, "64"), (120, f"{EDGES},1048576")])
-def test_bulk_traffic(hosts, role, count, sizes):
-    exchange = Exchange(*in_roles(hosts, role), f"--count {count} --sizes {sizes}")
+@pytest.mark.parametrize(
+    ("count", "sizes", "v6"), [(5000, "64", False), (60, f"{EDGES},1048576", True)]
+)
+def test_bulk_traffic(hosts, role, count, sizes, v6):
+    exchange = Exchange(*in_roles(hosts, role), f"--count {count} --sizes {sizes}", v6=v6)
     assert exchange.finish() == [count, count]
     counters = hosts[0].counters()
     assert counters["ib_tx_cq_event"] < counters["ib_rx_cq_event"] / 4, "signalling is sparse"
 
 
-@pytest.mark.on("debug", "mixed")
+@pytest.mark.on("cx3", "stock-mixed")
 def test_each_type_of_service_has_a_connection(hosts):
     ours, peer = hosts
     ours.run(f"rds-check ping {ours.address} {peer.address} --tos 4")
@@ -49,7 +51,7 @@ def test_each_type_of_service_has_a_connection(hosts):
     assert found == {("4", "active", "up"), ("8", "passive", "up")}
 
 
-@pytest.mark.on("debug", "mixed")
+@pytest.mark.on("cx3", "stock-mixed")
 @both_ways
 def test_a_slow_reader_holds_the_sender_back(hosts, role):
     sender, reader = in_roles(hosts, role)

@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from rig import qperf
+
 SELFTEST = "python3 $KERNEL_SOURCE/tools/testing/selftests/net/rds/test.py -T rdma"
 SELFTEST_MESSAGES = 50000
 
@@ -30,12 +32,10 @@ def test_the_kernels_selftest(hosts, loss):
 def test_qperf(hosts, peer_module):
     ours, peer = hosts
     peer.run(f"rmmod rds_rdma; modprobe {peer_module}")
-    server = peer.start("qperf")
     for test, result in (("rds_lat", "latency"), ("rds_bw", "bw")):
         received = ours.counters()["ib_rx_cq_event"]
-        output = ours.run(f"qperf {peer.address} --wait_server 60 --timeout 60 --time 2 {test}")
+        output = qperf.run(ours.guest, peer.guest, test, 2)
         found = re.search(rf"{result} += +([\d.,]+)", output)
         assert found, output
         assert float(found[1].replace(",", "")) > 0
         assert ours.counters()["ib_rx_cq_event"] > received + 10
-    server.kill()

@@ -29,7 +29,7 @@ def limits(host, other):
     return [qp[name] for name in ("retry", "rnr_retry", "ack_timeout", "send_sge", "recv_sge")]
 
 
-@pytest.mark.on("debug")
+@pytest.mark.on("cx3")
 def test_the_defaults(hosts):
     first, second = hosts
     assert Exchange(first, second, "--count 4 --sizes 9000").finish() == [4, 4]
@@ -64,7 +64,7 @@ def test_other_values(hosts, role):
     assert tuned.counters()["ib_tx_gathered"] == 2 * 4 + 2
 
 
-@pytest.mark.on("debug")
+@pytest.mark.on("cx3")
 def test_rds_rdmas_name_for_the_retry_count(hosts):
     first, second = hosts
     hosts.reload("rds_ib_retry_count=2", "rds_ib_retry_count=100 path_retry=6")
@@ -81,7 +81,7 @@ def test_rds_rdma_reads_gathered_frames_and_cannot_lower_our_retries(hosts):
     assert ours.connection(peer.address)["retry"] == "7"
 
 
-@pytest.mark.on("debug")
+@pytest.mark.on("cx3")
 @pytest.mark.parametrize("rnr_retry", [7, 2])
 def test_rnr_retry_decides_whether_the_peer_waits(hosts, rnr_retry):
     stalled, sender = hosts

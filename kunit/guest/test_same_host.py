@@ -14,7 +14,7 @@ def test_plain_messages_never_touch_the_adapter(hosts):
     assert host.connection(host.address)["slot"] == "0"
 
 
-@pytest.mark.on("debug", only=True)
+@pytest.mark.on("cx3")
 @pytest.mark.parametrize(("threshold", "handed_over"), [(5000, 2), (4999, 4)])
 def test_the_threshold_decides_between_copying_and_handing_over(hosts, threshold, handed_over):
     host = hosts[0]

@@ -15,6 +15,16 @@ fn message(size: usize) -> Result<KVVec<u8>> {
     Ok(bytes)
 }
 
+/// The bytes, and the number of pieces.
+fn contents(payload: &Payload) -> Result<(KVVec<u8>, usize)> {
+    let (mut bytes, mut pieces) = (KVVec::new(), 0);
+    payload.read(|piece| {
+        pieces += 1;
+        Ok(bytes.extend_from_slice(piece, GFP_KERNEL)?)
+    })?;
+    Ok((bytes, pieces))
+}
+
 #[kunit_tests(rust_ib_payload)]
 mod tests {
     use super::*;
@@ -41,8 +51,9 @@ mod tests {
             for piece in sent.chunks(fragment) {
                 payload.append(piece)?;
             }
-            assert!(payload.pieces().flatten().eq(sent.iter()));
-            assert!(payload.pieces().count() <= size.div_ceil(BLOCK_SIZE));
+            let (bytes, pieces) = contents(&payload)?;
+            assert!(bytes[..] == sent[..]);
+            assert!(pieces <= size.div_ceil(BLOCK_SIZE));
             assert_eq!(
                 budget.used(),
                 OVERHEAD + if size > INLINE_SIZE { size } else { 0 }
@@ -58,7 +69,7 @@ mod tests {
         for size in [INLINE_SIZE, BLOCK_SIZE] {
             let (sent, mut payload) = (message(size + 1)?, Payload::new(size));
             assert!(payload.append(&sent).is_err());
-            assert_eq!(payload.pieces().count(), 0);
+            assert_eq!(contents(&payload)?.1, 0);
         }
         Ok(())
     }

@@ -121,11 +121,17 @@ SHIM(void, rds_count_copy_to_user, (u64 bytes), this_cpu_add(rds_stats.s_copy_to
 SHIM(void, rds_count_ack_required, (void), this_cpu_inc(rds_stats.s_recv_ack_required))
 SHIM(void, rds_count_bad_checksum, (void), this_cpu_inc(rds_stats.s_recv_drop_bad_checksum))
 
-/* Pages */
+/* Memory */
 SHIM(struct page *, sg_page, (struct scatterlist *entry), return sg_page(entry))
 SHIM(void *, page_address, (struct page *page), return page_address(page))
 SHIM(void, get_page, (struct page *page), get_page(page))
 SHIM(void, put_page, (struct page *page), put_page(page))
+SHIM(struct kmem_cache *, create_cache,
+     (const char *name, unsigned int size, unsigned int align, unsigned int user_offset,
+      unsigned int user_size, void (*constructor)(void *)),
+     return kmem_cache_create_usercopy(name, size, align, SLAB_HWCACHE_ALIGN, user_offset, user_size, constructor))
+SHIM(void *, cache_alloc_atomic, (struct kmem_cache *cache),
+     return kmem_cache_alloc(cache, GFP_ATOMIC | __GFP_NOWARN))
 SHIM(unsigned long, totalram_pages, (void), return totalram_pages())
 
 /* Deferred work, locks and waiting */

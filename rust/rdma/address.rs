@@ -175,13 +175,12 @@ impl LocalGid {
 
     pub(crate) fn place_on(&self, device: &Device) -> Option<Place> {
         let device = device.as_raw();
-        // SAFETY: The device is registered, and a null interface matches any.
-        let find =
-            |&kind| unsafe { bindings::rdma_find_gid(device, &self.gid, kind, ptr::null_mut()) };
-        let entry = self
-            .types
-            .iter()
-            .find_map(|kind| from_err_ptr(find(kind).cast_mut()).ok())?;
+        let entry = self.types.iter().find_map(|&kind| {
+            // SAFETY: The device is registered, and a null interface matches any.
+            let found =
+                unsafe { bindings::rdma_find_gid(device, &self.gid, kind, ptr::null_mut()) };
+            from_err_ptr(found.cast_mut()).ok()
+        })?;
         // SAFETY: The search took a reference on what it found.
         let (port, index) = unsafe {
             let place = ((*entry).port_num, (*entry).index);

@@ -33,4 +33,4 @@ pub mod pd;
 pub mod qp;
 pub mod rds;
 
-pub use dma::{Growth, PageSpan, SharedSpan};
+pub use dma::{Growth, PageSpan, Piece, SharedPiece};

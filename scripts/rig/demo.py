@@ -4,7 +4,7 @@
 import json
 import re
 
-from . import cluster, paths
+from . import cluster, paths, qperf
 from .guest import Guest
 
 PORT_FACTS = "CA type|State|Base lid"
@@ -45,14 +45,12 @@ def run() -> int:
         _show_manager(first)
         print("The extension verbs: `rust-ib query`, in part", flush=True)
         _show(first, " ".join(first.run(f"rust-ib query | grep -E '{EXTENSIONS}'").split()))
-        server = second.start("qperf")
 
         print("rust_ib to rust_ib: messages of 0 bytes to 1 MiB, both ways at once", flush=True)
         _exchange(first, second)
 
         print("rust_ib to rust_ib: Debian's qperf, unmodified (emulated timings)", flush=True)
-        _show(first, " ".join(first.run("qperf $ADDR2 --time 1 rds_lat").split()))
-        server.kill()
+        _show(first, " ".join(qperf.run(first, second, "rds_lat", 1).split()))
 
         print("rust_ib to the in-tree rds_rdma: the same messages", flush=True)
         second.run("rmmod rust_ib; modprobe rds_rdma")

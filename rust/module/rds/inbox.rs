@@ -114,7 +114,7 @@ impl Inbox {
             _ if !transport.admits_message() => return Err(Refused::ForNow),
             empty => {
                 let message =
-                    Arrival::new(connection, header.to_bytes(), Payload::new(piece.total));
+                    Arrival::new(connection, header.to_bytes(), || Payload::new(piece.total));
                 let message = empty.insert(message.map_err(|_| no_memory())?);
                 message.payload().charge(&transport.budget);
                 message

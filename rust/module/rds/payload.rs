@@ -11,7 +11,7 @@ use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
 };
-use rdma::SharedSpan;
+use rdma::{os::bytes::InlineBytes, SharedPiece};
 
 /// A message up to this size needs no allocation beside the core's own struct.
 pub(crate) const INLINE_SIZE: usize = 256;
@@ -82,8 +82,12 @@ impl<T> Pieces<T> {
     }
 
     #[inline]
-    fn iter(&self) -> impl Iterator<Item = &T> {
-        Iterator::chain(self.first.iter(), &self.rest)
+    fn try_for_each(&self, mut each: impl FnMut(&T) -> Result) -> Result {
+        let Some(first) = &self.first else {
+            return Ok(());
+        };
+        each(first)?;
+        self.rest.iter().try_for_each(each)
     }
 }
 
@@ -94,8 +98,8 @@ pub(crate) struct Payload {
     filled: usize,
     blocks: Pieces<KVec<u8>>,
     /// The sender's own pages, for a message from this host.
-    shared: Pieces<SharedSpan>,
-    inline: [u8; INLINE_SIZE],
+    shared: Pieces<SharedPiece>,
+    inline: InlineBytes<INLINE_SIZE>,
 }
 
 impl Payload {
@@ -108,7 +112,7 @@ impl Payload {
             filled: 0,
             blocks: Pieces::new(),
             shared: Pieces::new(),
-            inline: [0; INLINE_SIZE],
+            inline: InlineBytes::new(),
         }
     }
 
@@ -133,10 +137,8 @@ impl Payload {
             return Err(AllocError);
         }
         if self.total <= INLINE_SIZE {
-            let place = self.inline.get_mut(self.filled..end).ok_or(AllocError)?;
-            place.copy_from_slice(bytes);
             self.filled = end;
-            return Ok(());
+            return self.inline.append(bytes).then_some(()).ok_or(AllocError);
         }
         while self.blocks.len() * BLOCK_SIZE < end {
             let size = BLOCK_SIZE.min(self.total - self.blocks.len() * BLOCK_SIZE);
@@ -159,17 +161,20 @@ impl Payload {
 
     /// Keeps the next bytes where they are.
     #[inline]
-    pub(crate) fn share(&mut self, span: SharedSpan) -> Result<(), AllocError> {
+    pub(crate) fn share(&mut self, span: SharedPiece) -> Result<(), AllocError> {
         self.shared.push(span, self.total / PAGE_SIZE + 1)
     }
 
+    /// Calls `each` with the pieces in order, until it fails.
     #[inline]
-    pub(crate) fn pieces(&self) -> impl Iterator<Item = &[u8]> {
-        let is_inline = self.total <= INLINE_SIZE && self.filled != 0;
-        let inline = self.inline.get(..self.filled).filter(|_| is_inline);
-        let blocks = self.blocks.iter().map(KVec::as_slice);
-        let shared = self.shared.iter().map(SharedSpan::bytes);
-        Iterator::chain(Iterator::chain(inline.into_iter(), blocks), shared)
+    pub(crate) fn read(&self, mut each: impl FnMut(&[u8]) -> Result) -> Result {
+        match self.inline.as_slice() {
+            [] => {
+                self.blocks.try_for_each(|block| each(block))?;
+                self.shared.try_for_each(|piece| each(piece.bytes()))
+            }
+            bytes => each(bytes),
+        }
     }
 
     #[inline]

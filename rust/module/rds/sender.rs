@@ -20,7 +20,7 @@ use proto::rds::{
     ack::{Acknowledger, Decision},
     connect::Terms,
     credit::Credits,
-    header::{Header, FLAG_CONGESTION_MAP, HEADER_SIZE},
+    header::{Header, HEADER_SIZE},
     pacing::{Marks, Pacer},
     Framing,
 };
@@ -93,7 +93,7 @@ impl Sender {
     ) -> Result {
         let counters = &connection.transport().counters;
         let header = header_of(message);
-        let is_map = header.has(FLAG_CONGESTION_MAP);
+        let is_map = message.is_congestion_map();
         if is_map && connection.is_local() {
             // Both ends share the map, and a copy would arrive stale.
             message.finish();

@@ -151,8 +151,8 @@ impl rdma::rds::Transport for Transport {
 
 impl rdma::rds::Payload<Transport> for Payload {
     #[inline]
-    fn pieces(&self) -> impl Iterator<Item = &[u8]> {
-        self.pieces()
+    fn read(&self, each: impl FnMut(&[u8]) -> Result) -> Result {
+        self.read(each)
     }
 
     #[inline]

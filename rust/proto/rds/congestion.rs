@@ -21,7 +21,7 @@ impl Watch {
         let mut now = [0u16; 64];
         for word in words.filter(|&word| word != 0) {
             for (class, count) in now.iter_mut().enumerate() {
-                *count = count.saturating_add((word >> class & 1) as u16);
+                *count = count.saturating_add(((word >> class) & 1) as u16);
             }
         }
         let before = core::mem::replace(&mut self.0, now);
@@ -35,6 +35,6 @@ impl Watch {
             .map(|(&now, before)| now == 0 || now < before);
         eased
             .rev()
-            .fold(0, |mask, eased| mask << 1 | u64::from(eased))
+            .fold(0, |mask, eased| (mask << 1) | u64::from(eased))
     }
 }

@@ -10,7 +10,7 @@ pub(crate) use list::MappedList;
 pub use pool::Growth;
 pub(crate) use pool::{Buffer, Pool, CHUNK_SIZE};
 pub(crate) use span::MappedSpan;
-pub use span::{PageSpan, SharedSpan};
+pub use span::{PageSpan, Piece, SharedPiece};
 
 use crate::{bindings, device::Device};
 use kernel::prelude::*;

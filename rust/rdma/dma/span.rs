@@ -56,49 +56,74 @@ impl PageSpan<'_> {
     }
 }
 
-/// Bytes that no longer change, kept in their page. It may be made and dropped in any context.
-///
-/// # Invariants
-///
-/// It holds a reference to the span's page.
-pub struct SharedSpan(PageSpan<'static>);
+/// A [`PageSpan`] whose bytes no longer change. Its methods may be called in any context.
+#[derive(Clone, Copy)]
+pub struct Piece<'a>(PageSpan<'a>);
 
-// SAFETY: Any context may put a page.
-unsafe impl Send for SharedSpan {}
-// SAFETY: The bytes are only read.
-unsafe impl Sync for SharedSpan {}
-
-impl SharedSpan {
-    /// Takes a reference to the page.
+impl<'a> Piece<'a> {
+    /// Marks a span as such.
     ///
     /// # Safety
     ///
     /// Nothing may write to the bytes while the page has a reference.
     #[inline]
-    pub(crate) unsafe fn new(span: PageSpan<'_>) -> Self {
-        // SAFETY: The page has a reference by the invariant of `span`, and then has ours.
-        unsafe {
-            bindings::rust_ib_get_page(span.page.as_ptr());
-            Self(PageSpan::new(span.page, span.offset, span.length))
-        }
+    pub(crate) unsafe fn new(span: PageSpan<'a>) -> Self {
+        Self(span)
     }
 
     /// The bytes.
     #[inline]
-    pub fn bytes(&self) -> &[u8] {
-        // SAFETY: We hold the page, which a 64-bit kernel has mapped, and the bytes do not change.
+    pub fn bytes(self) -> &'a [u8] {
+        // SAFETY: The page is held, a 64-bit kernel has it mapped, and the bytes do not change.
         unsafe {
             let page = bindings::rust_ib_page_address(self.0.page.as_ptr()).cast::<u8>();
             slice::from_raw_parts(page.add(self.0.offset), self.0.length)
         }
     }
+
+    /// Takes a reference to the page.
+    #[inline]
+    pub fn share(self) -> SharedPiece {
+        let PageSpan {
+            page,
+            offset,
+            length,
+            ..
+        } = self.0;
+        // SAFETY: The page has a reference by the invariant of the span, and then has ours.
+        unsafe {
+            bindings::rust_ib_get_page(page.as_ptr());
+            SharedPiece(Piece(PageSpan::new(page, offset, length)))
+        }
+    }
 }
 
-impl Drop for SharedSpan {
+/// A [`Piece`] that is kept in its page. It may be dropped in any context.
+///
+/// # Invariants
+///
+/// It holds a reference to the page.
+pub struct SharedPiece(Piece<'static>);
+
+// SAFETY: Any context may put a page.
+unsafe impl Send for SharedPiece {}
+// SAFETY: The bytes are only read.
+unsafe impl Sync for SharedPiece {}
+
+impl SharedPiece {
+    /// The bytes.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        self.0.bytes()
+    }
+}
+
+impl Drop for SharedPiece {
     #[inline]
     fn drop(&mut self) {
+        let Piece(span) = self.0;
         // SAFETY: The reference is ours.
-        unsafe { bindings::rust_ib_put_page(self.0.page.as_ptr()) }
+        unsafe { bindings::rust_ib_put_page(span.page.as_ptr()) }
     }
 }
 

@@ -2,6 +2,7 @@
 
 //! General kernel services that the `kernel` crate lacks.
 
+pub mod bytes;
 pub mod chardev;
 pub mod counters;
 pub mod fifo;
@@ -11,6 +12,7 @@ pub mod lock;
 pub mod node;
 pub mod parameter;
 pub mod ratelimit;
+pub(crate) mod slab;
 pub mod sysctl;
 pub mod work;
 

@@ -122,7 +122,7 @@ impl SendQueue {
 
     /// Adds `length` bytes to the open frame, for the caller to fill. They hold what was sent
     /// from there before. Fails with `ENOSPC` beyond [`Self::room`].
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, length: usize) -> Result<&mut [u8]> {
         let frame = &mut self.frame;
         let start = frame.start.filter(|_| (1..=frame.room).contains(&length));

@@ -3,7 +3,11 @@
 //! A message on its way to a socket.
 
 use super::{Connection, Transport, HEADER_SIZE};
-use crate::{bindings, os::loan::Loan};
+use crate::{
+    bindings,
+    os::{loan::Loan, slab::Slab},
+};
+use core::{alloc::Layout, mem::offset_of};
 use kernel::{
     container_of,
     iov::IovIterDest,
@@ -17,8 +21,8 @@ use kernel::{
 
 /// The bytes of a received message, which last until it is read or its socket is closed.
 pub trait Payload<T>: Send + Sync {
-    /// The message's pieces, in order.
-    fn pieces(&self) -> impl Iterator<Item = &[u8]>;
+    /// Calls `each` with the message's pieces in order, until it fails.
+    fn read(&self, each: impl FnMut(&[u8]) -> Result) -> Result;
 
     /// Called just before the payload is dropped.
     ///
@@ -27,6 +31,7 @@ pub trait Payload<T>: Send + Sync {
 }
 
 /// What the core's reference count owns.
+#[repr(C)]
 struct Incoming<T: Transport> {
     raw: Opaque<bindings::rds_incoming>,
     connection: Loan<Connection<T>>,
@@ -34,11 +39,17 @@ struct Incoming<T: Transport> {
     payload: T::Payload,
 }
 
+/// The cache for a transport's messages.
+pub(super) fn cache<T: Transport>() -> Result<Slab> {
+    let public = offset_of!(bindings::rds_incoming, i_usercopy);
+    Slab::new(c"rust_ib_incoming", Layout::new::<Incoming<T>>(), public)
+}
+
 /// A message that is being received. It may be made and dropped in any context.
 ///
 /// # Invariants
 ///
-/// It holds the only reference to an initialised `Incoming` in a box.
+/// It holds the only reference to an initialised `Incoming` from the transport's cache.
 pub struct Arrival<T: Transport>(*mut Incoming<T>);
 
 // SAFETY: It owns its message, whose parts are `Send`.
@@ -50,19 +61,19 @@ impl<T: Transport> Arrival<T> {
     pub fn new(
         connection: &Connection<T>,
         header: [u8; HEADER_SIZE],
-        payload: T::Payload,
+        payload: impl FnOnce() -> T::Payload,
     ) -> Result<Self> {
-        let memory = KBox::<Incoming<T>>::new_uninit(GFP_ATOMIC | __GFP_NOWARN)?;
-        let incoming = KBox::into_raw(memory.write(Incoming {
-            raw: Opaque::uninit(),
-            // SAFETY: The connection's last callback waits for `messages`.
-            connection: unsafe { connection.messages.lend(connection) },
-            holds_module: Atomic::new(false),
-            payload,
-        }));
-        // SAFETY: The box is ours and stays in place, and the connection outlives it. The core
-        // sets the one remaining field on delivery.
+        let incoming = connection
+            .transport()
+            .messages
+            .allocate::<Incoming<T>>()?
+            .as_ptr();
+        // SAFETY: The object is ours, and the connection's last callback waits for `messages`. The
+        // core sets the one remaining field on delivery.
         unsafe {
+            (&raw mut (*incoming).connection).write(connection.messages.lend(connection));
+            (&raw mut (*incoming).holds_module).write(Atomic::new(false));
+            (&raw mut (*incoming).payload).write(payload());
             let (raw, conn) = ((*incoming).raw.get(), connection.as_raw());
             bindings::rds_inc_init(raw, conn, &raw mut (*conn).c_faddr);
             *(&raw mut (*raw).i_hdr).cast() = header;
@@ -123,12 +134,17 @@ pub(super) unsafe extern "C" fn copy_to_user<T: Transport>(
     // SAFETY: The iterator is a destination, and is ours during the call.
     let to = unsafe { IovIterDest::from_raw(to.cast()) };
     let mut copied = 0;
-    for piece in incoming.payload.pieces() {
+    let read = incoming.payload.read(|piece| {
         let wanted = piece.len().min(to.len());
-        if to.copy_to_iter(piece) != wanted {
-            return EFAULT.to_errno();
-        }
         copied += wanted;
+        if to.copy_to_iter(piece) == wanted {
+            Ok(())
+        } else {
+            Err(EFAULT)
+        }
+    });
+    if let Err(error) = read {
+        return error.to_errno();
     }
     // SAFETY: It adds to a per-CPU counter.
     unsafe { bindings::rust_ib_rds_count_copy_to_user(copied as u64) };
@@ -143,19 +159,17 @@ pub(super) unsafe extern "C" fn copy_to_user<T: Transport>(
 pub(super) unsafe extern "C" fn free<T: Transport>(raw: *mut bindings::rds_incoming) {
     // Unloading waits for a grace period after the last message, so this code stays mapped.
     let _rcu = rcu::read_lock();
-    // SAFETY: `Arrival::new` made the box, and nothing else refers to it.
-    let mut incoming = unsafe {
-        KBox::from_raw(container_of!(Opaque::cast_from(raw), Incoming<T>, raw).cast_mut())
-    };
-    let Incoming {
-        connection,
-        payload,
-        holds_module,
-        ..
-    } = &mut *incoming;
-    payload.release(connection.transport());
-    if holds_module.load(Relaxed) {
-        // SAFETY: `deliver` took this reference, before it put its own to the message.
-        unsafe { bindings::rust_ib_module_put() };
+    // SAFETY: `Arrival::new` made the object, and nothing else refers to it. The loan is given
+    // back last, since it keeps the cache.
+    unsafe {
+        let incoming = container_of!(Opaque::cast_from(raw), Incoming<T>, raw).cast_mut();
+        let connection = (&raw const (*incoming).connection).read();
+        (*incoming).payload.release(connection.transport());
+        (&raw mut (*incoming).payload).drop_in_place();
+        // `deliver` took this reference, before it put its own to the message.
+        if (*incoming).holds_module.load(Relaxed) {
+            bindings::rust_ib_module_put();
+        }
+        connection.transport().messages.free(incoming);
     }
 }

@@ -32,7 +32,6 @@ pub enum Revocation {
 /// # Safety
 ///
 /// Only the core may call it, for a socket that is bound to `T`, with the pages that it has pinned.
-#[expect(clippy::too_many_arguments)]
 pub(super) unsafe extern "C" fn register<T: Transport>(
     entries: *mut bindings::scatterlist,
     count: c_ulong,

@@ -5,7 +5,7 @@
 use super::{Announcement, HEADER_SIZE};
 use crate::{
     bindings,
-    dma::{PageSpan, SharedSpan},
+    dma::{PageSpan, Piece},
 };
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::sync::atomic::{atomic_load, Relaxed};
@@ -124,27 +124,44 @@ impl<'a> Outgoing<'a> {
         !self.header_sent
     }
 
-    /// The pieces of the payload that are left, without passing over them.
+    /// Whether it is the local congestion map, which changes as it is read.
     #[inline]
-    pub fn spans(&self) -> impl Iterator<Item = PageSpan<'a>> {
-        let mut rest = Self { ..*self };
-        core::iter::from_fn(move || rest.take(usize::MAX))
+    pub fn is_congestion_map(&self) -> bool {
+        self.has_flag(bindings::RDS_MSG_PAGEVEC)
     }
 
-    /// As [`Self::spans`], but the pieces last beyond the message. A congestion map has none.
+    /// The whole payload, without passing over it. A congestion map has no such pieces.
     #[inline]
-    pub fn share(&self) -> impl Iterator<Item = SharedSpan> + 'a {
-        let is_live = self.has_flag(bindings::RDS_MSG_PAGEVEC);
-        // SAFETY: But for a congestion map, the core copied the bytes into pages of its own, and
-        // never writes to them again.
-        let share = |span| unsafe { SharedSpan::new(span) };
-        self.spans().take_while(move |_| !is_live).map(share)
+    pub fn pieces(&self) -> impl Iterator<Item = Piece<'a>> {
+        // SAFETY: The core holds the message during `'a`. It copied the bytes into pages of its
+        // own, with no entry that crosses one, and never writes to them again.
+        unsafe {
+            let data = &raw const (*self.raw).__bindgen_anon_1.data;
+            let count = if self.is_congestion_map() {
+                0
+            } else {
+                (*data).op_nents
+            };
+            (0..count as usize).filter_map(move |at| {
+                let entry = (*data).op_sg.add(at);
+                let page = NonNull::new(bindings::rust_ib_sg_page(entry))?;
+                let span = PageSpan::new(page, (*entry).offset as usize, (*entry).length as usize);
+                Some(Piece::new(span))
+            })
+        }
+    }
+
+    #[inline]
+    fn pass_header(&mut self) {
+        if !core::mem::replace(&mut self.header_sent, true) {
+            self.consumed += HEADER_SIZE;
+        }
     }
 
     /// Passes over all that is left.
     #[inline]
     pub fn finish(&mut self) {
-        self.take(0);
+        self.pass_header();
         self.consumed += core::mem::take(&mut self.remaining);
     }
 
@@ -162,11 +179,9 @@ impl<'a> Outgoing<'a> {
 
     /// Passes over the header, unless that has been done, and up to `most` bytes of payload,
     /// stopping at the end of a page.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, most: usize) -> Option<PageSpan<'a>> {
-        if !core::mem::replace(&mut self.header_sent, true) {
-            self.consumed += HEADER_SIZE;
-        }
+        self.pass_header();
         if self.remaining == 0 || most == 0 {
             return None;
         }

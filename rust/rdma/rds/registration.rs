@@ -2,11 +2,14 @@
 
 //! A transport's place in the RDS core, and the list of its connections.
 
-use super::{callbacks, info, Connection, Transport};
+use super::{callbacks, incoming, info, Connection, Transport};
 use crate::{
     address::{self, Address},
     bindings,
-    os::loan::{Lender, Loan},
+    os::{
+        loan::{Lender, Loan},
+        slab::Slab,
+    },
 };
 use core::{net::IpAddr, ops::Deref};
 use kernel::{
@@ -33,6 +36,7 @@ pub struct Registered<T: Transport> {
     connections: Opaque<bindings::list_head>,
     lock: Pin<KBox<SpinLockIrq<()>>>,
     unloading: Atomic<bool>,
+    pub(super) messages: Slab,
     transport: T,
 }
 
@@ -185,6 +189,7 @@ impl<T: Transport> Registration<T> {
             connections: Opaque::uninit(),
             lock: KBox::pin_init(new_spinlock_irq!(()), GFP_KERNEL)?,
             unloading: Atomic::new(false),
+            messages: incoming::cache::<T>()?,
             transport,
         })?;
         // SAFETY: A lender never moves its value, and has lent nothing yet.

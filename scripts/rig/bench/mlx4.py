@@ -43,7 +43,7 @@ def _measure(guest: Guest, work: Work, addresses: str = "$ADDR1 $ADDR2") -> Cost
 
 
 def run() -> None:
-    config = cluster.Config(fabric="cx3", icount=True, parameters=[THROUGH_THE_ADAPTER])
+    config = cluster.Config(fabric="cx3", umad=True, icount=True, parameters=[THROUGH_THE_ADAPTER])
     with boot("mlx4", config) as (guest,):
         floors = [
             [] if work.needs_rdma else _measure(guest, work, "127.0.0.1 127.0.0.1").instructions

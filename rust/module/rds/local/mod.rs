@@ -21,7 +21,7 @@ use super::{
 };
 use kernel::{prelude::*, sync::atomic::Relaxed};
 use looped::Loop;
-use proto::rds::{congestion::Watch, header::FLAG_CONGESTION_MAP};
+use proto::rds::{congestion::Watch, header::Header};
 use rdma::{
     address::LocalGid,
     device::{Device, Limits},
@@ -151,7 +151,7 @@ impl LocalSender {
         connection: &Connection,
         message: &mut Outgoing<'_>,
     ) -> Result<Option<Loan<Connection>>> {
-        if header_of(message).has(FLAG_CONGESTION_MAP) {
+        if message.is_congestion_map() {
             message.finish();
             let cleared = self.congestion.update(connection.local_congestion());
             connection.local_congestion_changed(cleared);
@@ -192,17 +192,23 @@ fn stall(connection: &Connection, queue: &mut SendQueue) -> Result {
 }
 
 #[inline]
-fn arrival(reverse: &Connection, message: &Outgoing<'_>) -> Result<Arrival<super::Transport>> {
+fn arrival(
+    reverse: &Connection,
+    header: Header,
+    message: &Outgoing<'_>,
+) -> Result<Arrival<super::Transport>> {
     let (transport, length) = (reverse.transport(), message.remaining());
-    let mut arrival = Arrival::new(reverse, header_of(message).to_bytes(), Payload::new(length))?;
+    let mut arrival = Arrival::new(reverse, header.to_bytes(), || Payload::new(length))?;
     let payload = arrival.payload();
     if length > transport.limits.rendezvous_threshold {
-        message.share().try_for_each(|span| payload.share(span))?;
+        message
+            .pieces()
+            .try_for_each(|piece| payload.share(piece.share()))?;
         transport.counters.count(Counter::LocalHandedOver);
     } else {
         message
-            .share()
-            .try_for_each(|span| payload.append(span.bytes()))?;
+            .pieces()
+            .try_for_each(|piece| payload.append(piece.bytes()))?;
         transport.counters.count(Counter::LocalCopied);
     }
     payload.charge(&transport.budget);
@@ -218,10 +224,11 @@ pub(super) fn deliver(connection: &Connection, reverse: &Connection, message: &m
     if !transport.admits_message() {
         return;
     }
-    let Ok(arrival) = arrival(reverse, message) else {
+    let header = header_of(message);
+    let Ok(arrival) = arrival(reverse, header, message) else {
         return transport.counters.count(Counter::ReceiveNoMemory);
     };
     arrival.deliver();
     message.finish();
-    connection.acknowledged(header_of(message).sequence.get());
+    connection.acknowledged(header.sequence.get());
 }

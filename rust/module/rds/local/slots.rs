@@ -28,8 +28,10 @@ impl Pair {
     }
 }
 
-/// For each slot its pair, and how many directions are attached. One with none is free.
-pub(in crate::rds) struct Slots(Pin<KBox<Mutex<KVec<(Pair, usize)>>>>);
+/// A slot's pair, and how many directions are attached. One with none is free.
+type Occupancy = (Pair, usize);
+
+pub(in crate::rds) struct Slots(Pin<KBox<Mutex<KVec<Occupancy>>>>);
 
 impl Slots {
     pub(in crate::rds) fn new() -> Result<Self> {

@@ -14,8 +14,8 @@ fn update(watch: &mut Watch, ports: &[usize]) -> u64 {
 fn a_class_is_reported_only_when_one_of_its_ports_may_have_eased() {
     let mut watch = Watch::default();
     assert_eq!(update(&mut watch, &[3]), !(1 << 3));
-    assert_eq!(update(&mut watch, &[3, 65535]), !(1 << 3 | 1 << 63));
-    assert_eq!(update(&mut watch, &[3, 67, 65535]), !(1 << 3 | 1 << 63));
+    assert_eq!(update(&mut watch, &[3, 65535]), !((1 << 3) | (1 << 63)));
+    assert_eq!(update(&mut watch, &[3, 67, 65535]), !((1 << 3) | (1 << 63)));
     assert_eq!(update(&mut watch, &[67, 65535]), !(1 << 63));
     assert_eq!(update(&mut watch, &[67, 65535]), u64::MAX);
     assert_eq!(update(&mut watch, &[]), u64::MAX);

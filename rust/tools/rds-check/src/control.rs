@@ -83,7 +83,7 @@ impl Control {
 
     fn encode(&self) -> Vec<u8> {
         let length = size_of::<cmsghdr>() + size_of_val(&self.words[..]);
-        let header = [length as u64, SOL_RDS as u64 | (self.kind as u64) << 32];
+        let header = [length as u64, SOL_RDS as u64 | ((self.kind as u64) << 32)];
         [to_bytes(&header), to_bytes(&self.words)].concat()
     }
 
