@@ -87,7 +87,7 @@ def test_rnr_retry_decides_whether_the_peer_waits(hosts, rnr_retry):
     stalled, sender = hosts
     hosts.reload(f"rnr_retry={rnr_retry}")
     stalled.sysctl(max_recv_wr=4, max_recv_allocation=0)
-    exchange = Exchange(sender, stalled, "--count 10")
+    exchange = Exchange(sender, stalled, "--count 10 --sizes 20000")
 
     if rnr_retry == 7:
         goal = sender.not_ready_naks() + 50
