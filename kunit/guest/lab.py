@@ -175,9 +175,8 @@ def conform(initiator, target, cases, addresses=None):
     near, far = addresses or (initiator.address, target.address)
     serving = target.start(f"rds-check conform {far}:{port} {near}:{port - 10000}")
     serving.expect("ready")
-    output = initiator.run(
-        f"rds-check conform {near}:{port - 10000} {far}:{port} {' '.join(cases)}"
-    )
+    options = " ".join([*cases, "--fence-reads"] if initiator.runs_c else cases)
+    output = initiator.run(f"rds-check conform {near}:{port - 10000} {far}:{port} {options}")
     assert sorted(output.splitlines()) == sorted(f"{case}: ok" for case in cases)
     serving.finish()
 

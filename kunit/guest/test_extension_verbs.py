@@ -97,6 +97,7 @@ def test_soft_roce_is_refused(hosts):
     assert program(host, "any") == "refused: No such device\n"
     assert "rxe0 is not an mlx4 adapter" in failure(host, "rust-ib query rxe0")
     assert "no mlx4 adapter" in failure(host, "rust-ib query --json")
+    hosts.reload("local_delivery=0")
     host.run("rds-check ping $ADDR1 $ADDR2")
     assert {each["verbs"] for each in host.connections()} == {"ordinary"}
 

@@ -22,11 +22,11 @@ def test_the_second_transport_fails_and_the_first_goes_on(hosts, first, second):
     host.run(f"modprobe {first}; {NEW_BINDS}")
     resets = host.counters()["conn_reset"]
 
-    assert host.start(f"modprobe {second}").wait() != 0
+    for _ in range(2):
+        assert host.start(f"modprobe {second}").wait() != 0
     host.run(f"test ! -d /sys/module/{second}; {NEW_BINDS}; {SYSCTLS}")
     assert host.counters()["conn_reset"] == resets
-    if second == "rust_ib":
-        assert "Unload rds_rdma" in host.log()
+    assert f"Unload {first}" in host.log()
 
     host.run(f"{host.UNLOAD}; modprobe {second}; {NEW_BINDS}")
 

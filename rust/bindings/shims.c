@@ -168,5 +168,7 @@ SHIM(unsigned int, refcount_read, (const refcount_t *count), return refcount_rea
 SHIM(void, ratelimit_init, (struct ratelimit_state *state),
      ratelimit_default_init(state))
 SHIM(bool, ratelimit, (struct ratelimit_state *state), return ___ratelimit(state, "rust_ib"))
+SHIM(const char *, module_name, (struct module *module), return module->name)
+SHIM(int, notifier_from_errno, (int error), return notifier_from_errno(error))
 SHIM(bool, module_get, (void), return try_module_get(THIS_MODULE))
 SHIM(void, module_put, (void), module_put(THIS_MODULE))

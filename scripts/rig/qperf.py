@@ -3,20 +3,15 @@
 
 from .guest import Guest
 
-TRIES = 4
+# qperf's server names the port of an RDS test before it listens on it, and a client that gets there
+# first is refused.
+SLOW_CONNECTS = "strace -f --seccomp-bpf -o /dev/null -e connect -e inject=connect:delay_enter=1s"
 
 
 def run(client: Guest, server: Guest, test: str, seconds: int) -> str:
-    """Return the output of one test.
-
-    qperf's server names the port of an RDS test before it listens on it. A client that gets there
-    first is refused, so that is tried again.
-    """
-    for _ in range(TRIES):
-        serving = server.start("qperf")
-        job = client.start(f"qperf $ADDR2 --wait_server 60 --timeout 60 --time {seconds} {test}")
-        job.wait()
-        serving.kill()
-        if "Connection refused" not in job.stderr:
-            break
-    return job.finish()
+    """Return the output of one test."""
+    serving = server.start("qperf")
+    options = f"--wait_server 60 --timeout 60 --time {seconds}"
+    output = client.run(f"{SLOW_CONNECTS} qperf $ADDR2 {options} {test}")
+    serving.kill()
+    return output

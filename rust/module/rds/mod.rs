@@ -40,7 +40,7 @@ use proto::rds::connect::{PORT_V4, PORT_V6};
 use rdma::{
     cm::{Listener, Port, Reliability},
     device,
-    os::sysctl,
+    os::{sysctl, veto::Veto},
 };
 use status::Status;
 use transport::Transport;
@@ -67,8 +67,9 @@ pub(crate) struct Service {
     /// Giving the adapters back shuts all connections down, side by side.
     _adapters: device::Registration<AdapterClient>,
     transport: rdma::rds::Registration<Transport>,
-    /// While these names are ours, `rds_rdma` fails to load before it can empty our slot.
     _settings: sysctl::Table,
+    /// `rds_rdma` would fail anyway, but take our sysctls with it, and the next time our slot.
+    _veto: Veto,
 }
 
 fn reserve(any: IpAddr, port: u16) -> Result<Port> {
@@ -87,6 +88,9 @@ impl Service {
         provider: Option<Arc<Provider>>,
         module: &'static ThisModule,
     ) -> Result<Self> {
+        let explain =
+            || pr_err!("rds_rdma cannot be loaded. Unload rust_ib, or load it with rds=0\n");
+        let veto = Veto::new(c"rds_rdma", explain)?;
         // The core would let a second transport register, so these stand for its slot.
         let port_v4 = reserve(Ipv4Addr::UNSPECIFIED.into(), PORT_V4)?;
         let port_v6 = reserve(Ipv6Addr::UNSPECIFIED.into(), PORT_V6)?;
@@ -108,6 +112,7 @@ impl Service {
             _adapters: adapters,
             transport,
             _settings: settings,
+            _veto: veto,
         })
     }
 

@@ -14,6 +14,7 @@ pub mod parameter;
 pub mod ratelimit;
 pub(crate) mod slab;
 pub mod sysctl;
+pub mod veto;
 pub mod work;
 
 /// The number of pages of memory in the machine.

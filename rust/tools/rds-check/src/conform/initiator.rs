@@ -28,6 +28,7 @@ pub struct Initiator {
     pub local: Memory,
     /// The classes of ports that have stopped being congested.
     pub uncongested: u64,
+    pub fences_reads: bool,
     messages: VecDeque<Received>,
     notices: VecDeque<(u64, i32)>,
     /// Each token and each seed is the next number.
@@ -44,6 +45,7 @@ impl Initiator {
             model: Memory::new(ARENA),
             local: Memory::new(2 * ARENA),
             uncongested: 0,
+            fences_reads: false,
             messages: VecDeque::new(),
             notices: VecDeque::new(),
             counter: 0,

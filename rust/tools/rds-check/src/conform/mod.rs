@@ -48,6 +48,9 @@ const CASES: [(&str, Case); 23] = [
 pub struct Options {
     local: SocketAddr,
     remote: SocketAddr,
+    /// Fence every read. rds_rdma may otherwise report one before its data has come
+    #[arg(long)]
+    fence_reads: bool,
     /// The cases to run. Without any, print "ready" and be the target. That uses the next port too
     #[arg(value_parser = PossibleValuesParser::new(CASES.map(|(name, _)| name)))]
     cases: Vec<String>,
@@ -58,6 +61,7 @@ pub fn run(options: &Options) -> Result<()> {
         return target::serve(options.local, options.remote);
     }
     let mut initiator = Initiator::new(options.local, options.remote)?;
+    initiator.fences_reads = options.fence_reads;
     for (name, case) in CASES {
         if options.cases.iter().any(|wanted| wanted == name) {
             case(&mut initiator)

@@ -80,7 +80,14 @@ fn read_and_check(
         expected[range.clone()].copy_from_slice(&it.model.bytes()[at..][..range.len()]);
         at += range.len();
     }
-    let token = it.start(window, offset as i64, local, flags | NOTIFY, request)?;
+    let fence = if it.fences_reads { FENCE } else { 0 };
+    let token = it.start(
+        window,
+        offset as i64,
+        local,
+        flags | fence | NOTIFY,
+        request,
+    )?;
     it.expect_notice(token, SUCCESS)?;
     ensure!(
         it.local.bytes() == expected,
