@@ -125,7 +125,7 @@ def test_removal_in_the_midst_of_calls(hosts):
     host.run(f"insmod {module}")
     assert host.start("rmmod rust_ib").wait() != 0
     eventually(lambda: count("created"), "the calls run")
-    driver = "/sys/bus/auxiliary/drivers/mlx4_ib.ib"
+    driver = "/sys/bus/auxiliary/drivers/mlx4_core.ib"
     host.run(f"kill $(pidof opensm); echo mlx4_core.ib.0 > {driver}/unbind")
     eventually(lambda: count("outlived"), "the provider has let go")
     assert "no mlx4 adapter" in failure(host, "rust-ib query")

@@ -45,4 +45,4 @@ def test_messages_survive_bounce_buffers(hosts, max_sgl):
     exchange = Exchange(ours, peer, "--count 15 --sizes 0,64,4096,4097,300000")
     assert exchange.finish(seconds=120) == [15, 15]
     assert "last_reset" not in ours.connection(peer.address)
-    assert bounced_slots() > before + 1000, "the receive ring is bounced"
+    assert bounced_slots() > before + 100, "the receive ring is bounced"

@@ -94,8 +94,10 @@ unsafe fn create_qp(
         attr.cap = asked;
         return Err(io::Error::last_os_error());
     }
-    *max_inl_recv = extra.inl_recv_sz;
+    // rdma-core reports the descriptor's size even if nothing will be received inline.
+    *max_inl_recv = 0;
     if sized.inline != 0 {
+        *max_inl_recv = extra.inl_recv_sz;
         // SAFETY: The QP is mlx4's, has a receive queue, and is forgotten when it is destroyed.
         unsafe { Ring::track(qp, attr.cap.max_recv_sge as usize) };
     }
