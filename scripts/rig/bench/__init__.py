@@ -4,13 +4,14 @@
 import os
 
 from ..errors import RigError
-from . import mad, mlx4, scale, soft_roce, two_guests
+from . import mad, mlx4, profile, scale, soft_roce, two_guests
 
 SECTIONS = {
     "soft-roce": soft_roce.run,
     "mlx4": mlx4.run,
     "two-guests": two_guests.run,
     "scale": scale.run,
+    "profile": profile.run,
     "mad": mad.run,
 }
 

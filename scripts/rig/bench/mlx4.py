@@ -68,13 +68,13 @@ def run() -> None:
         ]
     ]
     for work, rust, c, floor in zip(WORKS, ours, theirs, floors, strict=True):
-        above = [[median(it.instructions) - median(floor)] if floor else [] for it in (c, rust)]
+        above = [figure([median(it.instructions) - median(floor)] if floor else []) for it in (rust, c)]
         rows.append(
             [
                 work.name,
                 *map(figure, (rust.instructions, c.instructions, floor)),
                 ratio(c.instructions, rust.instructions),
-                ratio(*above),
+                "/".join(above),
                 f"{rust.doorbells:.2f}/{c.doorbells:.2f}",
                 f"{rust.interrupts:.2f}/{c.interrupts:.2f}",
                 spread(rust.instructions, c.instructions),
@@ -82,6 +82,6 @@ def run() -> None:
         )
     print_table(
         "Guest instructions per message on mlx4 and the adapter model, which interrupts only an\n"
-        "idle guest. Ratios are rds_rdma's to rust_ib's, and pairs are rust_ib's/rds_rdma's.",
+        "idle guest. The ratio is rds_rdma's to rust_ib's, and pairs are rust_ib's/rds_rdma's.",
         rows,
     )

@@ -6,7 +6,10 @@ from ..guest import Guest
 from .common import THROUGH_THE_ADAPTER, boot, print_table, ratio, switch
 
 CONNECTIONS = 256
-BOTH_FAMILIES = "$ADDR1,$ADDR1_V6 $ADDR2,$ADDR2_V6"
+# One pair of addresses has only 256 types of service.
+TWO_PAIRS = "$ADDR1,192.0.2.3 $ADDR2,192.0.2.4"
+ADD_SECOND_PAIR = f"""ip address add 192.0.2.3/32 dev eth0; ip address add 192.0.2.4/32 dev eth1
+ADDR1=192.0.2.3 ADDR2=192.0.2.4 {cluster.GUEST_SCRIPTS}/cross-route eth0 eth1"""
 
 
 def _nanoseconds(guest: Guest, command: str) -> int:
@@ -23,10 +26,11 @@ def _measure(module: str) -> dict[str, int]:
     """Each has a guest of its own, since rds_rdma can leave a warning when it is unloaded."""
     with boot("scale", cluster.Config(icount=True, memory="6G")) as (guest,):
         switch(guest, module)
+        guest.run(ADD_SECOND_PAIR)
         costs = {}
         for connections in (32, 320):
             options = f"--connections {connections} --count 3200"
-            command = f"rds-check bench round-trip {BOTH_FAMILIES} {options}"
+            command = f"rds-check bench round-trip {TWO_PAIRS} {options}"
             costs[f"Round trip on {connections} connections, instructions"] = int(
                 guest.run(command)
             )
