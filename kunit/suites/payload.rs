@@ -31,7 +31,7 @@ mod tests {
 
     #[test]
     fn every_size_comes_back_whole_and_is_refunded() -> Result {
-        let budget = Budget::new();
+        let (budget, share) = (Budget::new(), Budget::new());
         let sizes = [
             0,
             1,
@@ -47,7 +47,7 @@ mod tests {
         {
             let sent = message(size)?;
             let mut payload = Payload::new(size);
-            payload.charge(&budget);
+            payload.charge([&budget, &share]);
             for piece in sent.chunks(fragment) {
                 payload.append(piece)?;
             }
@@ -58,8 +58,9 @@ mod tests {
                 budget.used(),
                 OVERHEAD + if size > INLINE_SIZE { size } else { 0 }
             );
-            payload.refund(&budget);
-            assert_eq!(budget.used(), 0);
+            assert_eq!(share.used(), budget.used());
+            payload.refund([&budget, &share]);
+            assert_eq!((budget.used(), share.used()), (0, 0));
         }
         Ok(())
     }

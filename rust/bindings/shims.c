@@ -163,10 +163,13 @@ SHIM(void, free_counters, (u64 __percpu *counters), free_percpu(counters))
 SHIM(void, add_to_counter, (u64 __percpu *counter, u64 amount), this_cpu_add(*counter, amount))
 SHIM(u64, read_counter, (u64 __percpu *counter, unsigned int cpu),
      return cpu_possible(cpu) ? READ_ONCE(*per_cpu_ptr(counter, cpu)) : 0)
+SHIM(u64, random_u64, (void), return get_random_u64())
 SHIM(u64, local_clock, (void), return local_clock())
 SHIM(unsigned int, refcount_read, (const refcount_t *count), return refcount_read(count))
-SHIM(void, ratelimit_init, (struct ratelimit_state *state),
-     ratelimit_default_init(state))
+SHIM(void, ratelimit_init, (struct ratelimit_state *state, int seconds, int burst),
+     ratelimit_state_init(state, seconds * HZ, burst))
+SHIM(void, ratelimit_hush, (struct ratelimit_state *state),
+     ratelimit_set_flags(state, RATELIMIT_MSG_ON_RELEASE))
 SHIM(bool, ratelimit, (struct ratelimit_state *state), return ___ratelimit(state, "rust_ib"))
 SHIM(const char *, module_name, (struct module *module), return module->name)
 SHIM(int, notifier_from_errno, (int error), return notifier_from_errno(error))

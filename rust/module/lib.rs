@@ -3,7 +3,14 @@
 //! InfiniBand services in Rust: the mlx4 extension verbs, a MAD device and an RDS transport.
 
 #![forbid(unsafe_code)]
-#![deny(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+#![deny(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::string_slice,
+    clippy::unreachable,
+    clippy::unwrap_used
+)]
 
 mod exp;
 mod mad;

@@ -43,6 +43,20 @@ parameter!(
     "Packet lifetime of 4.096 us * 2^N, 1 to 30, or 0 for the path record's"
 );
 parameter!(
+    PEER_TIMEOUT,
+    "peer_timeout",
+    30,
+    0..=3600,
+    "Seconds after which a silent peer or an unfinished connect is given up, or 0 for never"
+);
+parameter!(
+    MAX_CONNECTIONS,
+    "max_connections",
+    16384,
+    ANY,
+    "Most RDS connections, each a pair of addresses and a type of service"
+);
+parameter!(
     PACKING,
     "packing",
     1,
@@ -107,6 +121,8 @@ impl Parameters {
                 packet_lifetime: Some(PACKET_LIFETIME.byte()?).filter(|&lifetime| lifetime != 0),
             },
             max_sgl: MAX_SGL.byte()?.into(),
+            peer_timeout: PEER_TIMEOUT.get()?,
+            connections: MAX_CONNECTIONS.get()? as usize,
             packing: PACKING.get()? != 0,
             local_delivery: LOCAL_DELIVERY.get()? != 0,
             rendezvous_threshold: LOCAL_RENDEZVOUS_THRESHOLD.get()? as usize,

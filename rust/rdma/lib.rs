@@ -15,7 +15,14 @@
 //! Each object holds what it was made from, so dropping them in any order destroys them in a
 //! valid one. Unless a function says otherwise it may sleep, and so may a type's `Drop`.
 
-#![deny(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+#![deny(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::string_slice,
+    clippy::unreachable,
+    clippy::unwrap_used
+)]
 
 use ib_bindings as bindings;
 

@@ -27,7 +27,7 @@ use proto::mad::{
     ledger::{Ledger, Queue, Turns},
     Qp,
 };
-use rdma::mad::Outcome;
+use rdma::{mad::Outcome, os::ratelimit::RateLimit};
 
 /// The read messages that a file keeps for its next sends.
 const MAX_SPARES: usize = 64;
@@ -108,6 +108,8 @@ pub(super) struct Queues {
     state: SpinLock<State>,
     /// A message came, a send queue got room, or the file ended.
     changed: PollCondVarBox,
+    #[pin]
+    drops: RateLimit,
 }
 
 impl Queues {
@@ -125,6 +127,7 @@ impl Queues {
         let queues = pin_init!(Self {
             state <- new_spinlock!(state),
             changed,
+            drops <- RateLimit::rare(),
         });
         Arc::pin_init(queues, GFP_KERNEL)
     }
@@ -210,15 +213,29 @@ impl Queues {
         let charge = message.content.charge;
         let mut guard = self.state.lock();
         let state = &mut *guard;
-        let (fifo, dropped) = match qp {
-            Qp::Subnet => (&mut state.unread.subnet, &mut state.totals.dropped_qp0_full),
+        let (unread, totals) = (&mut state.unread, &mut state.totals);
+        let (fifo, dropped, name) = match qp {
+            Qp::Subnet => (
+                &mut unread.subnet,
+                &mut totals.dropped_qp0_full,
+                "qp0_receive",
+            ),
             Qp::General => (
-                &mut state.unread.general,
-                &mut state.totals.dropped_qp1_full,
+                &mut unread.general,
+                &mut totals.dropped_qp1_full,
+                "qp1_receive",
             ),
         };
         if state.ledger.is_full(charge.queue) {
-            return count(dropped);
+            count(dropped);
+            drop(guard);
+            if self.drops.allows() {
+                pr_warn!(
+                    "{}\n",
+                    format_args!("MADs are dropped at the limit of a file's {name}")
+                );
+            }
+            return;
         }
         state.ledger.enter(charge);
         fifo.0.push_back(message);

@@ -2,7 +2,8 @@
 
 //! Deciding on a peer's request to connect.
 
-use super::{attempt, counters::Counter, reason::Reason, Registered};
+use super::{attempt, counters::Counter, peer::Control, reason::Reason, Connection, Registered};
+use core::mem::take;
 use proto::rds::connect::{Ends, REJECTION};
 use rdma::{
     address::Address,
@@ -10,6 +11,13 @@ use rdma::{
     os::loan::Loan,
     rds::State,
 };
+
+/// When both ends connect at once, the one with the higher address leaves it to the other for so
+/// long. The core tries again within a second.
+const YIELD_SECONDS: u32 = 3;
+
+/// An attempt of this age, while the peer's requests get through, is waiting for a timeout.
+const STALLED_SECONDS: u32 = 2;
 
 pub(super) struct Acceptor(pub(super) Loan<Registered>);
 
@@ -49,17 +57,31 @@ impl cm::Acceptor for Acceptor {
 
         // A shutdown takes the mutex too, so it cannot miss the attempt.
         let mut control = connection.peer().control.lock();
-        if connection.begin_accepting() {
-            if let Err(error) = attempt::accept(connection, &mut control, request, &theirs) {
-                Reason::Local(error).reset(connection);
+        let awaited = connection.state() == State::Connecting && take(&mut control.awaits_request);
+        if !awaited && !connection.begin_accepting() {
+            return make_way(connection, &mut control);
+        }
+        if let Err(error) = attempt::accept(connection, &mut control, request, &theirs) {
+            Reason::Local(error).reset(connection);
+        }
+    }
+}
+
+/// Deals with what is in the way of a request, which is rejected, so that the peer's next one is not.
+fn make_way(connection: &Connection, control: &mut Control) {
+    let yields = connection.local().ip > connection.remote().ip;
+    if yields {
+        control.yield_seconds = YIELD_SECONDS;
+    }
+    match (connection.state(), &control.attempt) {
+        (State::Connecting, Some(ours)) if ours.initiated => {
+            connection.transport().counters.count(Counter::ConnectRaced);
+            if yields || ours.seconds >= STALLED_SECONDS {
+                Reason::Overtaken.reset(connection);
             }
-            return;
         }
-        // The request is rejected, and the core's random back-off lets one side get in first.
-        match connection.state() {
-            State::Up => Reason::Stale.reset(connection),
-            State::Connecting => transport.counters.count(Counter::ConnectRaced),
-            State::Down | State::Closing => {}
-        }
+        // A peer that asks again has given up what it asked for before.
+        (State::Connecting, Some(_)) | (State::Up, _) => Reason::Stale.reset(connection),
+        (State::Connecting, None) | (State::Down | State::Closing, _) => {}
     }
 }

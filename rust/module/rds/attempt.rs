@@ -24,11 +24,19 @@ pub(super) struct Attempt {
     /// Ours. The version is the one proposed, and later the one agreed.
     pub(super) terms: Terms,
     pub(super) initiated: bool,
+    /// The watchdog's rounds that have found it unfinished.
+    pub(super) seconds: u32,
 }
 
 impl Attempt {
     pub(super) fn link(&self) -> Option<&Link> {
         self.link.as_ref()
+    }
+
+    pub(super) fn stop(&mut self) {
+        if let Some(link) = &mut self.link {
+            link.stop();
+        }
     }
 
     /// Makes the link, and offers it to the peer in a request, or in the reply to `theirs`.
@@ -71,8 +79,14 @@ fn ends(connection: &Connection) -> Ends {
     }
 }
 
-/// Starts an attempt of our own.
+/// Starts an attempt of our own, unless it is the peer's turn.
 pub(super) fn initiate(connection: &Connection) {
+    let mut control = connection.peer().control.lock();
+    if control.yield_seconds != 0 {
+        control.awaits_request = true;
+        return;
+    }
+    drop(control);
     let start = || {
         let id = Id::new(Events(connection.lend()))?;
         let mut control = connection.peer().control.lock();
@@ -82,6 +96,7 @@ pub(super) fn initiate(connection: &Connection) {
             id,
             terms,
             initiated: true,
+            seconds: 0,
         });
         let port = ends(connection).listener_port();
         attempt
@@ -107,6 +122,7 @@ pub(super) fn accept(
         id,
         terms: Terms::plain(theirs.version, theirs.tos),
         initiated: false,
+        seconds: 0,
     });
     attempt.offer(connection, &mut handshake, Some(theirs))
 }
@@ -154,6 +170,7 @@ impl Events {
         let link = attempt.link.as_ref().ok_or(EINVAL)?;
         *connection.peer().path.lock() = link.describe(connection, handshake);
         control.proposal = Version::V4_1;
+        control.yield_seconds = 0;
         connection.connected();
         Ok(())
     }

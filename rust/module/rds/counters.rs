@@ -3,6 +3,7 @@
 //! The counters in `RDS_INFO_COUNTERS`. One that means what `rds_rdma`'s does has its name.
 
 use kernel::prelude::*;
+use rdma::os::ratelimit::RateLimit;
 
 macro_rules! counters {
     ($($counter:ident = $name:literal,)*) => {
@@ -43,6 +44,8 @@ counters! {
     LargeRegionsDepleted = c"ib_rdma_mr_1m_pool_depleted",
     CompareSwaps = c"ib_atomic_cswp",
     FetchAdds = c"ib_atomic_fadd",
+    PeerTimeouts = c"ib_peer_timeout",
+    ConnectionLimit = c"ib_connect_limit",
     BadConnectData = c"ib_connect_bad_data",
     BadFrames = c"ib_rx_bad_frame",
     ReceiveNoMemory = c"ib_rx_alloc_failed",
@@ -53,17 +56,69 @@ counters! {
     LocalSlotsFull = c"ib_local_slots_full",
 }
 
-pub(super) struct Counters(rdma::os::counters::Counters<{ NAMES.len() }>);
+/// A bound on what the transport takes on.
+#[derive(Clone, Copy)]
+pub(super) enum Limit {
+    Connections,
+    ReceiveMemory,
+    SmallRegions,
+    LargeRegions,
+}
+
+pub(super) struct Counters {
+    values: rdma::os::counters::Counters<{ NAMES.len() }>,
+    /// For each [`Limit`].
+    notices: Pin<KBox<[RateLimit; 4]>>,
+}
 
 impl Counters {
     pub(super) fn new() -> Result<Self> {
-        rdma::os::counters::Counters::new().map(Self)
+        let notices = pin_init::pin_init_array_from_fn(|_| RateLimit::rare());
+        Ok(Self {
+            values: rdma::os::counters::Counters::new()?,
+            notices: KBox::pin_init(notices, GFP_KERNEL)?,
+        })
+    }
+
+    /// Counts a refusal, and names its limit in the log. Any context.
+    #[cold]
+    pub(super) fn refuse(&self, limit: Limit) {
+        let (counter, effect, name) = match limit {
+            Limit::Connections => (
+                Counter::ConnectionLimit,
+                "connections are refused",
+                "max_connections",
+            ),
+            Limit::ReceiveMemory => (
+                Counter::ReceiveLimit,
+                "messages wait",
+                "net.rds.ib.max_recv_allocation",
+            ),
+            Limit::SmallRegions => (
+                Counter::SmallRegionsDepleted,
+                "registrations are refused",
+                "rds_ib_mr_8k_pool_size",
+            ),
+            Limit::LargeRegions => (
+                Counter::LargeRegionsDepleted,
+                "registrations are refused",
+                "rds_ib_mr_1m_pool_size",
+            ),
+        };
+        self.count(counter);
+        if self
+            .notices
+            .get(limit as usize)
+            .is_some_and(RateLimit::allows)
+        {
+            pr_warn!("{}\n", format_args!("{effect} at the limit of {name}"));
+        }
     }
 
     #[inline]
     pub(super) fn add(&self, counter: Counter, amount: usize) {
         if amount != 0 {
-            self.0.add(counter as usize, amount as u64);
+            self.values.add(counter as usize, amount as u64);
         }
     }
 
@@ -73,6 +128,6 @@ impl Counters {
     }
 
     pub(super) fn totals(&self) -> impl Iterator<Item = (&'static CStr, u64)> {
-        NAMES.iter().copied().zip(self.0.totals())
+        NAMES.iter().copied().zip(self.values.totals())
     }
 }

@@ -2,8 +2,16 @@
 
 //! Turning frames into messages and congestion maps.
 
-use super::{counters::Counter, payload::Payload, transport::Transport, Connection};
-use kernel::{prelude::*, sync::atomic::Acquire};
+use super::{
+    counters::Counter,
+    payload::Payload,
+    transport::{budgets, Transport},
+    Connection,
+};
+use kernel::{
+    prelude::*,
+    sync::atomic::{Acquire, Relaxed},
+};
 use proto::rds::{
     ack::{Need, Requests},
     header::{Header, FLAG_ACK_REQUIRED, FLAG_CONGESTION_MAP},
@@ -30,6 +38,8 @@ pub(super) struct News {
     pub(super) credit: u32,
     /// The receive buffers that have been posted in all.
     pub(super) posted: u64,
+    /// Whether there were any such frames.
+    pub(super) heard: bool,
 }
 
 pub(super) struct Inbox {
@@ -42,6 +52,17 @@ pub(super) struct Inbox {
     acknowledged: u64,
     credit: u32,
     requests: Requests,
+    heard: bool,
+}
+
+/// The core drops a resent message whose number it has seen, even if that was before the peer
+/// started counting again.
+#[cold]
+fn note_generation(connection: &Connection, generation: u64) {
+    let last = connection.peer().their_generation.xchg(generation, Relaxed);
+    if last != 0 && last != generation {
+        connection.forget_received();
+    }
 }
 
 impl Inbox {
@@ -54,6 +75,7 @@ impl Inbox {
             acknowledged: 0,
             credit: 0,
             requests: Requests::default(),
+            heard: false,
         })
     }
 
@@ -67,7 +89,10 @@ impl Inbox {
             let record = record.map_err(Refused::Violation)?;
             self.acknowledged = self.acknowledged.max(record.header.ack.get());
             match &record.fragment {
-                None => counters.count(Counter::AcksReceived),
+                None => match self.reassembler.greeting(&record) {
+                    Some(generation) => note_generation(connection, generation),
+                    None => counters.count(Counter::AcksReceived),
+                },
                 Some(piece) if record.header.has(FLAG_CONGESTION_MAP) => {
                     self.take_map(connection, piece)
                 }
@@ -78,6 +103,7 @@ impl Inbox {
                 self.credit = self.credit.saturating_add(record.header.credit.into());
             }
             self.reassembler.advance(&record);
+            self.heard = true;
             if record.rest.is_empty() {
                 self.offset = 0;
                 return Ok(());
@@ -111,12 +137,12 @@ impl Inbox {
         };
         let message = match &mut self.unfinished {
             Some(message) => message,
-            _ if !transport.admits_message() => return Err(Refused::ForNow),
+            _ if !transport.admits_message(connection) => return Err(Refused::ForNow),
             empty => {
                 let message =
                     Arrival::new(connection, header.to_bytes(), || Payload::new(piece.total));
                 let message = empty.insert(message.map_err(|_| no_memory())?);
-                message.payload().charge(&transport.budget);
+                message.payload().charge(budgets(connection));
                 message
             }
         };
@@ -141,6 +167,7 @@ impl Inbox {
             need: self.requests.take(),
             credit: core::mem::take(&mut self.credit),
             posted,
+            heard: core::mem::take(&mut self.heard),
         }
     }
 }

@@ -96,6 +96,9 @@ impl Link {
                 in_chunks(shape.receives),
             ),
         };
+        if framing == Framing::Single {
+            connection.peer().their_generation.store(0, Relaxed);
+        }
         let mut receive = ReceiveQueue::new(receive, size, Growth { initial, most })?;
         receive.refill()?;
         let chunks = Growth {
@@ -107,12 +110,18 @@ impl Link {
             self.adapter.limits,
             ours,
             theirs,
+            connection.peer().generation,
         );
 
         let receiver = Receiver::new(connection.lend(), receive, framing, early_data)?;
         *connection.peer().route.lock() = Some(Route::Wire(sender));
         self.poller = Some(Poller::start(self.pair.completions().clone(), receiver)?);
         Ok(())
+    }
+
+    /// Ends the handling of completions, while the sender is still there to hear of the last.
+    pub(super) fn stop(&mut self) {
+        self.poller = None;
     }
 
     pub(super) fn pair(&self) -> &QueuePair {

@@ -30,6 +30,7 @@ mod sender;
 mod settings;
 mod status;
 mod transport;
+mod watchdog;
 
 use crate::exp::Provider;
 use acceptor::Acceptor;
@@ -53,6 +54,9 @@ type Registered = rdma::rds::Registered<Transport>;
 pub(crate) struct Limits {
     pub(crate) reliability: Reliability,
     pub(crate) max_sgl: usize,
+    /// In seconds, or 0 for none.
+    pub(crate) peer_timeout: u32,
+    pub(crate) connections: usize,
     pub(crate) packing: bool,
     pub(crate) local_delivery: bool,
     pub(crate) rendezvous_threshold: usize,
@@ -64,6 +68,7 @@ pub(crate) struct Limits {
 pub(crate) struct Service {
     _listeners: [Listener<Acceptor>; 2],
     _status: Status,
+    _watchdog: watchdog::Watchdog,
     /// Giving the adapters back shuts all connections down, side by side.
     _adapters: device::Registration<AdapterClient>,
     transport: rdma::rds::Registration<Transport>,
@@ -102,6 +107,7 @@ impl Service {
             provider,
         })?;
         let status = Status::new(transport.lend())?;
+        let watchdog = watchdog::start(transport.lend())?;
         let listeners = [
             port_v4.listen(Acceptor(transport.lend()))?,
             port_v6.listen(Acceptor(transport.lend()))?,
@@ -109,6 +115,7 @@ impl Service {
         Ok(Self {
             _listeners: listeners,
             _status: status,
+            _watchdog: watchdog,
             _adapters: adapters,
             transport,
             _settings: settings,

@@ -26,7 +26,7 @@ fn atomically() -> Flags {
     GFP_ATOMIC | __GFP_NOWARN
 }
 
-/// The bytes that all unread messages take up.
+/// The bytes that unread messages take up: all of them, or those of one connection.
 pub(crate) struct Budget(Atomic<usize>);
 
 impl Budget {
@@ -119,14 +119,16 @@ impl Payload {
     /// Charges for all of it at once. Unfinished messages cannot be read, so if they could be held
     /// back at the limit, they would wait for each other for ever.
     #[inline]
-    pub(crate) fn charge(&mut self, budget: &Budget) {
+    pub(crate) fn charge(&mut self, budgets: [&Budget; 2]) {
         self.charged = OVERHEAD
             + match self.shared.len() {
                 0 if self.total <= INLINE_SIZE => 0,
                 0 => self.total,
                 pages => pages * PAGE_SIZE,
             };
-        budget.0.add(self.charged, Relaxed);
+        for budget in budgets {
+            budget.0.add(self.charged, Relaxed);
+        }
     }
 
     /// Copies the next bytes, without sleeping. After an error they may be offered again.
@@ -178,9 +180,10 @@ impl Payload {
     }
 
     #[inline]
-    pub(crate) fn refund(&mut self, budget: &Budget) {
-        budget
-            .0
-            .fetch_sub(core::mem::take(&mut self.charged), Relaxed);
+    pub(crate) fn refund(&mut self, budgets: [&Budget; 2]) {
+        let charged = core::mem::take(&mut self.charged);
+        for budget in budgets {
+            budget.0.fetch_sub(charged, Relaxed);
+        }
     }
 }

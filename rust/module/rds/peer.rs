@@ -2,7 +2,9 @@
 
 //! What is kept for a connection across reconnects.
 
-use super::{attempt::Attempt, local::Attachment, reason::Reason, route::Route, Connection};
+use super::{
+    attempt::Attempt, local::Attachment, payload::Budget, reason::Reason, route::Route, Connection,
+};
 use core::fmt;
 use kernel::{
     new_mutex,
@@ -28,6 +30,12 @@ pub(super) struct Peer {
     pub(super) stalled: Atomic<bool>,
     /// The last message that the link has sent in full, and so the most that can be acknowledged.
     pub(super) last_sent: Atomic<u64>,
+    /// Tells this connection's sequence numbers from those of one before a reboot or a reload.
+    pub(super) generation: u64,
+    /// The peer's, or 0 if its last link may have had another.
+    pub(super) their_generation: Atomic<u64>,
+    /// What its unread messages take up.
+    pub(super) unread: Budget,
     /// Whether it has ever had a link.
     pub(super) was_wired: Atomic<bool>,
     /// Valid while it is up.
@@ -45,15 +53,32 @@ pub(super) struct Control {
     pub(super) attachment: Option<Attachment>,
     /// The version that the next request proposes.
     pub(super) proposal: Version,
+    /// For how much longer connecting is left to the peer, which has shown that it is trying.
+    pub(super) yield_seconds: u32,
+    /// Whether the core counts it as connecting meanwhile.
+    pub(super) awaits_request: bool,
+}
+
+impl Control {
+    const NEW: Self = Self {
+        attempt: None,
+        attachment: None,
+        proposal: Version::V4_1,
+        yield_seconds: 0,
+        awaits_request: false,
+    };
 }
 
 impl Peer {
     pub(super) fn new() -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            control <- new_mutex!(Control { attempt: None, attachment: None, proposal: Version::V4_1 }),
+            control <- new_mutex!(Control::NEW),
             route <- SpinLockBh::new(None, c"Peer::route", static_lock_class!()),
             stalled: Atomic::new(false),
             last_sent: Atomic::new(0),
+            generation: rdma::os::random() | 1,
+            their_generation: Atomic::new(0),
+            unread: Budget::new(),
             was_wired: Atomic::new(false),
             path <- SpinLockBh::new(PathInfo::default(), c"Peer::path", static_lock_class!()),
             last_reset <- SpinLockBh::new(None, c"Peer::last_reset", static_lock_class!()),
@@ -74,8 +99,12 @@ impl Peer {
         // All are dropped outside their locks: the id waits for a handler that takes the mutex,
         // and the queue pair sleeps.
         let mut control = self.control.lock();
-        let ended = (control.attempt.take(), control.attachment.take());
+        let mut ended = (control.attempt.take(), control.attachment.take());
+        control.awaits_request = false;
         drop(control);
+        if let (Some(attempt), _) = &mut ended {
+            attempt.stop();
+        }
         let route = self.route.lock().take();
         drop(route);
         drop(ended);

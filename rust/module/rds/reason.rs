@@ -22,6 +22,12 @@ pub(super) enum Reason {
     BadReply(Refusal),
     /// The peer no longer knows of it, and has asked for another.
     Stale,
+    /// Our attempt gave way to the peer's.
+    Overtaken,
+    /// An attempt took too long.
+    Unfinished,
+    /// The peer gave no sign of life for too long.
+    Silent,
     AdapterRemoved,
 }
 
@@ -56,6 +62,9 @@ impl fmt::Display for Reason {
             Self::BadFrame(violation) => write!(f, "bad frame: {violation}"),
             Self::BadReply(refusal) => write!(f, "bad connect data: {refusal}"),
             Self::Stale => f.write_str("the peer asked for a new connection"),
+            Self::Overtaken => f.write_str("the peer was connecting too"),
+            Self::Unfinished => f.write_str("connecting did not finish"),
+            Self::Silent => f.write_str("the peer was silent for peer_timeout"),
             Self::AdapterRemoved => f.write_str("adapter removed"),
         }
     }
@@ -73,9 +82,12 @@ impl Reason {
             Self::BadReply(_) => (Some(Counter::BadConnectData), true),
             Self::Queue(_) => (Some(Counter::QueueErrors), false),
             Self::Stale => (Some(Counter::ClosedStale), false),
-            Self::Ended(_) | Self::Local(_) | Self::Operation(_) | Self::AdapterRemoved => {
-                (None, false)
-            }
+            Self::Unfinished | Self::Silent => (Some(Counter::PeerTimeouts), false),
+            Self::Ended(_)
+            | Self::Local(_)
+            | Self::Operation(_)
+            | Self::Overtaken
+            | Self::AdapterRemoved => (None, false),
         };
         if let Some(counter) = counter {
             transport.counters.count(counter);

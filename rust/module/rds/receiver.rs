@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! The completion handler of a link. All of it runs in softirq context.
+//! The completion handler of a link, which runs in softirq context.
 
 use super::{
     counters::Counter,
@@ -15,7 +15,7 @@ use rdma::{
     cm::Notifier,
     cq::{self, Next},
     os::loan::Loan,
-    qp::ReceiveQueue,
+    qp::{Failure, ReceiveQueue},
 };
 
 /// Batches of completions that one link handles before others have a turn.
@@ -59,9 +59,7 @@ impl Receiver {
 
             let all_taken = self.take_frames()?;
             if let Some(failure) = polled.failure {
-                if let Some(Route::Wire(sender)) = &mut *self.connection.peer().route.lock() {
-                    sender.queue.blame(failure);
-                }
+                self.blame(failure);
                 return Err(failure.into());
             }
             received += polled.receives;
@@ -77,6 +75,12 @@ impl Receiver {
             }
         }
         Ok(Next::Soon)
+    }
+
+    fn blame(&self, failure: Failure) {
+        if let Some(Route::Wire(sender)) = &mut *self.connection.peer().route.lock() {
+            sender.queue.blame(failure);
+        }
     }
 
     /// The peer came close to using up the buffers between two rounds.
@@ -123,6 +127,16 @@ impl Receiver {
             Next::OnCompletion if followup.return_soon => Next::OnCompletionOrTick,
             next => next,
         })
+    }
+}
+
+/// Context: a task.
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        // A peer that refuses an operation also disconnects, which may be heard of first.
+        if let Some(failure) = self.queue.find_failed_send() {
+            self.blame(failure);
+        }
     }
 }
 

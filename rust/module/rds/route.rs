@@ -58,7 +58,8 @@ impl Followup {
 #[inline]
 pub(super) fn header_of(message: &Outgoing<'_>) -> Header {
     let mut header = Header::from_bytes(message.header());
-    if message.wants_ack() {
+    let announcement = message.announcement();
+    if message.wants_ack() || announcement.is_some_and(|rdma| rdma.wants_notice) {
         header.flags |= FLAG_ACK_REQUIRED;
     }
     if message.is_retransmission() {
@@ -67,7 +68,7 @@ pub(super) fn header_of(message: &Outgoing<'_>) -> Header {
     // The core lets no message have both.
     if let Some(cookie) = message.rdma_cookie() {
         header.set_rdma_destination(cookie);
-    } else if let Some(rdma) = message.announcement() {
+    } else if let Some(rdma) = announcement {
         header.set_rdma_operation(rdma.key, rdma.bytes, rdma.is_write);
     }
     header

@@ -20,7 +20,8 @@ use proto::rds::{
     ack::{Acknowledger, Decision},
     connect::Terms,
     credit::Credits,
-    header::{Header, HEADER_SIZE},
+    header::{Header, FLAG_ACK_REQUIRED, HEADER_SIZE},
+    liveness::{Liveness, Sign},
     pacing::{Marks, Pacer},
     Framing,
 };
@@ -41,6 +42,8 @@ pub(super) struct Sender {
     adapter: Limits,
     pub(super) framing: Framing,
     longest_frame: usize,
+    /// Until it has been written.
+    greeting: Option<Header>,
     pacer: Pacer,
     acks: Acknowledger,
     credits: Credits,
@@ -51,6 +54,7 @@ pub(super) struct Sender {
     /// The same for the last signalled frame of messages.
     awaited: u64,
     progress: Progress,
+    pub(super) liveness: Liveness,
 }
 
 /// How far messages have got, by their sequence numbers.
@@ -60,6 +64,8 @@ struct Progress {
     written: u64,
     /// The same, but not counting the open frame.
     closed: u64,
+    /// The last that asked for an acknowledgement.
+    asked: u64,
     acknowledged: u64,
     /// The last completed operation whose message was left unsent.
     unannounced: u64,
@@ -67,7 +73,13 @@ struct Progress {
 }
 
 impl Sender {
-    pub(super) fn new(queue: SendQueue, adapter: Limits, ours: &Terms, theirs: &Terms) -> Self {
+    pub(super) fn new(
+        queue: SendQueue,
+        adapter: Limits,
+        ours: &Terms,
+        theirs: &Terms,
+        generation: u64,
+    ) -> Self {
         let (framing, longest_frame) = ours.framing(theirs);
         Self {
             pacer: Pacer::new(settings::MAX_UNSIGNALED_WR.get(), queue.capacity()),
@@ -75,12 +87,14 @@ impl Sender {
             adapter,
             framing,
             longest_frame: longest_frame.min(SendQueue::CHUNK_SIZE),
+            greeting: (framing == Framing::Packed).then(|| Header::greeting(generation)),
             acks: Acknowledger::default(),
             credits: Credits::new(ours.credit, theirs.credit),
             fence: false,
             last_ack: 0,
             awaited: 0,
             progress: Progress::default(),
+            liveness: Liveness::default(),
         }
     }
 
@@ -117,6 +131,9 @@ impl Sender {
             // Before the adapter sees the frame, or its acknowledgement could come first.
             if message.is_done() && !is_map {
                 self.progress.written = header.sequence.get();
+                if header.has(FLAG_ACK_REQUIRED) {
+                    self.progress.asked = self.progress.written;
+                }
                 let last_sent = &connection.peer().last_sent;
                 last_sent.store(self.progress.written, Release);
             }
@@ -143,13 +160,25 @@ impl Sender {
             Framing::Single => least,
             Framing::Packed => self.longest_frame,
         };
-        Ok(self.credits.allow_frame() && self.queue.open(least, most))
+        if !(self.credits.allow_frame() && self.queue.open(least, most)) {
+            return Ok(false);
+        }
+        // The first frame has all of its length to fill, and so room for both.
+        if let Some(greeting) = self.greeting.take() {
+            self.write(greeting)?;
+        }
+        Ok(true)
     }
 
     #[inline]
     fn write_header(&mut self, mut header: Header, ack: u64, counters: &Counters) -> Result {
         (header.ack, header.credit) = (ack.into(), self.credits.spend());
         counters.add(Counter::CreditsGranted, (header.credit != 0).into());
+        self.write(header)
+    }
+
+    #[inline]
+    fn write(&mut self, header: Header) -> Result {
         *self
             .queue
             .append(HEADER_SIZE)?
@@ -245,11 +274,13 @@ impl Sender {
     #[inline]
     pub(super) fn catch_up(&mut self, connection: &Connection, news: &News) -> Result<Followup> {
         let counters = &connection.transport().counters;
+        let completed_before = self.queue.completed();
         self.queue.reclaim();
         if let Some(sequence) = operations::advance(connection, &mut self.queue)? {
             self.progress.unannounced = sequence;
         }
         self.progress.acknowledged = news.acknowledged;
+        self.note_life(news, completed_before);
         self.credits.update(news.posted, news.credit);
         self.acks.delivered(news.delivered, news.need);
 
@@ -278,6 +309,26 @@ impl Sender {
             resume,
             return_soon: decision == Decision::AfterPause,
         })
+    }
+
+    #[inline]
+    fn note_life(&mut self, news: &News, completed_before: u64) {
+        let sign = match self.queue.completed() {
+            _ if news.heard => Sign::Frame,
+            now if now == completed_before => return,
+            now if now == self.last_ack => Sign::AckTaken,
+            _ => Sign::Progress,
+        };
+        let awaits_ack = self.progress.asked > self.progress.acknowledged;
+        self.liveness.note(sign, awaits_ack);
+    }
+
+    /// Gives the adapter something to send, unless the last probe or ack is still on its way.
+    pub(super) fn probe(&mut self, counters: &Counters) -> Result {
+        if self.queue.completed() >= self.last_ack {
+            self.send_ack(counters)?;
+        }
+        self.flush()
     }
 
     #[inline]

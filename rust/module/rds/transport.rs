@@ -5,7 +5,7 @@
 use super::{
     adapters::Adapters,
     attempt,
-    counters::{Counter, Counters},
+    counters::{Counters, Limit},
     local::{self, Slots},
     memory::Memory,
     payload::{Budget, Payload},
@@ -28,9 +28,15 @@ pub(super) struct Transport {
     pub(super) memory: Memory,
     pub(super) slots: Slots,
     pub(super) counters: Arc<Counters>,
-    pub(super) budget: Budget,
+    budget: Budget,
     notices: Pin<KBox<RateLimit>>,
     warnings: Pin<KBox<RateLimit>>,
+}
+
+/// What a message of `connection` is charged to.
+#[inline]
+pub(super) fn budgets(connection: &Connection) -> [&Budget; 2] {
+    [&connection.transport().budget, &connection.peer().unread]
 }
 
 impl Transport {
@@ -48,11 +54,16 @@ impl Transport {
         })
     }
 
-    /// Whether unread messages leave room to begin another. Any context.
+    /// Whether unread messages leave room to begin another on `connection`. Any context.
+    ///
+    /// A connection's own count twice, so one that nobody reads leaves half to the others.
     #[inline]
-    pub(super) fn admits_message(&self) -> bool {
-        let has_room = self.budget.used() < settings::receive_memory();
-        self.counters.add(Counter::ReceiveLimit, (!has_room).into());
+    pub(super) fn admits_message(&self, connection: &Connection) -> bool {
+        let [all, own] = budgets(connection).map(Budget::used);
+        let has_room = all.saturating_add(own) < settings::receive_memory();
+        if !has_room {
+            self.counters.refuse(Limit::ReceiveMemory);
+        }
         has_room
     }
 
@@ -82,6 +93,14 @@ impl rdma::rds::Transport for Transport {
 
     fn owns(&self, address: Address) -> bool {
         self.adapters.owner_of(address).is_some()
+    }
+
+    fn admit(&self, connections: usize) -> Result {
+        if connections >= self.limits.connections {
+            self.counters.refuse(Limit::Connections);
+            return Err(ENOSPC);
+        }
+        Ok(())
     }
 
     fn new_peer() -> impl PinInit<Peer, Error> {
@@ -156,7 +175,7 @@ impl rdma::rds::Payload<Transport> for Payload {
     }
 
     #[inline]
-    fn release(&mut self, transport: &Transport) {
-        self.refund(&transport.budget);
+    fn release(&mut self, connection: &Connection) {
+        self.refund(budgets(connection));
     }
 }

@@ -18,7 +18,7 @@ pub enum Need {
     None,
     /// It asks every few messages, whatever the state of its buffers.
     Routine,
-    /// It may be waiting for room in a send buffer.
+    /// It may be waiting for room in a send buffer, or to give an operation's notice.
     Urgent,
 }
 
@@ -38,7 +38,8 @@ impl Requests {
             // A sender asks with every message once its buffer is half full.
             let pressed = self.last_asked
                 || header.length.get() > SMALL_MESSAGE
-                || header.has(FLAG_RETRANSMITTED);
+                || header.has(FLAG_RETRANSMITTED)
+                || header.tells_of_rdma();
             self.need = self
                 .need
                 .max(if pressed { Need::Urgent } else { Need::Routine });

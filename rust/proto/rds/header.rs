@@ -65,6 +65,15 @@ impl Header {
         Self::new_zeroed()
     }
 
+    /// The first record of a connection with packed framing. `generation` is not 0, and changes
+    /// whenever the sender's sequence numbers start again.
+    pub fn greeting(generation: u64) -> Self {
+        Self {
+            sequence: generation.into(),
+            ..Self::new_zeroed()
+        }
+    }
+
     /// Reinterprets bytes as a header.
     #[inline]
     pub fn from_bytes(bytes: [u8; HEADER_SIZE]) -> Self {
@@ -113,6 +122,12 @@ impl Header {
             first, k0, k1, k2, k3, second, b0, b1, b2, b3, way, 0, 0, 0, 0, 0,
         ];
         self.flags |= FLAG_RDMA_BYTES;
+    }
+
+    /// Whether the extensions start as [`Self::set_rdma_operation`] and `rds_rdma` make them.
+    #[inline]
+    pub fn tells_of_rdma(&self) -> bool {
+        matches!(self.extensions, [EXTENSION_RDMA, ..])
     }
 
     /// The Internet checksum's sum, which comes out the same in either byte order.

@@ -193,6 +193,14 @@ impl Reassembler {
         }
     }
 
+    /// The sender's generation, if `record` is a [`Header::greeting`] ahead of all messages.
+    #[inline]
+    pub fn greeting(&self, record: &Record<'_>) -> Option<u64> {
+        let is_early = self.last_sequence == 0 && self.unfinished.is_none();
+        let may_greet = self.framing == Framing::Packed && is_early && record.fragment.is_none();
+        Some(record.header.sequence.get()).filter(|&generation| may_greet && generation != 0)
+    }
+
     /// The last message that arrived whole, or 0. This is the acknowledgement to send.
     #[inline]
     pub fn last_sequence(&self) -> u64 {

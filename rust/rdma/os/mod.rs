@@ -17,6 +17,12 @@ pub mod sysctl;
 pub mod veto;
 pub mod work;
 
+/// A random number. Any context.
+pub fn random() -> u64 {
+    // SAFETY: It has no requirements.
+    unsafe { crate::bindings::rust_ib_random_u64() }
+}
+
 /// The number of pages of memory in the machine.
 pub fn total_pages() -> usize {
     // SAFETY: It reads an atomic counter.

@@ -5,7 +5,7 @@
 use crate::bindings;
 use kernel::{prelude::*, types::Opaque};
 
-/// The kernel's usual limit: ten messages in five seconds.
+/// How often something may be logged.
 #[pin_data]
 pub struct RateLimit {
     #[pin]
@@ -18,17 +18,28 @@ unsafe impl Send for RateLimit {}
 unsafe impl Sync for RateLimit {}
 
 impl RateLimit {
-    /// A limit with its whole burst left.
+    /// The kernel's usual limit: ten messages in five seconds, and then how many were left out.
     pub fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             // SAFETY: The slot is valid for writes, and is initialised in full.
-            state <- Opaque::ffi_init(|slot| unsafe { bindings::rust_ib_ratelimit_init(slot) }),
+            state <- Opaque::ffi_init(|slot| unsafe { bindings::rust_ib_ratelimit_init(slot, 5, 10) }),
+        })
+    }
+
+    /// One message a minute, for a condition that lasts and has a counter.
+    pub fn rare() -> impl PinInit<Self> {
+        pin_init!(Self {
+            // SAFETY: The slot is valid for writes, and is initialised in full.
+            state <- Opaque::ffi_init(|slot| unsafe {
+                bindings::rust_ib_ratelimit_init(slot, 60, 1);
+                bindings::rust_ib_ratelimit_hush(slot);
+            }),
         })
     }
 
     /// Whether to log one more message. Any context.
     pub fn allows(&self) -> bool {
-        // SAFETY: `new` initialised the state.
+        // SAFETY: Each constructor initialises the state.
         unsafe { bindings::rust_ib_ratelimit(self.state.get()) }
     }
 }

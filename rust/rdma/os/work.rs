@@ -4,10 +4,18 @@
 
 use crate::bindings;
 use core::ops::Deref;
-use kernel::{container_of, prelude::*, time::Jiffies, types::Opaque};
+use kernel::{
+    container_of,
+    prelude::*,
+    time::{msecs_to_jiffies, Jiffies},
+    types::Opaque,
+};
 
 /// What a [`Deferred`] runs.
 pub trait Job: Send + Sync {
+    /// If it is set, each run is followed by another so much later.
+    const PERIOD_MS: Option<u32> = None;
+
     /// Context: a workqueue, which may sleep, on one CPU at a time.
     fn run(&self);
 }
@@ -69,6 +77,10 @@ impl<J: Job> Deferred<J> {
             &*container_of!(work, Item<J>, work)
         };
         item.job.run();
+        if let Some(period) = J::PERIOD_MS.map(msecs_to_jiffies) {
+            // SAFETY: The work is initialised. Once it is being stopped, this does nothing.
+            unsafe { bindings::rust_ib_queue_delayed_work(item.work.get(), period) }
+        }
     }
 }
 

@@ -136,7 +136,8 @@ impl<T: Send, const INDEX: usize> Drop for Held<T, INDEX> {
         // SAFETY: The box is not used again, and the bequest is this half's alone.
         unsafe {
             let memory: KBox<dyn Send> = ManuallyDrop::<KBox<T>>::take(&mut self.memory);
-            *self.pair().bequests[INDEX].get() = Some(memory);
+            let [send, receive] = &self.pair().bequests;
+            *(if INDEX == 0 { send } else { receive }).get() = Some(memory);
         }
     }
 }

@@ -22,11 +22,29 @@ pub struct Failure {
     request: Option<u64>,
 }
 
+#[inline]
+fn identifier(completion: &bindings::ib_wc) -> u64 {
+    // SAFETY: Both members of the union are eight plain bytes.
+    unsafe { completion.__bindgen_anon_1.wr_id }
+}
+
 impl Failure {
     const DRIVER: Self = Self {
         status: bindings::IB_WC_GENERAL_ERR,
         request: None,
     };
+
+    #[inline]
+    fn of(completion: &bindings::ib_wc) -> Option<Self> {
+        (completion.status != bindings::IB_WC_SUCCESS).then(|| Self {
+            status: completion.status,
+            request: Some(identifier(completion)),
+        })
+    }
+
+    fn is_flush(self) -> bool {
+        self.status == bindings::IB_WC_WR_FLUSH_ERR
+    }
 
     /// Whether the peer sent more than a receive buffer holds.
     pub fn is_overlong_receive(self) -> bool {
@@ -42,7 +60,7 @@ impl Failure {
     /// The turn of the send that caused it, as opposed to one that was cut short by it.
     pub(super) fn operation_turn(self) -> Option<u64> {
         self.request
-            .filter(|id| id & RECEIVE_BIT == 0 && self.status != bindings::IB_WC_WR_FLUSH_ERR)
+            .filter(|id| id & RECEIVE_BIT == 0 && !self.is_flush())
     }
 
     pub(super) fn outcome(self) -> Outcome {
@@ -203,23 +221,35 @@ impl ReceiveQueue {
             return polled;
         };
         polled.drained = found < POLL_BATCH;
-        polled.failure = (0..found.min(POLL_BATCH))
-            .try_for_each(|at| self.account(at, &mut polled))
-            .err();
+        if let Err(first) = (0..found).try_for_each(|at| self.account(at, &mut polled)) {
+            // A flushed receive can come ahead of the send that caused it.
+            let mut failures = self.batch.iter().take(found).filter_map(Failure::of);
+            let cause = failures.find(|failure| failure.operation_turn().is_some());
+            polled.failure = Some(cause.filter(|_| first.is_flush()).unwrap_or(first));
+        }
         polled
+    }
+
+    /// Empties the completion queue, and returns the failure of a send that was in it.
+    pub fn find_failed_send(&mut self) -> Option<Failure> {
+        let shape = self.held.pair().shape;
+        for _ in 0..=(shape.sends + shape.receives) / POLL_BATCH {
+            let polled = self.poll();
+            let failure = polled.failure.filter(|it| it.operation_turn().is_some());
+            if failure.is_some() || polled.drained {
+                return failure;
+            }
+        }
+        None
     }
 
     #[inline]
     fn account(&mut self, at: usize, polled: &mut Polled) -> Result<(), Failure> {
-        let completion = &self.batch[at];
-        // SAFETY: The completion queue serves this QP alone, whose requests all set `wr_id`.
-        let id = unsafe { completion.__bindgen_anon_1.wr_id };
-        if completion.status != bindings::IB_WC_SUCCESS {
-            return Err(Failure {
-                status: completion.status,
-                request: Some(id),
-            });
+        let completion = self.batch.get(at).ok_or(Failure::DRIVER)?;
+        if let Some(failure) = Failure::of(completion) {
+            return Err(failure);
         }
+        let id = identifier(completion);
         if id & RECEIVE_BIT == 0 {
             // INVARIANT: Sends complete in order, so this one stands for all before it.
             self.held.pair().sends_completed.store(id + 1, Release);

@@ -42,7 +42,9 @@ pub(super) fn table<T: Transport>(module: &'static ThisModule) -> bindings::rds_
         get_tos_map: Some(map_tos),
         ..Default::default()
     };
-    table.t_name[..NAME.len()].copy_from_slice(NAME);
+    for (to, from) in table.t_name.iter_mut().zip(NAME) {
+        *to = *from;
+    }
     table
 }
 
@@ -92,9 +94,9 @@ unsafe extern "C" fn allocate<T: Transport>(
         // SAFETY: The connection has its one path, and nothing else sees it yet. The box stays in
         // place until `free` has unlisted it.
         unsafe {
+            Registered::<T>::of(raw).list(&connection)?;
             let connection = KBox::into_raw(Pin::into_inner_unchecked(connection));
             (*(*raw).c_path).cp_transport_data = connection.cast();
-            Registered::<T>::of(raw).list(&*connection);
         }
         Ok(0)
     })

@@ -202,6 +202,14 @@ impl<T: Transport> Connection<T> {
         unsafe { bindings::rds_send_xmit((*self.raw).c_path) != ENOMEM.to_errno() }
     }
 
+    /// Has the core take no resent message for a duplicate of one that came before now.
+    ///
+    /// Context: that of delivering, and like it one at a time.
+    pub fn forget_received(&self) {
+        // SAFETY: The path is valid by the type invariant, and the core reads the word racily.
+        unsafe { atomic_store(&raw mut (*(*self.raw).c_path).cp_next_rx_seq, 0, Relaxed) }
+    }
+
     /// Frees the sent messages up to `sequence`.
     ///
     /// Context: a softirq, or a task that may sleep.

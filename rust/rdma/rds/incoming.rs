@@ -19,15 +19,19 @@ use kernel::{
     types::Opaque,
 };
 
+/// The latency stamps that are the transport's to set.
+const HEADER_STAMP: usize = bindings::RDS_MSG_RX_HDR as usize;
+const START_STAMP: usize = bindings::RDS_MSG_RX_START as usize;
+
 /// The bytes of a received message, which last until it is read or its socket is closed.
-pub trait Payload<T>: Send + Sync {
+pub trait Payload<T: Transport>: Send + Sync {
     /// Calls `each` with the message's pieces in order, until it fails.
     fn read(&self, each: impl FnMut(&[u8]) -> Result) -> Result;
 
     /// Called just before the payload is dropped.
     ///
     /// Context: any, and so also for the drop.
-    fn release(&mut self, transport: &T);
+    fn release(&mut self, connection: &Connection<T>);
 }
 
 /// What the core's reference count owns.
@@ -78,8 +82,8 @@ impl<T: Transport> Arrival<T> {
             bindings::rds_inc_init(raw, conn, &raw mut (*conn).c_faddr);
             *(&raw mut (*raw).i_hdr).cast() = header;
             let now = bindings::rust_ib_local_clock();
-            (*raw).i_rx_lat_trace[bindings::RDS_MSG_RX_HDR as usize] = now;
-            (*raw).i_rx_lat_trace[bindings::RDS_MSG_RX_START as usize] = now;
+            (*raw).i_rx_lat_trace[HEADER_STAMP] = now;
+            (*raw).i_rx_lat_trace[START_STAMP] = now;
         }
         Ok(Self(incoming))
     }
@@ -164,7 +168,7 @@ pub(super) unsafe extern "C" fn free<T: Transport>(raw: *mut bindings::rds_incom
     unsafe {
         let incoming = container_of!(Opaque::cast_from(raw), Incoming<T>, raw).cast_mut();
         let connection = (&raw const (*incoming).connection).read();
-        (*incoming).payload.release(connection.transport());
+        (*incoming).payload.release(&connection);
         (&raw mut (*incoming).payload).drop_in_place();
         // `deliver` took this reference, before it put its own to the message.
         if (*incoming).holds_module.load(Relaxed) {

@@ -58,6 +58,11 @@ pub trait Transport: Send + Sync + Sized + 'static {
     /// may be destroyed here.
     fn owns(&self, address: Address) -> bool;
 
+    /// Whether there may be one more than so many `connections`. An error goes to the socket.
+    ///
+    /// Context: atomic, with interrupts off.
+    fn admit(&self, connections: usize) -> Result;
+
     /// Context: atomic.
     fn new_peer() -> impl PinInit<Self::Peer, Error>;
 

@@ -78,6 +78,8 @@ pub struct Announcement {
     pub is_write: bool,
     /// Whether the message must wait for a read to finish.
     pub is_fenced: bool,
+    /// Whether the socket waits for a notice, which the message's acknowledgement gives it.
+    pub wants_notice: bool,
 }
 
 impl Announcement {
@@ -93,6 +95,7 @@ impl Announcement {
                 bytes: (*op).op_bytes,
                 is_write: RdmaOp::op_write_raw(op) != 0,
                 is_fenced: RdmaOp::op_fence_raw(op) != 0,
+                wants_notice: RdmaOp::op_notify_raw(op) != 0,
             })
         }
     }
@@ -187,6 +190,9 @@ impl Offered<'_> {
 ///
 /// Dropping it tells its socket the outcome, once. Unless that is success, its message is never
 /// sent again. That must happen in a softirq or in a task that may sleep.
+///
+/// The core never resends the message of a read or a write, so their success is left for it to
+/// report when the message is acknowledged. If the connection ends first, it reports that instead.
 ///
 /// # Invariants
 ///
@@ -308,7 +314,9 @@ impl Drop for Operation {
                         0 => bindings::rust_ib_rds_count_rdma_read(bytes),
                         _ => bindings::rust_ib_rds_count_rdma_written(bytes),
                     }
-                    bindings::rds_rdma_send_complete(message, status);
+                    if failed || self.is_unannounced() {
+                        bindings::rds_rdma_send_complete(message, status);
+                    }
                 }
                 Part::Atomic(op) => {
                     if failed && AtomicOp::op_recverr_raw(op) != 0 {

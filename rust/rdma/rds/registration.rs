@@ -29,12 +29,12 @@ use kernel::{
 /// # Invariants
 ///
 /// `table` holds the callbacks for `T`. `connections` is a list of the `link` of each live
-/// [`Connection`], and `lock` guards it. One that was ever in use stays on it until the
+/// [`Connection`], and `lock` guards it and holds its length. One that was ever in use stays on it until the
 /// [`Registration`] is dropped, which waits for every loan of `self` first.
 pub struct Registered<T: Transport> {
     table: Opaque<bindings::rds_transport>,
     connections: Opaque<bindings::list_head>,
-    lock: Pin<KBox<SpinLockIrq<()>>>,
+    lock: Pin<KBox<SpinLockIrq<usize>>>,
     unloading: Atomic<bool>,
     pub(super) messages: Slab,
     transport: T,
@@ -75,15 +75,18 @@ impl<T: Transport> Registered<T> {
         table == self.table.get()
     }
 
-    /// Lists a new connection. Any context.
+    /// Lists a new connection, if the transport admits it. Any context.
     ///
     /// # Safety
     ///
     /// `connection` must be pinned, and be passed to [`Self::unlist`] before it is freed.
-    pub(super) unsafe fn list(&self, connection: &Connection<T>) {
-        let _guard = self.lock.lock();
+    pub(super) unsafe fn list(&self, connection: &Connection<T>) -> Result {
+        let mut length = self.lock.lock();
+        self.admit(*length)?;
+        *length += 1;
         // SAFETY: The lock is held, and the link stays valid while it is on the list.
-        unsafe { bindings::rust_ib_list_add_tail(connection.link.get(), self.connections.get()) }
+        unsafe { bindings::rust_ib_list_add_tail(connection.link.get(), self.connections.get()) };
+        Ok(())
     }
 
     /// Undoes [`Self::list`]. Any context.
@@ -92,7 +95,8 @@ impl<T: Transport> Registered<T> {
     ///
     /// `connection` must be on the list.
     pub(super) unsafe fn unlist(&self, connection: &Connection<T>) {
-        let _guard = self.lock.lock();
+        let mut length = self.lock.lock();
+        *length -= 1;
         // SAFETY: The lock is held, and the link is on the list.
         unsafe { bindings::rust_ib_list_del(connection.link.get()) }
     }
@@ -187,7 +191,7 @@ impl<T: Transport> Registration<T> {
         let registered = Lender::new(Registered {
             table: Opaque::new(callbacks::table::<T>(module)),
             connections: Opaque::uninit(),
-            lock: KBox::pin_init(new_spinlock_irq!(()), GFP_KERNEL)?,
+            lock: KBox::pin_init(new_spinlock_irq!(0), GFP_KERNEL)?,
             unloading: Atomic::new(false),
             messages: incoming::cache::<T>()?,
             transport,

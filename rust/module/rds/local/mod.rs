@@ -17,6 +17,7 @@ use super::{
     payload::Payload,
     peer::Name,
     route::{header_of, Route},
+    transport::budgets,
     Connection,
 };
 use kernel::{prelude::*, sync::atomic::Relaxed};
@@ -211,7 +212,7 @@ fn arrival(
             .try_for_each(|piece| payload.append(piece.bytes()))?;
         transport.counters.count(Counter::LocalCopied);
     }
-    payload.charge(&transport.budget);
+    payload.charge(budgets(reverse));
     Ok(arrival)
 }
 
@@ -221,7 +222,7 @@ fn arrival(
 #[inline]
 pub(super) fn deliver(connection: &Connection, reverse: &Connection, message: &mut Outgoing<'_>) {
     let transport = connection.transport();
-    if !transport.admits_message() {
+    if !transport.admits_message(reverse) {
         return;
     }
     let header = header_of(message);

@@ -4,7 +4,7 @@
 
 use crate::rds::{
     adapters::Adapter,
-    counters::{Counter, Counters},
+    counters::{Counter, Counters, Limit},
     Limits,
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sizes::SZ_8K};
@@ -28,7 +28,7 @@ struct Events {
     freed: Counter,
     used: Counter,
     reused: Counter,
-    depleted: Counter,
+    depleted: Limit,
 }
 
 impl Class {
@@ -50,7 +50,15 @@ impl Class {
 
     /// Each class may have half of the adapter's regions.
     pub(in crate::rds) fn limit(self, limits: &Limits, adapter: &device::Limits) -> usize {
-        limits.regions[self as usize].min(adapter.regions / 2)
+        self.pick(limits.regions).min(adapter.regions / 2)
+    }
+
+    /// This class's of two things.
+    fn pick<T>(self, [small, large]: [T; 2]) -> T {
+        match self {
+            Self::Small => small,
+            Self::Large => large,
+        }
     }
 
     fn events(self) -> Events {
@@ -60,14 +68,14 @@ impl Class {
                 freed: Counter::SmallRegionsFreed,
                 used: Counter::SmallRegionsUsed,
                 reused: Counter::SmallRegionsReused,
-                depleted: Counter::SmallRegionsDepleted,
+                depleted: Limit::SmallRegions,
             },
             Self::Large => Events {
                 made: Counter::LargeRegionsMade,
                 freed: Counter::LargeRegionsFreed,
                 used: Counter::LargeRegionsUsed,
                 reused: Counter::LargeRegionsReused,
-                depleted: Counter::LargeRegionsDepleted,
+                depleted: Limit::LargeRegions,
             },
         }
     }
@@ -103,7 +111,7 @@ impl Pool {
     }
 
     pub(super) fn is_exhausted(&self, class: Class) -> bool {
-        let stock = &self.stocks[class as usize];
+        let stock = class.pick(self.stocks.each_ref());
         stock.bound >= stock.limit
     }
 
@@ -122,14 +130,14 @@ impl Pool {
             return Err(EOPNOTSUPP);
         }
         if self.is_exhausted(class) {
-            counters.count(class.events().depleted);
+            counters.refuse(class.events().depleted);
             return Err(EAGAIN);
         }
         if self.registrar.as_ref().is_none_or(Registrar::is_broken) {
             let made = Registrar::new(&adapter.domain, gid, |plan| adapter.create_qp(plan))?;
             self.registrar = Some(made);
         }
-        if let Some(region) = self.stocks[class as usize].free.pop() {
+        if let Some(region) = class.pick(self.stocks.each_mut()).free.pop() {
             counters.count(class.events().reused);
             return Ok(region);
         }
@@ -151,7 +159,7 @@ impl Pool {
         };
         let class = Class::of(region.capacity());
         let binding = registrar.bind(region, pages)?;
-        self.stocks[class as usize].bound += 1;
+        class.pick(self.stocks.each_mut()).bound += 1;
         counters.count(class.events().used);
         Ok(binding)
     }
@@ -168,13 +176,13 @@ impl Pool {
         let count = self.batch.len();
         for binding in &self.batch {
             let class = Class::of(binding.region().capacity());
-            self.stocks[class as usize].bound -= 1;
+            class.pick(self.stocks.each_mut()).bound -= 1;
             counters.count(class.events().freed);
         }
         match &mut self.registrar {
             Some(registrar) => registrar.revoke(&mut self.batch, |region| {
                 // Without memory for the list, the region is freed.
-                let stock = &mut self.stocks[Class::of(region.capacity()) as usize];
+                let stock = Class::of(region.capacity()).pick(self.stocks.each_mut());
                 let _ = stock.free.push(region, GFP_KERNEL);
             }),
             // Freeing a region revokes it too.

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Noticing a peer that has gone without a word.
+//!
+//! An adapter notices only while it has something to send, and not at all if the peer's adapter
+//! keeps saying that it is not ready. Meanwhile senders may wait for an acknowledgement or for the
+//! end of a congestion that will never come.
+
+/// How many probes fit into the time after which a silent peer is given up.
+const PROBES: u32 = 6;
+
+/// The first probe goes after a second, and needs time for its answer.
+const SHORTEST: u32 = 2;
+
+/// What to do about a connection this second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Nothing.
+    Wait,
+    /// Send an ack-only frame, which a peer without the connection makes fail.
+    Probe,
+    /// Reset it.
+    Silent,
+}
+
+/// What a round of completions showed of the peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sign {
+    /// A frame came from it.
+    Frame,
+    /// Its adapter took a frame of a message, or carried out an operation.
+    Progress,
+    /// Its adapter took an ack-only frame, as it would if its host had stopped.
+    AckTaken,
+}
+
+/// The seconds since a connection's last sign of life.
+#[derive(Clone, Debug, Default)]
+pub struct Liveness {
+    quiet: u32,
+}
+
+impl Liveness {
+    /// Notes a sign. `awaits_ack` is whether the peer has been asked for one and has yet to answer.
+    #[inline]
+    pub fn note(&mut self, sign: Sign, awaits_ack: bool) {
+        if sign != Sign::AckTaken || !awaits_ack {
+            self.quiet = 0;
+        }
+    }
+
+    /// Counts a second. A `timeout` of 0 never probes or gives up.
+    pub fn tick(&mut self, timeout: u32) -> Verdict {
+        self.quiet = self.quiet.saturating_add(1);
+        // The first tick may come just after a sign.
+        let seconds = self.quiet.saturating_sub(1);
+        if timeout == 0 || seconds == 0 {
+            Verdict::Wait
+        } else if seconds >= timeout.max(SHORTEST) {
+            Verdict::Silent
+        } else if seconds.checked_rem((timeout / PROBES).max(1)) == Some(0) {
+            Verdict::Probe
+        } else {
+            Verdict::Wait
+        }
+    }
+}
