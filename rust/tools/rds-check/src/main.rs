@@ -7,6 +7,7 @@ mod conform;
 mod control;
 mod exchange;
 mod info;
+mod load;
 mod memory;
 mod pattern;
 mod socket;
@@ -27,6 +28,8 @@ struct Options {
 enum Command {
     /// Send and receive numbered messages at once, checking their contents and order
     Exchange(exchange::Options),
+    /// Keep verified messages, RDMA and atomics going, for a fault campaign
+    Load(load::Options),
     /// Time messages, and print nanoseconds per message
     Bench(bench::Options),
     /// Check that the transport does all that RDS promises
@@ -55,6 +58,7 @@ enum Command {
 fn main() -> Result<()> {
     match Options::parse().command {
         Command::Exchange(options) => exchange::run(&options),
+        Command::Load(options) => load::run(&options),
         Command::Bench(options) => bench::run(&options),
         Command::Conform(options) => conform::run(&options),
         Command::Ping {

@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Starts operations, and checks that each has exactly one notice.
+
+use super::{
+    insist,
+    rounds::{place, step, Contents, MEMORY, WORD},
+    Line, Operations, Progress,
+};
+use crate::{
+    control::{kind, to_bytes, Control, FENCE, NOTIFY, SUCCESS, WRITE},
+    memory::Memory,
+};
+use anyhow::{bail, ensure, Context, Result};
+use std::{sync::atomic::Ordering::Relaxed, thread, time::Duration};
+
+/// Between rounds, which would otherwise leave the plain messages little of a slow guest's time.
+const REST: Duration = Duration::from_millis(30);
+
+struct Initiator<'a> {
+    line: &'a Line,
+    memory: Memory,
+    contents: Contents,
+}
+
+fn token(step: u64, round: u64) -> u64 {
+    (round << 8) | step
+}
+
+impl Initiator<'_> {
+    fn send(&self, words: &[u64], control: Option<&Control>) -> Result<()> {
+        let Line { socket, remote } = self.line;
+        Ok(insist(|| {
+            socket.send_with(&to_bytes(words), control, *remote, 0)
+        })?)
+    }
+
+    /// Returns the cookie that came with the answer.
+    fn ask(&self, words: [u64; 3]) -> Result<Option<u64>> {
+        self.send(&words, None)?;
+        let answer = self.line.socket.receive_with(size_of_val(&words));
+        let answer = answer.context("waiting for the target")?;
+        ensure!(
+            answer.message.is_some(),
+            "an operation before round {} had a second notice",
+            words[1]
+        );
+        ensure!(
+            answer.message == Some(to_bytes(&words)),
+            "round {} has another's answer",
+            words[1]
+        );
+        Ok(answer.control(kind::RDMA_DEST).map(|words| words[0]))
+    }
+
+    /// Returns the set of operations that it has started.
+    fn start(&mut self, round: u64, cookie: u64, operations: Operations) -> Result<u64> {
+        self.contents.put(self.memory.bytes(), step::WRITE, round);
+        self.memory.bytes()[WORD].fill(0xff);
+        // rds_rdma needs the fence, and has no atomics.
+        let has_atomics = operations == Operations::RdmaAndAtomics;
+        let fence = if has_atomics && round % 2 == 0 {
+            0
+        } else {
+            FENCE
+        };
+        for (step, flags) in [(step::WRITE, WRITE), (step::READ, fence)] {
+            let place = place(step, round);
+            let (offset, local) = (place.start as u64, [self.memory.vector(place)]);
+            let control = Control::rdma(cookie, offset, &local, flags | NOTIFY, token(step, round));
+            self.send(&[step, round], Some(&control))?;
+        }
+        if !has_atomics {
+            return Ok(step::WRITE | step::READ);
+        }
+        let (local, token) = (self.memory.vector(WORD)[0], token(step::ADD, round));
+        let words = vec![cookie, local, WORD.start as u64, 1, 0, 0, 0, NOTIFY, token];
+        self.send(
+            &[step::ADD, round],
+            Some(&Control {
+                kind: kind::FADD,
+                words,
+            }),
+        )?;
+        Ok(step::WRITE | step::READ | step::ADD)
+    }
+
+    /// Returns the set of those that succeeded.
+    fn await_notices(&mut self, round: u64, mut pending: u64) -> Result<u64> {
+        let mut successes = 0;
+        while pending != 0 {
+            let received = self.line.socket.receive_with(0);
+            let received = received
+                .with_context(|| format!("round {round} lacks the notices {pending:#b}"))?;
+            for control in &received.controls {
+                let (kind::RDMA_STATUS, &[number, status]) = (control.kind, &control.words[..])
+                else {
+                    bail!("round {round} got a control message that is no notice");
+                };
+                let step = number & pending;
+                ensure!(
+                    step != 0 && number == token(step, round),
+                    "round {round} got the notice {number:#x} again"
+                );
+                pending &= !step;
+                if status as i32 == SUCCESS {
+                    successes |= step;
+                }
+            }
+        }
+        if successes & step::READ != 0 {
+            self.contents
+                .check(self.memory.bytes(), step::READ, round)
+                .context("a read")?;
+        }
+        let found = &self.memory.bytes()[WORD];
+        ensure!(
+            successes & step::ADD == 0 || found == [0; 8],
+            "the atomic of round {round} found {found:?}"
+        );
+        Ok(successes)
+    }
+}
+
+pub(super) fn run(line: &Line, progress: &Progress, operations: Operations) -> Result<()> {
+    let mut it = Initiator {
+        line,
+        memory: Memory::new(MEMORY),
+        contents: Contents::new(),
+    };
+    let (mut round, mut successes) = (1, 0);
+    while !progress.ending.load(Relaxed) {
+        let started = match it.ask([step::ASK, round, successes])? {
+            Some(cookie) => it.start(round, cookie, operations)?,
+            None if operations == Operations::None => 0,
+            None => bail!("round {round} has no cookie"),
+        };
+        successes = it.await_notices(round, started)?;
+        progress
+            .operations
+            .fetch_add(started.count_ones().into(), Relaxed);
+        progress
+            .failed_operations
+            .fetch_add((started & !successes).count_ones().into(), Relaxed);
+        if successes == started {
+            progress.last_good_round.store(round, Relaxed);
+        }
+        progress.rounds.store(round, Relaxed);
+        round += 1;
+        thread::sleep(REST);
+    }
+    it.ask([step::END, round, successes]).map(drop)
+}

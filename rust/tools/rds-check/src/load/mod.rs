@@ -1,0 +1,234 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Two-way verified messages, RDMA and atomics, which go on through any fault that spares the hosts.
+//!
+//! Each end uses three ports in a row. It prints "ready", and then answers each line of its input:
+//!
+//! | Line     | Effect                                                                    |
+//! | -------- | ------------------------------------------------------------------------- |
+//! | `go`     | starts, once the other end is ready                                       |
+//! | `flows`  | waits for more messages, and for a whole round in which nothing failed    |
+//! | `pause`  | stops reading messages, until `flows`                                     |
+//! | `end`    | stops sending, waits for all that the other end sent, and checks the sums |
+//! | `totals` | nothing                                                                   |
+//!
+//! The answer is the totals so far. A broken promise ends the program with its reason.
+
+mod initiator;
+mod rounds;
+mod stream;
+mod target;
+
+use crate::socket::RdsSocket;
+use anyhow::{bail, Context, Result};
+use std::{
+    io,
+    net::SocketAddr,
+    process,
+    sync::{
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        Arc,
+    },
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+const GLANCE: Duration = Duration::from_millis(20);
+const PATIENCE: Duration = Duration::from_secs(180);
+
+/// What a round does beside exchanging messages.
+#[derive(Clone, Copy, PartialEq, PartialOrd, clap::ValueEnum)]
+enum Operations {
+    None,
+    Rdma,
+    RdmaAndAtomics,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    local: SocketAddr,
+    remote: SocketAddr,
+    #[arg(long, value_enum, default_value_t = Operations::RdmaAndAtomics)]
+    operations: Operations,
+    /// Be both ends, without input, until all has worked once
+    #[arg(long)]
+    once: bool,
+}
+
+/// What the threads of one end share.
+#[derive(Default)]
+struct Progress {
+    received: AtomicU64,
+    rounds: AtomicU64,
+    /// The last round in which nothing failed, counted from 1.
+    last_good_round: AtomicU64,
+    operations: AtomicU64,
+    failed_operations: AtomicU64,
+    paused: AtomicBool,
+    ending: AtomicBool,
+}
+
+/// One of an end's sockets, and the one that it talks to.
+struct Line {
+    socket: RdsSocket,
+    remote: SocketAddr,
+}
+
+impl Line {
+    /// Waits until all that was sent has arrived, since closing the socket would cancel the rest.
+    fn await_arrival(&self) -> Result<()> {
+        let mut local = self
+            .socket
+            .raw()
+            .local_addr()?
+            .as_socket()
+            .context("not bound")?;
+        local.set_port(0);
+        RdsSocket::bind(local, 0)?.ping(self.remote)
+    }
+}
+
+/// Repeats a call for as long as a lack of memory or of an adapter refuses it.
+fn insist<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    const PASSING: [i32; 5] = [
+        libc::ENOMEM,
+        libc::EAGAIN,
+        libc::ENODEV,
+        libc::EIO,
+        libc::ETIMEDOUT,
+    ];
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match call() {
+            Err(error)
+                if error.raw_os_error().is_some_and(|it| PASSING.contains(&it))
+                    && Instant::now() < deadline =>
+            {
+                thread::sleep(GLANCE)
+            }
+            result => return result,
+        }
+    }
+}
+
+fn spawn(name: &'static str, work: impl FnOnce() -> Result<()> + Send + 'static) -> JoinHandle<()> {
+    thread::spawn(move || {
+        if let Err(error) = work() {
+            eprintln!("Error: {name}: {error:#}");
+            process::exit(1)
+        }
+    })
+}
+
+struct End {
+    progress: Arc<Progress>,
+    lines: Option<[Line; 3]>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl End {
+    fn bind(local: SocketAddr, remote: SocketAddr) -> Result<Self> {
+        let line = |own: u16, other: u16| -> Result<Line> {
+            let (mut local, mut remote) = (local, remote);
+            local.set_port(local.port() + own);
+            remote.set_port(remote.port() + other);
+            let socket = RdsSocket::bind(local, 0)?;
+            Ok(Line { socket, remote })
+        };
+        Ok(Self {
+            progress: Arc::default(),
+            lines: Some([line(0, 0)?, line(1, 2)?, line(2, 1)?]),
+            threads: Vec::new(),
+        })
+    }
+
+    fn go(&mut self, operations: Operations, window: u64) {
+        let Some([messages, asking, asked]) = self.lines.take() else {
+            return;
+        };
+        let [sending, receiving, initiating] = [(); 3].map(|()| self.progress.clone());
+        let messages = Arc::new(messages);
+        let outgoing = messages.clone();
+        let sender = spawn("sending", move || stream::send(&outgoing, &sending, window));
+        let waiting = sender.thread().clone();
+        self.threads = vec![
+            sender,
+            spawn("receiving", move || {
+                stream::receive(&messages, &receiving, &waiting, window)
+            }),
+            spawn("initiator", move || {
+                initiator::run(&asking, &initiating, operations)
+            }),
+            spawn("target", move || target::run(&asked, operations)),
+        ];
+    }
+
+    fn await_flow(&self) {
+        let it = &self.progress;
+        it.paused.store(false, Relaxed);
+        // The round that is under way may have done its work already.
+        let (received, round) = (it.received.load(Relaxed), it.rounds.load(Relaxed) + 1);
+        while it.received.load(Relaxed) <= received || it.last_good_round.load(Relaxed) <= round {
+            thread::sleep(GLANCE);
+        }
+    }
+
+    fn stop(&self) {
+        self.progress.paused.store(false, Relaxed);
+        self.progress.ending.store(true, Relaxed);
+    }
+
+    fn join(&mut self) {
+        self.threads
+            .drain(..)
+            .for_each(|thread| thread.join().expect("a thread that fails exits"));
+    }
+
+    fn print_totals(&self) {
+        let it = &self.progress;
+        println!(
+            "messages={} operations={} failed_operations={}",
+            it.received.load(Relaxed),
+            it.operations.load(Relaxed),
+            it.failed_operations.load(Relaxed)
+        );
+    }
+}
+
+fn once(options: &Options) -> Result<()> {
+    let (near, far) = (options.local, options.remote);
+    let mut ends = [End::bind(near, far)?, End::bind(far, near)?];
+    ends.iter_mut()
+        .for_each(|end| end.go(options.operations, 4));
+    let has_worked = |end: &End| end.progress.last_good_round.load(Relaxed) != 0;
+    while !ends.iter().all(has_worked) {
+        thread::sleep(GLANCE);
+    }
+    ends.iter().for_each(End::stop);
+    ends.iter_mut().for_each(End::join);
+    ends[0].print_totals();
+    Ok(())
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    if options.once {
+        return once(options);
+    }
+    let mut end = End::bind(options.local, options.remote)?;
+    println!("ready");
+    for line in io::stdin().lines() {
+        match line?.as_str() {
+            "go" => end.go(options.operations, stream::WINDOW),
+            "flows" => end.await_flow(),
+            "pause" => end.progress.paused.store(true, Relaxed),
+            "end" => {
+                end.stop();
+                end.join();
+            }
+            "totals" => {}
+            other => bail!("no such command: {other}"),
+        }
+        end.print_totals();
+    }
+    Ok(())
+}
