@@ -2,17 +2,13 @@
 """Gives each test its guests, and fails it on any report from their kernels."""
 
 import shutil
-from contextlib import suppress
 
 import pytest
 from lab import RIGS, TWINS, Lab
+from raw_peer import RawPeer
 
 from rig import paths
-from rig.errors import RigError
 
-POST_MORTEM = """
-echo w > /proc/sysrq-trigger
-cat /sys/kernel/debug/rust_ib/connections; rdma resource show cm_id; dmesg | tail -n 30"""
 PASSED = pytest.StashKey[bool]()
 
 
@@ -61,7 +57,14 @@ def hosts(request, lab):
     yield hosts
     # A failed test may have left anything behind.
     if not request.node.stash.get(PASSED, False):
-        for host in hosts:
-            with suppress(RigError):
-                print(host.start(POST_MORTEM).finish(60))
+        hosts.post_mortem()
         lab.close()
+
+
+@pytest.fixture
+def raw(hosts):
+    """A peer that sends what it is told to, in place of the second host's transport."""
+    peer = RawPeer(hosts[1])
+    yield peer
+    peer.job.kill()
+    peer.close()

@@ -5,11 +5,12 @@ import itertools
 import os
 import shlex
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from rig import cluster, cx3, paths
 from rig.cluster import Config
+from rig.errors import RigError
 from rig.guest import COMMAND_SECONDS
 
 SEED = int(os.environ.get("RUST_IB_SEED", "1"))
@@ -38,14 +39,19 @@ RIGS = {
 RIGS = {name: replace(config, umad=True) for name, config in RIGS.items()}
 # One guest without ib_umad, as scripts/vm boots it
 RIGS["cx3-mad"] = Config(fabric="cx3", model=cx3.Options(strict=SEED))
+# Two such guests on the debug kernel
+RIGS["cx3-debug"] = replace(ON_MLX4, kernel="debug")
 # A test for a pair of guests on Soft-RoCE runs on the adapter model too, unless it says `only`.
 TWINS = {"debug": "cx3", "mixed": "cx3-mixed", "stock-mixed": "cx3-mixed"}
 
 ADDR1, ADDR2 = cluster.ADDRESSES["ADDR1"], cluster.ADDRESSES["ADDR2"]
 PROGRAMS = paths.CHECKOUT / "kunit/programs"
 PATIENCE = 180
+POST_MORTEM = """
+echo w > /proc/sysrq-trigger
+cat /sys/kernel/debug/rust_ib/connections; rdma resource show cm_id; dmesg | tail -n 30"""
 
-_ports = itertools.count(10000, 2)
+_ports = itertools.cycle(range(10000, 20000, 2))
 
 
 def eventually(condition, what):
@@ -55,6 +61,52 @@ def eventually(condition, what):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
         time.sleep(0.1)
     return result
+
+
+def free_ports(count):
+    """The first of `count` ports in a row that no other test has used."""
+    return min(next(_ports) for _ in range(0, count, 2))
+
+
+class Dialogue:
+    """A program in a guest that prints a line for each line of its input."""
+
+    def __init__(self, host, command):
+        self._input, self._lines = os.pipe()
+        self.job = host.start(command, stdin=self._input)
+        self._heard, self._asked = 0, time.monotonic()
+
+    def say(self, line):
+        self._asked = time.monotonic()
+        os.write(self._lines, f"{line}\n".encode())
+
+    def has_spoken(self, seconds):
+        """Whether there is a line that has not been heard, after waiting so long for one."""
+        return self.job.guest.wait_for(lambda: self.job.stdout.count("\n") > self._heard, seconds)
+
+    def check_patience(self):
+        job, waited = self.job, time.monotonic() - self._asked
+        assert job.status is None, f"{job.guest.name}: `{job.script}` has ended: {job.stderr}"
+        assert waited < PATIENCE, f"{job.guest.name}: `{job.script}` does not answer"
+
+    def hear(self):
+        while not self.has_spoken(0.1):
+            self.check_patience()
+        self._heard += 1
+        return self.job.stdout.splitlines()[self._heard - 1]
+
+    def close(self):
+        """End its input, and return its exit status."""
+        os.close(self._lines)
+        status = self.job.wait()
+        os.close(self._input)
+        return status
+
+
+def _netem(verb, faults):
+    healthy = {"delay": "0ms"} | dict.fromkeys(("loss", "duplicate", "corrupt", "reorder"), "0%")
+    settings = " ".join(f"{name} {value}" for name, value in (healthy | faults).items())
+    return f"tc qdisc {verb} dev eth0 root netem limit 100000 {settings}"
 
 
 class Host:
@@ -69,7 +121,12 @@ class Host:
         self.runs_c = config.runs_c(number)
         self.node = f"node{number}"
         self.on_mlx4 = guest.machine.hardware.model_socket is not None
+        self.is_debug = guest.machine.kernel.name == "debug"
         self._log_start = 0
+        # Soft-RoCE fails a QP for good, even QP1, if the interface refuses one of its packets. That
+        # happens while a queueing discipline is being replaced, so this one stays.
+        if config.nodes == 2 and not self.on_mlx4:
+            self.run(_netem("add", {}))
 
     # Each program that is started costs the debug kernel most of a second.
     UNLOAD = f"(. {PROGRAMS}/unload)"
@@ -113,11 +170,11 @@ class Host:
         self.run(f"rds-check ping {self.address} {other.address}")
 
     @contextmanager
-    def netem(self, fault):
+    def netem(self, **faults):
         """Disturb what this host sends over Soft-RoCE."""
-        self.run(f"tc qdisc add dev eth0 root netem {fault}")
+        self.run(_netem("change", faults))
         yield
-        self.run("tc qdisc del dev eth0 root")
+        self.run(_netem("change", {}))
 
     @contextmanager
     def silenced(self):
@@ -127,7 +184,7 @@ class Host:
             yield
             self.model(f"drop {self.node} 1 0")
         else:
-            with self.netem("loss 100%"):
+            with self.netem(loss="100%"):
                 yield
 
     def not_ready_naks(self):
@@ -141,14 +198,29 @@ class Host:
     def model_counters(self):
         return self.model(f"counters {self.node}")
 
+    def stop_manager(self):
+        """Kill OpenSM, if it runs here, and return once its files are closed."""
+        wait = "while [ -e /proc/$pid ]; do sleep 0.05; done"
+        self.run(f"for pid in $(pidof opensm); do kill -KILL $pid; {wait}; done")
+
     def restore_adapter(self):
         self.run(f"{cluster.GUEST_SCRIPTS}/fabric-cx3")
 
     def crash_adapter(self):
         """Cause a catastrophic error, and wait until the driver and IPoIB are back."""
+        def restarts():
+            return self.log().count("mlx4_restart_one was ended, ret=0")
+
+        before = restarts()
         self.model(f"catastrophe {self.node}")
-        eventually(lambda: "mlx4_restart_one was ended, ret=0" in self.log(), "the driver restarts")
+        eventually(lambda: restarts() > before, "the driver restarts")
+        self.stop_manager()
         self.restore_adapter()
+
+    def pinned_pages(self):
+        refresh = "cat /proc/sys/vm/stat_refresh"
+        rows = dict(map(str.split, self.run(f"{refresh}; grep foll_pin /proc/vmstat").splitlines()))
+        return int(rows["nr_foll_pin_acquired"]) - int(rows["nr_foll_pin_released"])
 
     def reach(self, other):
         eventually(lambda: not self.start(f"ping -c 1 -W 2 {other.address}").wait(), "IP works")
@@ -167,6 +239,26 @@ class Hosts(list):
         # All unload first, or one would reconnect to another.
         self.everywhere(lambda host: host.UNLOAD)
         self.everywhere(lambda host: host.load_command(given.get(host, "")))
+
+    def post_mortem(self):
+        for host in self:
+            with suppress(RigError):
+                print(host.start(POST_MORTEM).finish(60))
+
+    def unload_and_check_for_leaks(self):
+        for host in self:
+            if not host.config.umad:
+                host.stop_manager()
+        self.everywhere(lambda host: host.UNLOAD)
+        debugged = Hosts(host for host in self if host.is_debug)
+        # An object is reported once it is five seconds old and two scans have found it unchanged.
+        scan = "echo scan > /sys/kernel/debug/kmemleak"
+        debugged.everywhere(lambda _: f"sleep 5; {scan}; {scan}")
+        for host in debugged:
+            assert not (leaks := host.run("cat /sys/kernel/debug/kmemleak")), leaks
+            locks = host.run("grep debug_locks: /proc/lockdep_stats")
+            assert locks.split() == ["debug_locks:", "1"], "lockdep has turned itself off"
+            assert host.run("cat /sys/kernel/debug/dma-api/error_count").strip() == "0"
 
 
 def conform(initiator, target, cases, addresses=None):

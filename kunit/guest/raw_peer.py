@@ -1,16 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """RDS's wire formats, written apart from rust/proto, and a peer that sends them on request."""
 
-import os
 import socket
 import struct
 from typing import NamedTuple
 
-from lab import ADDR1, ADDR2, PATIENCE, PROGRAMS, eventually
+from lab import ADDR1, ADDR2, PROGRAMS, Dialogue, eventually
 
 MAP, ACK_REQUIRED, RETRANSMITTED = 1, 2, 4
 PACKING = b"RI\x01\x0f"
-HEADER = struct.Struct(">QQIHHB5xH16x")
+HEADER = struct.Struct(">QQIHHB5xH16s")
 
 
 class Frame(NamedTuple):
@@ -21,10 +20,15 @@ class Frame(NamedTuple):
     destination: int = 0
     flags: int = 0
     checksum: int = 0
+    extensions: bytes = bytes(16)
     payload: bytes = b""
 
     def __bytes__(self):
         return HEADER.pack(*self[:-1]) + self.payload
+
+
+PROBE = Frame(checksum=0xFFFF)
+MESSAGE = Frame(sequence=1, source=700, destination=701)
 
 
 def connect_data(source=ADDR2, destination=ADDR1, version=(4, 1), mask=3, extensions=b""):
@@ -32,27 +36,16 @@ def connect_data(source=ADDR2, destination=ADDR1, version=(4, 1), mask=3, extens
     return addresses + struct.pack(">BBH16x4s", *version, mask, extensions)
 
 
-class RawPeer:
+class RawPeer(Dialogue):
     """Drives programs/raw_peer.py on the second guest, in place of its transport."""
 
     def __init__(self, host):
         host.unload()
-        self._input, self._commands = os.pipe()
-        program = f"python3 {PROGRAMS}/raw_peer.py {ADDR2} {ADDR1}"
-        self._job = host.start(program, stdin=self._input)
-        self._answers = 0
+        super().__init__(host, f"python3 {PROGRAMS}/raw_peer.py {ADDR2} {ADDR1}")
 
     def ask(self, method, argument=b""):
-        os.write(self._commands, f"{method} {bytes(argument).hex()}\n".encode())
-        job = self._job
-        self._answers += 1
-
-        def answered():
-            return job.stdout.count("\n") >= self._answers
-
-        job.guest.wait_for(lambda: answered() or job.status is not None, PATIENCE)
-        assert answered(), f"no answer to {method}: {job.stderr}"
-        return job.stdout.splitlines()[self._answers - 1]
+        self.say(f"{method} {bytes(argument).hex()}")
+        return self.hear()
 
     def connect(self, data=None):
         """Connect, trying again while the other side's own attempts get in the way."""
@@ -62,15 +55,12 @@ class RawPeer:
             "the request is accepted",
         )
 
-    def next_message(self):
-        """The next frame that is not part of a congestion map."""
-        while True:
-            data = bytes.fromhex(self.ask("receive"))
-            frame = Frame(*HEADER.unpack_from(data), data[HEADER.size :])
-            if frame.flags != MAP:
-                return frame
+    def next_frame(self):
+        data = bytes.fromhex(self.ask("receive"))
+        return Frame(*HEADER.unpack_from(data), data[HEADER.size :])
 
-    def close(self):
-        os.close(self._commands)
-        self._job.wait()
-        os.close(self._input)
+    def next_message(self):
+        """The next frame that is neither part of a congestion map nor a probe."""
+        while (frame := self.next_frame()).flags == MAP or frame == PROBE:
+            pass
+        return frame

@@ -1,16 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """Frames and connect data that no transport should send."""
 
+import random
 import re
 
 import pytest
-from lab import ADDR1, ADDR2, eventually
-from raw_peer import ACK_REQUIRED, MAP, PACKING, RETRANSMITTED, Frame, RawPeer, connect_data
+from lab import ADDR1, ADDR2, PROGRAMS, SEED, eventually
+from raw_peer import ACK_REQUIRED, MAP, MESSAGE, PACKING, RETRANSMITTED, Frame, connect_data
 
 pytestmark = pytest.mark.on("mixed")
 
 PAGE = bytes(4096)
-MESSAGE = Frame(sequence=1, source=700, destination=701)
 FIRST_HALF = MESSAGE._replace(length=8192, payload=PAGE)
 
 # What is sent, and a word of the reason that must be given for it.
@@ -44,13 +44,6 @@ BAD_REQUESTS = [
 ]
 
 
-@pytest.fixture
-def raw(hosts):
-    peer = RawPeer(hosts[1])
-    yield peer
-    peer.close()
-
-
 def test_a_bad_frame_costs_one_connection_and_no_message(hosts, raw):
     ours = hosts[0]
     ours.ping(ours)
@@ -78,6 +71,43 @@ def test_a_bad_frame_costs_one_connection_and_no_message(hosts, raw):
     assert "answered" in ping.finish()
     assert ours.counters()["recv_drop_bad_checksum"] == checksum_errors + 1
     assert ours.connections()[:1] == bystanders
+
+
+def arbitrary_frame(rng, sequence):
+    """Sound but for a field or two, and with any flags and extensions."""
+    length = rng.choice([0, 1, 100, 4096])
+    frame = MESSAGE._replace(sequence=sequence, length=length, payload=rng.randbytes(length))
+    extensions = bytes(rng.choice([0, 1, 2, 3, 4, 5, 6, 255]) for _ in range(16))
+    frame = frame._replace(flags=rng.randrange(256) & ~MAP, extensions=extensions)
+    edges = {
+        "sequence": [0, 1, 2**63, 2**64 - 1],
+        "ack": [1, 2**64 - 1],
+        "length": [0, 4095, 4097, 8192, 2**20, 2**31],
+        "source": [0, 1],
+        "destination": [0, 1],
+        "flags": [MAP, 255],
+    }
+    changes = rng.sample(sorted(edges), rng.choice([0, 0, 0, 1, 1, 2]))
+    return frame._replace(**{field: rng.choice(edges[field]) for field in changes})
+
+
+@pytest.mark.on("mixed", only=True)
+def test_arbitrary_frames_and_terms_harm_no_other_connection(hosts, raw):
+    ours, rng = hosts[0], random.Random(SEED)
+    ours.run(f"{ours.UNLOAD}; {ours.load_command('local_delivery=0')}")
+    reader = ours.start(f"python3 {PROGRAMS}/reader.py {ADDR1} {MESSAGE.destination}")
+    reader.expect("ready")
+    ours.ping(ours)
+    bystanders = ours.connections()
+    for _ in range(12):
+        raw.connect(connect_data(extensions=rng.choice([b"", b"RI" + rng.randbytes(2), PACKING])))
+        for sequence in range(1, 9):
+            raw.ask("post", arbitrary_frame(rng, sequence))
+    reader.expect("a message")
+    reader.kill()
+    assert ours.counters()["ib_rx_bad_frame"] > 0
+    ours.ping(ours)
+    assert ours.connections()[:2] == bystanders
 
 
 def test_a_resent_message_is_acknowledged_but_not_delivered_twice(hosts, raw):

@@ -91,14 +91,19 @@ def test_a_message_on_another_transports_socket_holds_the_module(hosts):
 
 
 @pytest.mark.last
-@pytest.mark.on("debug", "mixed", "cx3-bounce", only=True)
+@pytest.mark.on("no-ipv6", "cx3-c")
+def test_a_bind_to_a_used_port_leaks_a_reference_with_either_transport(hosts):
+    """The fault is rds.ko's. Once it is mended there, the manual can lose its warning."""
+    host = hosts[0]
+    holds = f"cat /sys/module/{'rds_rdma' if host.runs_c else 'rust_ib'}/refcnt"
+    before = int(host.run(holds))
+    twice = host.start("rds-check load $ADDR1:700 $ADDR1:700 --once")
+    assert twice.wait() != 0
+    assert "Address already in use" in twice.stderr
+    assert int(host.run(holds)) == before + 1
+
+
+@pytest.mark.last
+@pytest.mark.on("debug", "mixed", "cx3-bounce", "cx3-debug", only=True)
 def test_nothing_has_leaked_and_the_checkers_still_run(hosts):
-    debugged = type(hosts)(host for host in hosts if not host.runs_c)
-    hosts.everywhere(lambda host: host.UNLOAD)
-    # An object is reported once it is five seconds old and two scans have found it unchanged.
-    scan = "echo scan > /sys/kernel/debug/kmemleak"
-    debugged.everywhere(lambda _: f"sleep 5; {scan}; {scan}")
-    for host in debugged:
-        assert host.run("cat /sys/kernel/debug/kmemleak") == ""
-        assert host.run("grep debug_locks: /proc/lockdep_stats").split() == ["debug_locks:", "1"]
-        assert host.run("cat /sys/kernel/debug/dma-api/error_count").strip() == "0"
+    hosts.unload_and_check_for_leaks()

@@ -24,21 +24,12 @@ def case(name, number="", family="rust_umad"):
     return f"{build.c_program('mad_cases')} {family} {name} {number}"
 
 
-def is_debug(host):
-    return host.guest.machine.kernel.name == "debug"
-
-
 def first_port(host):
     return json.loads(host.run("rust-ib counters mlx4_0 --json"))[0]
 
 
 def advertises_manager(host):
     return bool(int(host.run("cat /sys/class/infiniband/mlx4_0/ports/1/cap_mask"), 16) & IS_SM)
-
-
-def kill_manager(host):
-    """Return once its files are closed."""
-    host.run("pid=$(pidof opensm); kill -KILL $pid; while [ -e /proc/$pid ]; do sleep 0.05; done")
 
 
 def await_manager(host, prefix=""):
@@ -53,7 +44,7 @@ def descriptions(job):
 
 @contextmanager
 def without_manager(host):
-    kill_manager(host)
+    host.stop_manager()
     yield
     host.restore_adapter()
     await_manager(host)
@@ -129,7 +120,7 @@ def port_guid(host):
 @on_both_kernels
 def test_the_same_calls_give_the_same_results_as_on_ib_umad(hosts):
     host = hosts[0]
-    steps = 400 if is_debug(host) else 1500
+    steps = 400 if host.is_debug else 1500
     with with_ib_umad(host):
         for program in (build.c_program("mad_sequence"), build.c_program_32("mad_sequence")):
             theirs, ours = (
@@ -145,7 +136,7 @@ def test_the_same_calls_give_the_same_results_as_on_ib_umad(hosts):
 def test_rmpp_and_issm_are_as_on_ib_umad(hosts):
     host = hosts[0]
     with with_ib_umad(host):
-        for family in ["rust_umad"] if is_debug(host) else ["umad", "rust_umad"]:
+        for family in ["rust_umad"] if host.is_debug else ["umad", "rust_umad"]:
             for name in ("kernel-rmpp 100000", "user-rmpp", "issm"):
                 assert host.run(case(name, family=family)) == "passed\n"
 
@@ -159,7 +150,7 @@ def test_batches_and_queues(hosts):
 @on_both_kernels
 def test_each_request_to_a_dead_node_completes_once(hosts):
     host = hosts[0]
-    assert host.run(case("dead-node", 300 if is_debug(host) else 2500)) == "passed\n"
+    assert host.run(case("dead-node", 300 if host.is_debug else 2500)) == "passed\n"
 
 
 @alone
@@ -194,6 +185,7 @@ def test_a_stopped_manager_under_a_flood(hosts):
 
         held = counters()
         assert held["queued_qp0_receive"] >= 5000 and held["queued_qp1_receive"] >= 50_000
+        assert "MADs are dropped at the limit of a file's qp0_receive" in host.log()
         assert held["peak_bytes"] < 37 * MIB
         assert 0.9 < (slab() - before) / held["peak_bytes"] < 1.1
         host.run(f"kill -CONT {pid}")
@@ -205,13 +197,13 @@ def test_a_stopped_manager_under_a_flood(hosts):
 def test_a_killed_manager_leaves_nothing_and_restarts_at_once(hosts):
     host = hosts[0]
     with without_manager(host):
-        for _ in range(1 if is_debug(host) else 3):
+        for _ in range(1 if host.is_debug else 3):
             assert not advertises_manager(host)
             host.run("rust-ib run -- /usr/sbin/opensm --daemon --timeout 2000")
             await_manager(host, "rust-ib run --")
             assert advertises_manager(host)
             assert first_port(host)["files"][0]["counters"]["replies"] > 0
-            kill_manager(host)
+            host.stop_manager()
         assert not advertises_manager(host)
         assert host.run("cat /sys/module/rust_ib/refcnt") == "0\n"
     assert "no agent" not in host.log()
@@ -301,3 +293,14 @@ def test_removing_the_adapter_wakes_all_who_wait(hosts):
         waiting.expect("ready")
         host.run("rmmod mlx4_ib; test ! -e /dev/infiniband/rust_umad0")
         assert waiting.finish().endswith("passed\n")
+
+
+@pytest.mark.on("cx3-debug")
+def test_arbitrary_calls_on_every_node(hosts):
+    host = hosts[1]
+    nodes = " ".join(
+        f"/dev/infiniband/{name}" for name in ("rust_umad0", "mlx4_exp", "rust_umad1", "rust_issm1")
+    )
+    successes, refusals = host.run(f"{build.c_program('wild_calls')} {SEED} 6000 {nodes}").split()
+    assert min(int(successes), int(refusals)) > 100
+    await_manager(host)

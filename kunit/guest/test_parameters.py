@@ -108,6 +108,7 @@ def test_a_value_out_of_range_is_refused_by_name(hosts):
         "rnr_retry": (0, 7),
         "max_sgl": (1, 32),
         "packet_lifetime": (0, 30),
+        "peer_timeout": (0, 3600),
         "rds": (0, 1),
         "exp": (0, 1),
         "packing": (0, 1),

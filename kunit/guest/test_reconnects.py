@@ -10,7 +10,7 @@ def test_simultaneous_connects_end_in_one_connection(hosts):
     ours, peer = hosts
     ours.run(f"ping -c 1 {peer.address}")
     # The delay keeps each request on the wire until the other has left.
-    with ours.netem("delay 3s"), peer.netem("delay 3s"):
+    with ours.netem(delay="3s"), peer.netem(delay="3s"):
         pings = [
             a.start(f"rds-check ping {a.address} {b.address}") for a, b in (hosts, hosts[::-1])
         ]

@@ -12,40 +12,35 @@ def test_the_pool_is_bounded_and_used_again(hosts):
     conform(host, host, ["pool-of-three"], (ADDR1, ADDR2))
     counters = host.counters()
     assert (counters["ib_rdma_mr_1m_alloc"], counters["ib_rdma_mr_1m_pool_depleted"]) == (3, 1)
-
-
-def pinned_pages(host):
-    refresh = "cat /proc/sys/vm/stat_refresh"
-    rows = dict(map(str.split, host.run(f"{refresh}; grep foll_pin /proc/vmstat").splitlines()))
-    return int(rows["nr_foll_pin_acquired"]) - int(rows["nr_foll_pin_released"])
+    assert "registrations are refused at the limit of rds_ib_mr_1m_pool_size" in host.log()
 
 
 @pytest.mark.on("debug", only=True)
 def test_an_adapter_goes_and_comes_back_under_live_registrations(hosts):
     host, other = hosts
-    pinned = pinned_pages(host)
+    pinned = host.pinned_pages()
     holder = host.start(f"rds-check conform {ADDR1}:700 {ADDR2}:701")
     holder.expect("ready")
-    assert pinned_pages(host) == pinned + 1
+    assert host.pinned_pages() == pinned + 1
     host.run("rdma link del rxe0")
-    assert pinned_pages(host) == pinned
+    assert host.pinned_pages() == pinned
 
     # The new adapter starts its keys afresh, while the socket still holds the old one.
     host.run("rdma link add rxe0 type rxe netdev eth0")
     other.run(f"rds-check conform {ADDR2}:701 {ADDR1}:700 use-once get-mr")
     holder.finish()
-    assert pinned_pages(host) == pinned
+    assert host.pinned_pages() == pinned
 
 
 @pytest.mark.on("stock-single")
 def test_a_killed_process_leaves_no_page_pinned(hosts):
     (host,) = hosts
     hosts.reload("local_delivery=0")
-    pinned = pinned_pages(host)
+    pinned = host.pinned_pages()
     job = host.start(f"rds-check bench rdma {ADDR1} {ADDR2} --size 300000 --count 1000000")
     eventually(lambda: host.counters()["ib_rdma_mr_1m_used"] > 5, "operations run")
     job.kill()
-    eventually(lambda: pinned_pages(host) == pinned, "all is unpinned")
+    eventually(lambda: host.pinned_pages() == pinned, "all is unpinned")
 
 
 @pytest.mark.on("stock-single")

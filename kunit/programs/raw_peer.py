@@ -45,7 +45,7 @@ class Peer:
             parameters.set_private_data(data)
         return parameters
 
-    def connect(self, data):
+    def _resolve(self):
         self.close()
         self.channel = CMEventChannel()
         self.id = CMID(creator=self.channel, port_space=cm.RDMA_PS_TCP)
@@ -56,8 +56,19 @@ class Peer:
         self._wait()
         self.id.resolve_route(30000)
         self._wait()
+
+    def connect(self, data):
+        self._resolve()
         self._make_queues()
         self.id.connect(self._parameters(data))
+        return self._wait()
+
+    def request(self, data):
+        """Without a queue pair of its own making, the library does not confirm the reply."""
+        self._resolve()
+        parameters = self._parameters(data)
+        parameters.qpn = 0x1234
+        self.id.connect(parameters)
         return self._wait()
 
     def listen(self, _):
@@ -91,6 +102,13 @@ class Peer:
         self.outgoing.write(frame, len(frame))
         self.id.post_send(self.outgoing, length=len(frame))
         return self.id.get_send_comp().status == verbs.IBV_WC_SUCCESS
+
+    def post(self, frame):
+        """Send without waiting, since the other side may have gone."""
+        self.posted.append(self.id.reg_msgs(FRAME_SIZE))
+        self.posted[-1].write(frame, len(frame))
+        self.id.post_send(self.posted[-1], length=len(frame))
+        return "ok"
 
     def receive(self, _):
         completion = self.id.get_recv_comp()

@@ -99,7 +99,8 @@ impl Service {
         // The core would let a second transport register, so these stand for its slot.
         let port_v4 = reserve(Ipv4Addr::UNSPECIFIED.into(), PORT_V4)?;
         let port_v6 = reserve(Ipv6Addr::UNSPECIFIED.into(), PORT_V6)?;
-        let settings = settings::register()?;
+        // The names are free, then, which leaves one cause of failure.
+        let settings = settings::register().map_err(|_| ENOMEM)?;
 
         let transport = rdma::rds::Registration::new(Transport::new(limits)?, module)?;
         let adapters = device::Registration::new(AdapterClient {

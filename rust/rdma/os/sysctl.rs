@@ -70,7 +70,8 @@ unsafe impl Send for Table {}
 unsafe impl Sync for Table {}
 
 impl Table {
-    /// Shows `settings` in the folder `path`. Fails with `EEXIST` if a name is taken.
+    /// Shows `settings` in the folder `path`. Fails with `EEXIST` if a name is taken, and also
+    /// without memory, since C does not say which it was.
     pub fn register(path: &CStr, settings: &[&'static Setting]) -> Result<Self> {
         let mut entries = KVec::with_capacity(settings.len(), GFP_KERNEL)?;
         for setting in settings {

@@ -92,6 +92,23 @@ fn receive_as(framing: Framing, frames: &[Vec<u8>]) -> Result<Vec<Vec<u8>>, Viol
     Ok(messages)
 }
 
+#[test]
+fn a_greeting_counts_only_in_packed_framing_and_before_any_message() {
+    let greeting = Header::greeting(7).sealed();
+    let heard = |reassembler: &Reassembler, bytes: &[u8]| {
+        reassembler.greeting(&reassembler.inspect(bytes, 0).unwrap())
+    };
+    assert_eq!(heard(&Reassembler::new(Framing::Single), &greeting), None);
+
+    let mut reassembler = Reassembler::new(Framing::Packed);
+    let message = frame(header(1, 0), &[]);
+    assert_eq!(heard(&reassembler, &greeting), Some(7));
+    assert_eq!(heard(&reassembler, &Header::ack_only().sealed()), None);
+    assert_eq!(heard(&reassembler, &message), None);
+    reassembler.advance(&reassembler.inspect(&message, 0).unwrap());
+    assert_eq!(heard(&reassembler, &greeting), None);
+}
+
 /// RFC 1071, the slow way.
 fn internet_checksum(bytes: &[u8]) -> u16 {
     let words = bytes

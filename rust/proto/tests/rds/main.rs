@@ -8,6 +8,7 @@ mod congestion;
 mod connect;
 mod credit;
 mod frames;
+mod liveness;
 mod sending;
 
 use common::seeded;

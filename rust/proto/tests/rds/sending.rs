@@ -33,6 +33,15 @@ fn a_request_is_urgent_if_the_sender_may_be_out_of_room() {
 }
 
 #[test]
+fn a_request_is_urgent_if_a_notice_waits_for_it() {
+    let (mut requests, mut header) = (Requests::default(), Header::ack_only());
+    header.set_rdma_operation(1, 8, true);
+    header.flags |= FLAG_ACK_REQUIRED;
+    requests.note(&header);
+    assert_eq!(requests.take(), Need::Urgent);
+}
+
+#[test]
 fn a_stream_is_acknowledged_once_for_each_completed_ack() {
     let mut acks = Acknowledger::default();
     acks.delivered(1, Need::None);

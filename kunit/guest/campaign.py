@@ -1,0 +1,105 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Faults in a seeded order, under traffic that must survive them."""
+
+import random
+import statistics
+import time
+from collections import Counter, defaultdict
+
+import injection
+from faults import FAULTS
+from load import Load, MadLoad
+
+# With these an adapter gives up after about a second, as rds_rdma's does on RoCE.
+PARAMETERS = "path_retry=1 packet_lifetime=16"
+LOG_LINES_PER_FAULT = 10
+
+
+class Campaign:
+    def __init__(self, hosts, seed):
+        self.hosts = hosts
+        self.random = random.Random(seed)
+        self.faults = [fault for fault in FAULTS if fault.applies(hosts[0])]
+        self.totals = Counter()
+        # For each kind of fault, the seconds from each repair until all worked again.
+        self.recoveries = defaultdict(list)
+        self.load, self._mad_loads = None, []
+
+    def other(self, host):
+        return self.hosts[1 - self.hosts.index(host)]
+
+    def begin(self):
+        injection.prepare(self.hosts)
+        for host in self.hosts:
+            if not host.runs_c:
+                self.reload(host, 1)
+            host.forget_log()
+        self._pinned = [host.pinned_pages() for host in self.hosts]
+        self.start_traffic()
+        self.load.tell("flows")
+
+    def start_traffic(self):
+        self.load = Load(self.hosts)
+        ours = [host for host in self.hosts if not host.runs_c]
+        self._mad_loads = [MadLoad(host, self.other(host)) for host in ours]
+
+    def stop_traffic(self, abruptly=False):
+        self.totals += self.load.kill() if abruptly else self.load.finish()
+        self.load = None
+        for each in self._mad_loads:
+            self.totals += each.finish()
+
+    def reload(self, host, times):
+        holds_manager = host.on_mlx4 and not host.config.umad and host is self.hosts[0]
+        if holds_manager:
+            host.stop_manager()
+        for _ in range(times):
+            host.run(f"{host.UNLOAD}; {host.load_command(PARAMETERS)}")
+        if holds_manager:
+            host.run("opensm --daemon --timeout 2000 >/dev/null")
+
+    def pause_reader(self, host):
+        self.load.tell("pause", [self.load.ends[self.hosts.index(host)]])
+
+    def announce(self, host):
+        """Stand in for the gratuitous ARP that follows a change of an IPoIB address's port or QP."""
+        self.other(host).run("ip neighbour flush dev ib0")
+
+    def draw(self):
+        return self.random.choices(self.faults, [fault.weight for fault in self.faults])[0]
+
+    def inject(self, fault):
+        """Return once traffic flows again."""
+        host = self.random.choice(self.hosts)
+        print(f"{self.injected + 1}: {fault.name} on {host.guest.name}", end="", flush=True)
+        struck = fault.strike(self, host)
+        mended = time.monotonic()
+        self.load.tell("flows")
+        seconds = time.monotonic() - mended
+        print(f": flows after {seconds:.1f} s" if struck else ": missed", flush=True)
+        if struck:
+            self.recoveries[fault.name].append(seconds)
+        for each in self.hosts:
+            each.guest.check_kernel()
+        return struck
+
+    @property
+    def injected(self):
+        return sum(map(len, self.recoveries.values()))
+
+    def conclude(self):
+        self.stop_traffic()
+        for host, pinned in zip(self.hosts, self._pinned, strict=True):
+            if not host.runs_c:
+                assert host.pinned_pages() == pinned, "pages are still pinned"
+                lines = host.log().count("rust_ib: ")
+                assert lines <= LOG_LINES_PER_FAULT * (self.injected + 1), "the log is not short"
+                self.totals["log_lines"] += lines
+
+    def report(self):
+        print(f"\n{'Fault':28}  times  seconds until all works: median, most")
+        for name, seconds in sorted(self.recoveries.items()):
+            middle = statistics.median(seconds)
+            print(f"{name:28}  {len(seconds):5}  {middle:5.1f}  {max(seconds):5.1f}")
+        counts = {"faults": self.injected, **self.totals}
+        print(", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items()))

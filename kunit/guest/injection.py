@@ -1,0 +1,68 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Making a verbs call or an allocation of the transport fail."""
+
+import time
+from contextlib import contextmanager
+
+from rig import build
+
+VERB = "/sys/module/failing_verbs/parameters"
+ALLOCATORS = ("failslab", "fail_page_alloc")
+ALL_MODULES = (0xFFFFFFFFA0000000, 0xFFFFFFFFFF000000)
+
+# Those that every connection keeps calling, and those of making one and of registering memory.
+STEADY_VERBS = ("post_send", "post_chain", "post_recv", "poll_cq", "req_notify_cq", "map_mr_sg")
+SET_UP_VERBS = ("create_cq", "create_qp", "modify_qp")
+
+
+def prepare(hosts):
+    kernels = {host.guest.machine.kernel for host in hosts}
+    modules = {kernel: build.c_module("failing_verbs", kernel) for kernel in kernels}
+    hosts.everywhere(lambda host: f"[ -d {VERB} ] || insmod {modules[host.guest.machine.kernel]}")
+
+
+def fail_verb(verb, nth):
+    """The command that makes the `nth` call of `verb` from now on fail."""
+    return f"echo {verb} > {VERB}/verb; echo {nth} > {VERB}/countdown"
+
+
+def await_verb(host, seconds):
+    """Whether that call came in time. Afterwards none fails."""
+    deadline = time.monotonic() + seconds
+    left = f"read -r left < {VERB}/countdown; echo $left"
+    while time.monotonic() < deadline:
+        if host.run(left) == "0\n":
+            return True
+        time.sleep(0.05)
+    return host.run(f"{left}; echo 0 > {VERB}/countdown") == "0\n"
+
+
+def _set(allocator, **settings):
+    folder = f"/sys/kernel/debug/{allocator}"
+    return "; ".join(f"echo {v} > {folder}/{k.replace('_', '-')}" for k, v in settings.items())
+
+
+def aim(host, allocator, code=None):
+    """Have only allocations fail that are made on behalf of `code`, by default rust_ib's."""
+    if not code:
+        _, size, *_, start = host.run("grep ^rust_ib /proc/modules | sed 's/ (.*//'").split()
+        text = int(host.run("cat /sys/module/rust_ib/sections/.text"), 16)
+        code = (min(text, int(start, 16)), text + int(size))
+    settings = {"require_start": hex(code[0]), "require_end": hex(code[1])}
+    if allocator == "fail_page_alloc":
+        settings |= {"min_order": 0, "ignore_gfp_highmem": 0}
+    host.run(_set(allocator, verbose=0, ignore_gfp_wait=0, stacktrace_depth=16, **settings))
+
+
+class Failures:
+    caused = 0
+
+
+@contextmanager
+def failing(host, allocator, times, probability=100, interval=1):
+    """Fail up to so many of the allocations that are aimed at."""
+    failures = Failures()
+    host.run(_set(allocator, times=times, interval=interval, probability=probability))
+    yield failures
+    left = host.run(f"{_set(allocator, probability=0)}; cat /sys/kernel/debug/{allocator}/times")
+    failures.caused = times - int(left)

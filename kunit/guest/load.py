@@ -1,0 +1,64 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""The traffic that faults must not harm: messages, RDMA, atomics and MADs, all verified."""
+
+from collections import Counter
+
+from lab import Dialogue, free_ports
+
+from rig import build
+
+
+class Load:
+    """`rds-check load` on both hosts. An end that finds a promise broken stops answering."""
+
+    def __init__(self, hosts):
+        port = free_ports(3)
+        operations = "rdma" if any(host.runs_c for host in hosts) else "rdma-and-atomics"
+        command = f"rds-check load {{0}}:{port} {{1}}:{port} --operations {operations}"
+        self.ends = [
+            Dialogue(near, command.format(near.address, far.address))
+            for near, far in (hosts, hosts[::-1])
+        ]
+        for end in self.ends:
+            assert end.hear() == "ready"
+        self.tell("go")
+
+    def tell(self, command, ends=None):
+        """Return the sums of what the ends have verified."""
+        ends = ends or self.ends
+        for end in ends:
+            end.say(command)
+        # One end's failure leaves the other waiting, and it is the first that has the reason.
+        while not all(end.has_spoken(0.05) for end in ends):
+            for end in ends:
+                end.check_patience()
+        totals = Counter()
+        for end in ends:
+            pairs = (field.split("=") for field in end.hear().split())
+            totals.update({name: int(value) for name, value in pairs})
+        return totals
+
+    def finish(self):
+        """Wait until all that was sent has arrived."""
+        totals = self.tell("end")
+        assert [end.close() for end in self.ends] == [0, 0]
+        return totals
+
+    def kill(self):
+        totals = self.tell("totals")
+        for end in self.ends:
+            end.job.kill()
+            end.close()
+        return totals
+
+
+class MadLoad(Dialogue):
+    """Requests on a host's MAD device, each of which must complete exactly once."""
+
+    def __init__(self, host, other):
+        target = "" if host.on_mlx4 else f"::ffff:{other.address}"
+        super().__init__(host, f"{build.c_program('mad_load')} {target}")
+
+    def finish(self):
+        assert self.close() == 0, self.job.stderr
+        return Counter(mads=int(self.job.stdout))

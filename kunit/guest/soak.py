@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Inject faults under verified traffic for as long as asked. Consoles go to build/logs/soak."""
+
+import argparse
+import random
+import time
+import traceback
+
+from campaign import Campaign
+from lab import Host, Hosts
+
+from rig import cluster, cx3, errors, fabrics, kernels, paths
+
+
+def parse():
+    parser = argparse.ArgumentParser(prog="make soak", description=__doc__)
+    parser.add_argument("--minutes", type=float, default=30)
+    parser.add_argument("--seed", type=int, default=random.randrange(1 << 31))
+    parser.add_argument("--fabric", choices=fabrics.NAMES, default="rxe")
+    parser.add_argument("--kernel", choices=kernels.BY_NAME, help="debug, unless both ends run C")
+    parser.add_argument("--transport", choices=("rust", "c", "mixed"), default="rust")
+    options = parser.parse_args()
+    options.kernel = options.kernel or ("stock" if options.transport == "c" else "debug")
+    return options
+
+
+def soak(campaign, minutes):
+    campaign.begin()
+    deadline = time.monotonic() + 60 * minutes
+    while time.monotonic() < deadline:
+        campaign.inject(campaign.draw())
+    campaign.conclude()
+    campaign.hosts.unload_and_check_for_leaks()
+    for host in campaign.hosts:
+        host.guest.check_kernel()
+
+
+def main():
+    options = parse()
+    repeat = "make soak " + " ".join(f"{k.upper()}={v}" for k, v in vars(options).items())
+    print(repeat, flush=True)
+    config = cluster.Config(
+        kernel=options.kernel,
+        fabric=options.fabric,
+        transport=options.transport,
+        nodes=2,
+        model=cx3.Options(strict=options.seed),
+    )
+    logs = paths.BUILD / f"logs/soak/{options.fabric}-{options.kernel}-{options.transport}"
+    with cluster.boot(config, logs) as guests:
+        hosts = Hosts(Host(guest, number, config) for number, guest in enumerate(guests, 1))
+        campaign = Campaign(hosts, options.seed)
+        try:
+            soak(campaign, options.minutes)
+        except (AssertionError, errors.RigError):
+            print(f"\n{traceback.format_exc()}")
+            hosts.post_mortem()
+            campaign.report()
+            print(f"FAILED. The same faults in the same order: {repeat}")
+            return 1
+    campaign.report()
+    print("Nothing was lost.")
+    return 0
+
+
+if __name__ == "__main__":
+    errors.exit_with(main)

@@ -1,0 +1,91 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Each fault of the campaign once, and a failure at each step of loading and connecting."""
+
+import os
+
+import injection
+import pytest
+from campaign import Campaign
+from lab import SEED, free_ports
+
+from rig import build, paths
+
+# A sweep tries every step with RUST_IB_SWEEP=all, and otherwise a few that the seed chooses.
+WHOLE = os.environ.get("RUST_IB_SWEEP") == "all"
+TRIES = 3
+
+
+def stride(sampled):
+    """The first step that fails, and the distance to the next."""
+    return (1, 1) if WHOLE else (1 + SEED % sampled, sampled)
+
+
+@pytest.mark.on("debug", "cx3-debug", only=True)
+def test_every_fault_leaves_the_traffic_whole(hosts):
+    campaign = Campaign(hosts, SEED)
+    campaign.begin()
+    for fault in campaign.faults:
+        assert any(campaign.inject(fault) for _ in range(TRIES)), f"{fault.name} never struck"
+    campaign.conclude()
+    campaign.report()
+    assert campaign.totals["failed_operations"] > 0
+    assert campaign.totals["mads"] > 0
+
+
+@pytest.mark.on("debug", only=True)
+def test_a_load_without_memory_fails_cleanly(hosts):
+    host = hosts[0]
+    host.unload()
+    for allocator in injection.ALLOCATORS:
+        injection.aim(host, allocator, injection.ALL_MODULES)
+    module = paths.BUILD / "debug/rust_ib.ko"
+    first, step = stride(13)
+    failures, refusals = host.run(f"{build.c_program('failing_load')} {module} {first} {step}").split()
+    print(f"{failures} allocations failed, and ended {refusals} loads")
+    assert int(refusals) > 0
+    host.run(host.load_command())
+    host.ping(hosts[1])
+
+
+def first_use(host):
+    """The command that connects through the adapter, registers memory, and uses both."""
+    near, far = (f"{host.address}:{free_ports(3)}" for _ in range(2))
+    return f"rds-check load {near} {far} --once"
+
+
+@pytest.mark.on("debug", only=True)
+@pytest.mark.parametrize(("allocator", "sampled"), [("failslab", 61), ("fail_page_alloc", 23)])
+def test_a_first_use_outlasts_a_failing_allocation(hosts, allocator, sampled):
+    host = hosts[0]
+    # The kernel's count of candidates cannot be reset. It stops at the one that failed.
+    (nth, step), counted, caused = stride(sampled), 0, 0
+    while True:
+        host.run(f"{host.UNLOAD}; {host.load_command('local_delivery=0')}")
+        injection.aim(host, allocator)
+        with injection.failing(host, allocator, times=1, interval=counted + nth) as failures:
+            host.run(first_use(host))
+        if not failures.caused:
+            break
+        counted += nth if counted + nth > 1 else 0
+        nth, caused = nth + step, caused + 1
+    print(f"{caused} allocations failed")
+    assert caused > 0
+
+
+@pytest.mark.on("stock-single")
+def test_a_first_use_outlasts_a_failing_verb(hosts):
+    (host,) = hosts
+    injection.prepare(hosts)
+    (nth, step), failed = stride(3), []
+    while True:
+        host.forget_log()
+        load = host.load_command("local_delivery=0")
+        host.run(f"{host.UNLOAD}; {injection.fail_verb('any', nth)}; {load}")
+        if "rxe0: not used for RDS: ENOMEM" not in host.log():
+            host.run(first_use(host))
+        if not injection.await_verb(host, 0):
+            break
+        failed.append(host.run(f"cat {injection.VERB}/failed").strip())
+        nth += step
+    print(f"{len(failed)} calls failed: {sorted(set(failed))}")
+    assert {"modify_qp", "post_send", "poll_cq"} <= set(failed)

@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! A connection's frames, through reassembly, acknowledgement and credits.
+
+#![no_main]
+
+use proto::rds::{
+    ack::Requests, credit::Credits, reassembly::Reassembler, Framing, MAX_MESSAGE_SIZE,
+};
+
+libfuzzer_sys::fuzz_target!(|input: (bool, u64, u32, Vec<(&[u8], u16)>)| {
+    let (is_packed, last_sent, credit, frames) = input;
+    let framing = [Framing::Single, Framing::Packed][usize::from(is_packed)];
+    let mut reassembler = Reassembler::new(framing);
+    let (mut requests, mut credits) = (Requests::default(), Credits::new(16, credit));
+    let mut received = 0;
+    for (start, zeros) in frames {
+        // Short inputs can thus make full fragments.
+        let frame = [start, &vec![0; usize::from(zeros) % 8200]].concat();
+        let mut bytes = &frame[..];
+        loop {
+            let Ok(record) = reassembler.inspect(bytes, last_sent) else {
+                return;
+            };
+            assert!(record.rest.len() < bytes.len() && record.header.ack.get() <= last_sent);
+            assert!(is_packed || record.rest.is_empty());
+            assert_ne!(reassembler.greeting(&record), Some(0));
+            if let Some(piece) = record.fragment {
+                assert_eq!(piece.offset, received);
+                received += piece.payload.len();
+                assert!(received <= piece.total && piece.total <= MAX_MESSAGE_SIZE);
+                assert_eq!(piece.last, received == piece.total);
+                if piece.last {
+                    received = 0;
+                    requests.note(record.header);
+                }
+            }
+            credits.update(16, record.header.credit.into());
+            assert_eq!(credits.spend(), 0, "no buffer was posted");
+
+            let before = reassembler.last_sequence();
+            reassembler.advance(&record);
+            assert!(reassembler.last_sequence() >= before);
+            bytes = record.rest;
+            if bytes.is_empty() {
+                break;
+            }
+        }
+    }
+});
