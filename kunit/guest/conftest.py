@@ -1,13 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """Gives each test its guests, and fails it on any report from their kernels."""
 
-import shutil
-
 import pytest
 from lab import RIGS, TWINS, Lab
 from raw_peer import RawPeer
-
-from rig import paths
 
 PASSED = pytest.StashKey[bool]()
 
@@ -16,7 +12,11 @@ def pytest_generate_tests(metafunc):
     if "hosts" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("on")
         twins = [] if marker.kwargs.get("only") else [TWINS.get(rig, rig) for rig in marker.args]
-        metafunc.parametrize("hosts", list(dict.fromkeys([*marker.args, *twins])), indirect=True)
+        rigs = [
+            pytest.param(rig, marks=[pytest.mark.debug] if RIGS[rig].kernel == "debug" else [])
+            for rig in dict.fromkeys([*marker.args, *twins])
+        ]
+        metafunc.parametrize("hosts", rigs, indirect=True)
 
 
 def pytest_collection_modifyitems(items):
@@ -40,7 +40,6 @@ def pytest_runtest_call(item):
 
 @pytest.fixture(scope="session")
 def lab():
-    shutil.rmtree(paths.BUILD / "logs/test", ignore_errors=True)
     lab = Lab()
     yield lab
     lab.close()

@@ -47,7 +47,8 @@ def linger(campaign, least, most):
 
 
 def reset(campaign, host):
-    host.run(injection.fail_verb("post_send", campaign.random.randint(1, 5)))
+    """Only a connection posts receives."""
+    host.run(injection.fail_verb("post_recv", campaign.random.randint(1, 3)))
     return injection.await_verb(host, 15)
 
 

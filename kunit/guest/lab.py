@@ -5,6 +5,7 @@ import itertools
 import os
 import shlex
 import time
+from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
@@ -208,6 +209,7 @@ class Host:
 
     def crash_adapter(self):
         """Cause a catastrophic error, and wait until the driver and IPoIB are back."""
+
         def restarts():
             return self.log().count("mlx4_restart_one was ended, ret=0")
 
@@ -327,13 +329,14 @@ class Lab:
         self._stack = ExitStack()
         self._name = None
         self._hosts = None
-        self._boots = itertools.count(1)
+        self._boots = Counter()
 
     def hosts(self, name):
         if name != self._name:
             self.close()
             config = RIGS[name]
-            logs = paths.BUILD / f"logs/test/{next(self._boots)}-{name}"
+            self._boots[name] += 1
+            logs = paths.BUILD / f"logs/test/{name}-{self._boots[name]}"
             guests = self._stack.enter_context(cluster.boot(config, logs))
             self._hosts = Hosts(Host(g, n, config) for n, g in enumerate(guests, 1))
             self._name = name

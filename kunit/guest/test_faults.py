@@ -40,7 +40,9 @@ def test_a_load_without_memory_fails_cleanly(hosts):
         injection.aim(host, allocator, injection.ALL_MODULES)
     module = paths.BUILD / "debug/rust_ib.ko"
     first, step = stride(13)
-    failures, refusals = host.run(f"{build.c_program('failing_load')} {module} {first} {step}").split()
+    failures, refusals = host.run(
+        f"{build.c_program('failing_load')} {module} {first} {step}"
+    ).split()
     print(f"{failures} allocations failed, and ended {refusals} loads")
     assert int(refusals) > 0
     host.run(host.load_command())

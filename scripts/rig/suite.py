@@ -2,8 +2,10 @@
 """The checks of `make check` and `make test`, and their one tally."""
 
 import re
+import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
@@ -45,35 +47,46 @@ def _cargo_tests(tally: Tally) -> None:
     tally.add(passed, failed, result.returncode)
 
 
-def _pytest(tally: Tally, folder: str) -> None:
-    report = paths.BUILD / "logs" / f"{folder}.xml"
+def _pytest(tally: Tally, folder: str, marks: str = "") -> None:
+    report = paths.BUILD / "logs" / f"{'-'.join([folder, *marks.split()])}.xml"
     report.unlink(missing_ok=True)
-    command = [*PYTEST, f"--junit-xml={report}", f"kunit/{folder}"]
-    status = subprocess.run(command, check=False).returncode
+    command = [*PYTEST, f"--junit-xml={report}", f"--basetemp=/tmp/{report.stem}", "-m", marks]
+    with subprocess.Popen([*command, f"kunit/{folder}"], stdout=subprocess.PIPE) as runner:
+        # Whole lines, since another run may be printing too.
+        for line in runner.stdout or ():
+            print(line.decode(errors="replace"), end="", flush=True)
     cases = ElementTree.parse(report).iter("testcase") if report.exists() else ()
     # A skipped test has a child element too, and so counts as failed.
     outcomes = [len(case) == 0 for case in cases]
-    tally.add(outcomes.count(True), outcomes.count(False), status)
-
-
-def _on_host(kernel: kernels.Kernel) -> Tally:
-    tally = Tally()
-    _lint(tally, kernel)
-    _cargo_tests(tally)
-    _pytest(tally, "host")
-    return tally
+    tally.add(outcomes.count(True), outcomes.count(False), runner.returncode)
 
 
 def check() -> int:
-    return _on_host(kernels.stock()).close()
+    tally = Tally()
+    _lint(tally, kernels.stock())
+    _cargo_tests(tally)
+    _pytest(tally, "host")
+    return tally.close()
+
+
+def _with_debug_kernel() -> Tally:
+    tally = Tally()
+    build.module(kernels.debug())
+    _lint(tally, kernels.debug())
+    _pytest(tally, "guest", "debug")
+    return tally
 
 
 def test() -> int:
-    # Every slow step comes first, where its progress can be seen.
-    stock, debug = kernels.stock(), kernels.debug()
-    build.module(stock)
-    build.module(debug)
+    build.module(kernels.stock())
     build.tools()
-    tally = _on_host(debug)
-    _pytest(tally, "guest")
+    shutil.rmtree(paths.BUILD / "logs/test", ignore_errors=True)
+    # Guests spend much of their time waiting for each other, so two sets share the cores.
+    with ThreadPoolExecutor() as pool:
+        beside = pool.submit(_with_debug_kernel)
+        tally = Tally()
+        _cargo_tests(tally)
+        _pytest(tally, "host")
+        _pytest(tally, "guest", "not debug")
+        tally.add(beside.result().passed, beside.result().failed, 0)
     return tally.close()

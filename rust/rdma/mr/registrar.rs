@@ -179,6 +179,7 @@ impl Registrar {
         unsafe {
             let taken =
                 bindings::ib_map_mr_sg(region.raw, entries, segments, ptr::null_mut(), page_size);
+            to_result(taken)?;
             if taken != segments {
                 return Err(EINVAL);
             }

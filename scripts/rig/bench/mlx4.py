@@ -68,7 +68,9 @@ def run() -> None:
         ]
     ]
     for work, rust, c, floor in zip(WORKS, ours, theirs, floors, strict=True):
-        above = [figure([median(it.instructions) - median(floor)] if floor else []) for it in (rust, c)]
+        above = [
+            figure([median(it.instructions) - median(floor)] if floor else []) for it in (rust, c)
+        ]
         rows.append(
             [
                 work.name,

@@ -57,32 +57,34 @@ impl Initiator<'_> {
     fn start(&mut self, round: u64, cookie: u64, operations: Operations) -> Result<u64> {
         self.contents.put(self.memory.bytes(), step::WRITE, round);
         self.memory.bytes()[WORD].fill(0xff);
-        // rds_rdma needs the fence, and has no atomics.
+        let mut started = step::WRITE | step::READ;
+        self.transfer(step::WRITE, round, cookie, WRITE)?;
         let has_atomics = operations == Operations::RdmaAndAtomics;
-        let fence = if has_atomics && round % 2 == 0 {
-            0
-        } else {
-            FENCE
-        };
-        for (step, flags) in [(step::WRITE, WRITE), (step::READ, fence)] {
-            let place = place(step, round);
-            let (offset, local) = (place.start as u64, [self.memory.vector(place)]);
-            let control = Control::rdma(cookie, offset, &local, flags | NOTIFY, token(step, round));
-            self.send(&[step, round], Some(&control))?;
+        if has_atomics {
+            self.add(round, cookie)?;
+            started |= step::ADD;
         }
-        if !has_atomics {
-            return Ok(step::WRITE | step::READ);
-        }
+        // rds_rdma, which has no atomics, needs the fence. The read comes last because Soft-RoCE
+        // stops for good if it has to resend a fenced message that another read or an atomic follows.
+        let is_fenced = !has_atomics || round % 2 == 1;
+        self.transfer(step::READ, round, cookie, if is_fenced { FENCE } else { 0 })?;
+        Ok(started)
+    }
+
+    fn transfer(&mut self, step: u64, round: u64, cookie: u64, flags: u64) -> Result<()> {
+        let place = place(step, round);
+        let (offset, local) = (place.start as u64, [self.memory.vector(place)]);
+        let control = Control::rdma(cookie, offset, &local, flags | NOTIFY, token(step, round));
+        self.send(&[step, round], Some(&control))
+    }
+
+    fn add(&mut self, round: u64, cookie: u64) -> Result<()> {
         let (local, token) = (self.memory.vector(WORD)[0], token(step::ADD, round));
-        let words = vec![cookie, local, WORD.start as u64, 1, 0, 0, 0, NOTIFY, token];
-        self.send(
-            &[step::ADD, round],
-            Some(&Control {
-                kind: kind::FADD,
-                words,
-            }),
-        )?;
-        Ok(step::WRITE | step::READ | step::ADD)
+        let control = Control {
+            kind: kind::FADD,
+            words: vec![cookie, local, WORD.start as u64, 1, 0, 0, 0, NOTIFY, token],
+        };
+        self.send(&[step::ADD, round], Some(&control))
     }
 
     /// Returns the set of those that succeeded.

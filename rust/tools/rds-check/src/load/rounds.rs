@@ -3,7 +3,7 @@
 //! What the initiator and the target of a round agree on.
 //!
 //! The initiator asks for a round, and says which operations of the last one succeeded. The target
-//! checks those, and registers its memory afresh. Then come a write, a read and a fetch-and-add,
+//! checks those, and registers its memory afresh. Then come a write, a fetch-and-add and a read,
 //! each with a message and a notice.
 
 use crate::{memory::PAGE, pattern::Pattern};
@@ -12,8 +12,8 @@ use std::ops::Range;
 /// The first word of a message. The second is the round. An operation's is also its bit in a set.
 pub mod step {
     pub const WRITE: u64 = 1;
-    pub const READ: u64 = 2;
-    pub const ADD: u64 = 4;
+    pub const ADD: u64 = 2;
+    pub const READ: u64 = 4;
     /// The third word is the set of successes.
     pub const ASK: u64 = 8;
     /// The same, without another round.
