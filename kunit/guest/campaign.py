@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 
 import injection
 from faults import FAULTS
-from load import Load, MadLoad
+from load import Load, side_loads
 
 # With these an adapter gives up after about a second, as rds_rdma's does on RoCE.
 PARAMETERS = "path_retry=1 packet_lifetime=16"
@@ -23,7 +23,7 @@ class Campaign:
         self.totals = Counter()
         # For each kind of fault, the seconds from each repair until all worked again.
         self.recoveries = defaultdict(list)
-        self.load, self._mad_loads = None, []
+        self.load, self._side_loads = None, []
 
     def other(self, host):
         return self.hosts[1 - self.hosts.index(host)]
@@ -41,12 +41,12 @@ class Campaign:
     def start_traffic(self):
         self.load = Load(self.hosts)
         ours = [host for host in self.hosts if not host.runs_c]
-        self._mad_loads = [MadLoad(host, self.other(host)) for host in ours]
+        self._side_loads = [each for host in ours for each in side_loads(host, self.other(host))]
 
     def stop_traffic(self, abruptly=False):
         self.totals += self.load.kill() if abruptly else self.load.finish()
         self.load = None
-        for each in self._mad_loads:
+        for each in self._side_loads:
             self.totals += each.finish()
 
     def reload(self, host, times):

@@ -52,13 +52,19 @@ class Load:
         return totals
 
 
-class MadLoad(Dialogue):
-    """Requests on a host's MAD device, each of which must complete exactly once."""
+class SideLoad(Dialogue):
+    """A program that works until its input ends, and then prints how much it has done."""
 
-    def __init__(self, host, other):
-        target = "" if host.on_mlx4 else f"::ffff:{other.address}"
-        super().__init__(host, f"{build.c_program('mad_load')} {target}")
+    def __init__(self, host, unit, program, arguments=""):
+        super().__init__(host, f"{build.c_program(program)} {arguments}")
+        self._unit = unit
 
     def finish(self):
         assert self.close() == 0, self.job.stderr
-        return Counter(mads=int(self.job.stdout))
+        return Counter({self._unit: int(self.job.stdout)})
+
+
+def side_loads(host, other):
+    """MADs, each of which must complete exactly once, and an administrator who keeps looking."""
+    target = "" if host.on_mlx4 else f"::ffff:{other.address}"
+    return [SideLoad(host, "MADs", "mad_load", target), SideLoad(host, "inspections", "info_load")]

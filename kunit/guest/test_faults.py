@@ -29,7 +29,7 @@ def test_every_fault_leaves_the_traffic_whole(hosts):
     campaign.conclude()
     campaign.report()
     assert campaign.totals["failed_operations"] > 0
-    assert campaign.totals["mads"] > 0
+    assert campaign.totals["MADs"] > 0
 
 
 @pytest.mark.on("debug", only=True)

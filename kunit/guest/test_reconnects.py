@@ -21,6 +21,22 @@ def test_simultaneous_connects_end_in_one_connection(hosts):
     assert ours.connection(peer.address)["state"] == "up"
 
 
+@pytest.mark.on("cx3")
+def test_data_stands_in_for_a_lost_confirmation(hosts):
+    passive, active = hosts
+    active.reach(passive)
+    # The reply stays on the wire until the confirmation is sure to be lost.
+    passive.model("delay node1 1 3000000")
+    ping = active.start(f"rds-check ping {active.address} {passive.address}")
+    eventually(lambda: passive.connection(active.address).get("role"), "the request has come")
+    active.model("drop node2 1 100 --only gmp")
+    passive.model("delay node1 1 0")
+    assert "answered" in ping.finish()
+    active.model("drop node2 1 0")
+    assert passive.connection(active.address)["role"] == "passive"
+    assert "last_reset" not in passive.connection(active.address)
+
+
 @pytest.mark.on("debug", "mixed")
 def test_an_outage_loses_and_repeats_nothing(hosts):
     ours, peer = hosts
