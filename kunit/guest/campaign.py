@@ -10,8 +10,6 @@ import injection
 from faults import FAULTS
 from load import Load, side_loads
 
-# With these an adapter gives up after about a second, as rds_rdma's does on RoCE.
-PARAMETERS = "path_retry=1 packet_lifetime=16"
 LOG_LINES_PER_FAULT = 10
 
 
@@ -20,6 +18,10 @@ class Campaign:
         self.hosts = hosts
         self.random = random.Random(seed)
         self.faults = [fault for fault in FAULTS if fault.applies(hosts[0])]
+        # One retry, as rds_rdma has. The debug kernel needs longer to answer.
+        lifetime = 17 if hosts[0].is_debug else 16
+        self._parameters = f"path_retry=1 packet_lifetime={lifetime}"
+        self.ack_timeout = 2 * 4.096e-6 * 2**lifetime
         self.totals = Counter()
         # For each kind of fault, the seconds from each repair until all worked again.
         self.recoveries = defaultdict(list)
@@ -54,7 +56,7 @@ class Campaign:
         if holds_manager:
             host.stop_manager()
         for _ in range(times):
-            host.run(f"{host.UNLOAD}; {host.load_command(PARAMETERS)}")
+            host.run(f"{host.UNLOAD}; {host.load_command(self._parameters)}")
         if holds_manager:
             host.run("opensm --daemon --timeout 2000 >/dev/null")
 

@@ -83,7 +83,7 @@ def link_flap(campaign, host):
 def outage(campaign, host):
     """Longer than the retries last."""
     with host.silenced():
-        linger(campaign, 1.5, 4)
+        linger(campaign, 3 * campaign.ack_timeout, 5 * campaign.ack_timeout)
     return True
 
 
@@ -124,7 +124,7 @@ def reordering(campaign, host):
 @fault(4)
 def delay(campaign, host):
     """Up to so long that packets are sent again, and then arrive twice."""
-    with delayed(host, campaign.random.randint(10, 700)):
+    with delayed(host, round(campaign.random.uniform(0, 1300) * campaign.ack_timeout)):
         linger(campaign, 0.2, 1)
     return True
 

@@ -29,13 +29,13 @@ pub const MEMORY: usize = PAGE + 2 * LONGEST;
 /// Where a round's write or read is.
 pub fn place(step: u64, round: u64) -> Range<usize> {
     let mut rng = fastrand::Rng::with_seed(round);
-    let area = if step == step::WRITE {
-        PAGE
-    } else {
-        PAGE + LONGEST
-    };
     let start = rng.usize(..PAGE);
-    area + start..area + rng.usize(start + 1..=LONGEST)
+    // Soft-RoCE can take a resent read of several packets for complete when it is not.
+    let (area, longest) = match step {
+        step::WRITE => (PAGE, LONGEST - start),
+        _ => (PAGE + LONGEST, PAGE),
+    };
+    area + start..area + start + rng.usize(1..=longest)
 }
 
 pub struct Contents(Pattern);
