@@ -15,7 +15,8 @@ class Load:
         port = free_ports(3)
         operations = "rdma" if any(host.runs_c for host in hosts) else "rdma-and-atomics"
         # It would take all of a slow guest's time, and draw each fault's commands out.
-        command = f"exec nice -n 19 rds-check load {{0}}:{port} {{1}}:{port} --operations {operations}"
+        program = "exec nice -n 19 rds-check load"
+        command = f"{program} {{0}}:{port} {{1}}:{port} --operations {operations}"
         self.ends = [
             Dialogue(near, command.format(near.address, far.address))
             for near, far in (hosts, hosts[::-1])

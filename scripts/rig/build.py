@@ -93,28 +93,30 @@ def tools() -> None:
             _install_library(library)
 
 
+def _compile(program: Path, *arguments: str | Path) -> Path:
+    with cache.locked(program.with_suffix(".lock"), f"building {program.name}"):
+        fresh = program.with_suffix(".fresh")
+        options = ("-O2", "-Wall", "-Werror", "-o", fresh)
+        _run_quietly(f"building {program.name}", "gcc", *options, *arguments)
+        _install(fresh, program)
+    return program
+
+
 @functools.cache
 def c_program(name: str, *libraries: str) -> Path:
     """Build a C program for a guest, against libraries that pkg-config knows as libNAME."""
-    program = paths.BUILD / "programs" / name
-    program.parent.mkdir(parents=True, exist_ok=True)
-    files = [str(PROGRAMS / f"{name}.c")]
+    flags = [f"-Wl,-rpath,{LIBRARIES}"]
     for library in libraries:
         ask = ["pkg-config", f"--with-path={PKG_CONFIG}", "--cflags", "--libs", f"lib{library}"]
-        files += shlex.split(subprocess.check_output(ask, text=True))
-    files.append(f"-Wl,-rpath,{LIBRARIES}")
-    _run_quietly(f"building {name}", "gcc", "-O2", "-Wall", "-Werror", "-o", program, *files)
-    return program
+        flags += shlex.split(subprocess.check_output(ask, text=True))
+    return _compile(paths.BUILD / "programs" / name, PROGRAMS / f"{name}.c", *flags)
 
 
 @functools.cache
 def c_program_32(name: str) -> Path:
     """The same for i386. The guests have no loader for that, so it is static."""
     program = paths.BUILD / "programs" / f"{name}-32"
-    program.parent.mkdir(parents=True, exist_ok=True)
-    options = ["-m32", "-static", "-O2", "-Wall", "-Werror"]
-    _run_quietly(f"building {name}", "gcc", *options, "-o", program, PROGRAMS / f"{name}.c")
-    return program
+    return _compile(program, "-m32", "-static", PROGRAMS / f"{name}.c")
 
 
 def c_module(name: str, kernel: kernels.Kernel) -> Path:
@@ -124,5 +126,6 @@ def c_module(name: str, kernel: kernels.Kernel) -> Path:
     elsewhere = ["-C", str(kernel.kdir), f"M={PROGRAMS / name}"]
     # The symbols that rust_ib exports, as any module that uses them must name them.
     elsewhere.append(f"KBUILD_EXTRA_SYMBOLS={paths.BUILD / kernel.kdir.name}/Module.symvers")
-    _run_quietly(f"building {name}", *kbuild(kernel, output, *elsewhere))
+    with cache.locked(output.with_suffix(".lock"), f"building {name}"):
+        _run_quietly(f"building {name}", *kbuild(kernel, output, *elsewhere))
     return output / f"{name}.ko"
