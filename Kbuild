@@ -23,7 +23,8 @@ RUSTFLAGS_rust/module/lib.o += --cfg RUST_IB_KUNIT
 endif
 
 # rds.h is private to net/rds, so the kernel's source is needed and not only its headers.
-ccflags-y := -I$(srctree)/net/rds -I$(src)/rust/bindings -I$(src)/include
+RDS_HEADERS ?= $(srctree)/net/rds
+ccflags-y := -I$(RDS_HEADERS) -I$(src)/rust/bindings -I$(src)/include
 CFLAGS_rust/bindings/shims.o := -Wno-missing-prototypes -Wno-missing-declarations
 
 # libclang gets only the flags that decide what the headers declare. sizes.c catches any

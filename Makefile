@@ -4,17 +4,28 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 MO ?= $(CURDIR)/build/module
 
-kbuild = $(MAKE) -C $(KDIR) M=$(CURDIR) MO=$(abspath $(MO))
+PREFIX ?= /usr/local
+export DESTDIR PREFIX
 
-.PHONY: modules clean demo test check bench tools format soak
+.PHONY: modules clean install uninstall deb demo test check bench tools format soak
 
 modules:
-	+$(kbuild) modules
+	+@PYTHONPATH='$(CURDIR)/scripts' python3 -B -m kbuild '$(KDIR)' '$(CURDIR)/build/kernel' \
+		$(MAKE) M='$(CURDIR)' MO='$(abspath $(MO))' modules
 
 clean:
 	rm -rf build
 
-demo test check bench tools format:
+# It builds only what is missing, since it mostly runs as root.
+install:
+	+@test -e '$(MO)/rust_ib.ko' || $(MAKE) modules
+	+@test -e build/bin/rust-ib || $(MAKE) tools
+	@scripts/install '$(MO)/rust_ib.ko'
+
+uninstall:
+	@scripts/uninstall
+
+deb demo test check bench tools format:
 	@scripts/launch tasks $@
 
 # Usage: $(call option,name,VARIABLE)

@@ -18,6 +18,8 @@ WORKSPACE = paths.CHECKOUT / "rust/tools"
 INCLUDE = paths.CHECKOUT / "include"
 LIBRARIES = paths.BUILD / "lib"
 PKG_CONFIG = LIBRARIES / "pkgconfig"
+# The programs that are installed, and so have manual pages and completions.
+DOCUMENTED = ("rust-ib",)
 
 
 def _run_quietly(what: str, *command: str | Path) -> None:
@@ -56,18 +58,22 @@ def _install(source: Path, target: Path) -> None:
     target.with_suffix(".new").replace(target)
 
 
+def version() -> str:
+    manifest = tomllib.loads((WORKSPACE / "Cargo.toml").read_text())
+    return str(manifest["workspace"]["package"]["version"])
+
+
 def _install_library(library: Path) -> None:
     """Lay it out as the linker, the loader and pkg-config expect."""
     versioned = LIBRARIES / f"{library.name}.1"
     _install(library, versioned)
     if not (LIBRARIES / library.name).is_symlink():
         (LIBRARIES / library.name).symlink_to(versioned.name)
-    manifest = tomllib.loads((WORKSPACE / "Cargo.toml").read_text())
     values = {
         "LIBDIR": LIBRARIES,
         "INCLUDEDIR": INCLUDE,
         "UAPIDIR": INCLUDE / "uapi",
-        "VERSION": manifest["workspace"]["package"]["version"],
+        "VERSION": version(),
     }
     text = (WORKSPACE / library.stem / f"{library.stem}.pc.in").read_text()
     for name, value in values.items():
@@ -77,7 +83,7 @@ def _install_library(library: Path) -> None:
 
 
 def tools() -> None:
-    """Build the user programs into build/bin, and the libraries into build/lib."""
+    """Build the user programs into build/bin, the libraries into build/lib, and their manuals."""
     with cache.locked(paths.BUILD / "tools.lock", "building the tools"):
         release = paths.BUILD / "cargo/release"
         if not release.exists():
@@ -91,6 +97,9 @@ def tools() -> None:
                 _install(program, paths.BUILD / "bin" / program.name)
         for library in release.glob("lib*.so"):
             _install_library(library)
+        for name in DOCUMENTED:
+            command = (paths.BUILD / "bin" / name, "--write-manual", paths.BUILD / "share")
+            _run_quietly(f"writing the manual of {name}", *command)
 
 
 def _compile(program: Path, *arguments: str | Path) -> Path:

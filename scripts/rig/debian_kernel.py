@@ -8,7 +8,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import cache
+from . import cache, sandbox
 from .errors import RigError
 
 SERIES = "7.3"
@@ -68,7 +68,8 @@ def _choose(apt_options: list[str], wanted: str) -> tuple[str, list[str]]:
     )
 
 
-def _download(step: cache.Step, wanted: str) -> None:
+def _refresh_lists(step: cache.Step) -> list[str]:
+    """Return the options that keep apt's files in the step's folder `apt`."""
     apt = step.folder / "apt"
     (apt / "partial").mkdir(parents=True)
     apt_options = [
@@ -78,9 +79,14 @@ def _download(step: cache.Step, wanted: str) -> None:
         "-oAPT::Sandbox::User=root",
     ]
     step.run("apt-get", *apt_options, "--error-on=any", "update")
+    return apt_options
+
+
+def _download(step: cache.Step, wanted: str) -> None:
+    apt_options = _refresh_lists(step)
     release, packages = _choose(apt_options, wanted)
     step.run("apt-get", *apt_options, "download", *packages)
-    shutil.rmtree(apt)
+    shutil.rmtree(step.folder / "apt")
     for package in step.folder.glob("*.deb"):
         step.run("dpkg-deb", "--extract", package, "root")
         package.unlink()
@@ -102,3 +108,22 @@ def ensure() -> DebianKernel:
         fill=lambda step: _download(step, wanted),
     )
     return DebianKernel(folder)
+
+
+def installable(kernel: DebianKernel) -> list[Path]:
+    """The packages that put its source, headers and modules on the Debian tree."""
+
+    def download(step: cache.Step) -> None:
+        apt_options = _refresh_lists(step)
+        _, (*packages, _image) = _choose(apt_options, kernel.release.partition("+")[0])
+        archives = step.folder / "apt/archives"
+        (archives / "partial").mkdir(parents=True)
+        apt_options += ["--download-only", "--no-install-recommends", "-oDebug::NoLocking=1"]
+        step.run("apt-get", *apt_options, "-y", "-t", "trixie-backports", "install", *packages)
+        for package in archives.glob("*.deb"):
+            package.rename(step.folder / package.name)
+        shutil.rmtree(step.folder / "apt")
+
+    inputs = [kernel.release, str(sandbox.current_tree())]
+    title = "Debian's kernel packages, to install"
+    return sorted(cache.entry("debs", inputs, title=title, seconds=20, fill=download).glob("*.deb"))

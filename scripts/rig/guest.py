@@ -68,6 +68,8 @@ class Machine:
     # Whether its CPUs run at the same time, or take turns on one host thread.
     parallel: bool = False
     terminal: bool = False
+    # Another root than the Debian tree, with modules of its own.
+    root: Path | None = None
 
 
 @dataclass
@@ -141,8 +143,9 @@ def _kernel_arguments(machine: Machine) -> str:
 
 
 def _qemu_command(machine: Machine, console: Path, agent: int, monitor: int) -> list[str]:
-    tree = sandbox.current_tree()
+    tree = machine.root or sandbox.current_tree()
     assert tree, "guests are started inside the environment"
+    modules = tree / "usr/lib/modules" if machine.root else machine.kernel.modules
     command = [
         "qemu-system-x86_64",
         *("-nodefaults", "-no-reboot", "-display", "none"),
@@ -158,7 +161,7 @@ def _qemu_command(machine: Machine, console: Path, agent: int, monitor: int) -> 
         *("-chardev", f"socket,id=agent,fd={agent}"),
         *("-device", "virtserialport,chardev=agent,name=agent"),
         *_export("tree", tree, writable=False),
-        *_export("modules", machine.kernel.modules, writable=False),
+        *_export("modules", modules, writable=False),
         *_export("cache", paths.CACHE, writable=False),
         *machine.hardware.qemu_options,
     ]

@@ -64,7 +64,7 @@ def checks(kernel: kernels.Kernel) -> dict[str, Command]:
         "ruff": _ruff("check"),
         "ruff format": _ruff("format", "--diff"),
         # Guests import their modules by other names than the host does.
-        "mypy, host": [*mypy, "scripts/rig"],
+        "mypy, host": [*mypy, "scripts/rig", "scripts/kbuild"],
         "mypy, guest": ["env", "-u", "PYTHONPATH", *mypy, "scripts/guest"],
         **{
             f"docutils, {page.name}": ["rst2html", "--strict", page, "/dev/null"]

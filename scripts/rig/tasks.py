@@ -4,7 +4,7 @@
 import subprocess
 import sys
 
-from . import bench, build, demo, errors, lint, sandbox, suite
+from . import bench, build, deb, demo, errors, lint, sandbox, suite
 
 
 def _tools() -> int:
@@ -17,6 +17,7 @@ def _format() -> int:
 
 
 TASKS = {
+    "deb": deb.run,
     "demo": demo.run,
     "test": suite.test,
     "check": suite.check,

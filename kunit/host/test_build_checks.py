@@ -1,0 +1,68 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""What `make` says of a kernel that the module cannot be built for."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from kbuild import checks
+from kbuild.kernel import Kernel, Obstacle
+from rig import debian_kernel, paths
+
+VERSION_HEADER = "include/generated/uapi/linux/version.h"
+
+
+@pytest.fixture
+def headers(tmp_path):
+    """What the checks read of Debian's headers package."""
+    for name in (".config", "Module.symvers", "include/generated/utsrelease.h", VERSION_HEADER):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(debian_kernel.ensure().headers / name, tmp_path / name)
+    return tmp_path
+
+
+def refusal(folder, *variables):
+    command = ["make", "-C", paths.CHECKOUT, f"KDIR={folder}", *variables]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode != 0
+    return re.search(r"Cause: (.*)\n  Cure:  (.*)", done.stderr, re.S).groups()
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "cause", "cure"),
+    [
+        (".config", "CONFIG_RUST=y", "", "without CONFIG_RUST", "trixie-backports"),
+        (".config", "CONFIG_RDS=m", "", "without CONFIG_RDS", "trixie-backports"),
+        (".config", '="rustc 1', '="rustc 2', "built with rustc 2", "RUSTC="),
+        (".config", "GCC_VERSION=14", "GCC_VERSION=8", "but gcc is gcc", "apt install gcc-8"),
+        (VERSION_HEADER, "MAJOR 7", "MAJOR 6", "is Linux 6.", "trixie-backports"),
+        (".config", "", "", "lacks the Rust metadata", "apt install linux-source-7."),
+    ],
+)
+def test_an_unfit_kernel_is_refused_with_cause_and_cure(headers, file, old, new, cause, cure):
+    (headers / file).write_text((headers / file).read_text().replace(old, new))
+    said = refusal(headers)
+    assert cause in said[0] and cure in said[1]
+
+
+def test_missing_headers_and_another_compiler_are_named(headers):
+    assert "linux-headers" in refusal(headers / "absent")[1]
+    assert "but clang is Debian clang" in refusal(headers, "CC=clang")[0]
+    assert "but absent is missing" in refusal(headers, "RUSTC=absent")[0]
+    assert "apt install bindgen" in refusal(headers, "BINDGEN=absent")[1]
+
+
+def test_the_source_of_another_release_is_refused(headers):
+    (headers / "Makefile").write_text("VERSION = 7\nPATCHLEVEL = 1\nSUBLEVEL = 5\n")
+    assert "holds Linux 7.1.5, not Linux 7." in refusal(headers, f"KSRC={headers}")[0]
+
+
+def test_a_vendors_rdma_stack_is_refused(headers):
+    kernel = Kernel.at(headers)
+    checks.check_rdma_stack(kernel, debian_kernel.ensure().modules)
+    (headers / kernel.release).mkdir()
+    (headers / kernel.release / "modules.dep").write_text("updates/dkms/ib_core.ko.xz: a.ko\n")
+    with pytest.raises(Obstacle, match=r"updates/dkms/ib_core.*uninstall"):
+        checks.check_rdma_stack(kernel, headers)
