@@ -53,6 +53,9 @@ fn show_connection(connection: &Connection, f: &mut fmt::Formatter<'_>) -> fmt::
             "passive"
         };
         write!(f, " role={role} version={}", attempt.terms.version)?;
+        if attempt.terms.credit != 0 {
+            write!(f, " flow_control=credits")?;
+        }
     }
     if let Some(link) = control.attempt.as_ref().and_then(|attempt| attempt.link()) {
         let verbs = if link.adapter.is_extended() {

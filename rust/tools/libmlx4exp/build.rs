@@ -16,6 +16,9 @@ fn main() {
             "--no-debug=.*",
         ])
         .arg("--allowlist-function=shim_.*|mlx4dv_(init_obj|create_qp)|ibv_(modify_qp|destroy_qp)")
+        .arg("--allowlist-function=ibv_((get|free)_device_list|(open|close)_device|(de)?alloc_pd)")
+        .arg("--allowlist-function=ibv_((create|destroy)_cq|(de)?reg_mr)")
+        .arg("--allowlist-type=ibv_(access_flags|qp_init_attr_mask)")
         .arg("--allowlist-type=mlx4_cqe|mlx4dv_(obj_type|qp_init_attr_mask)|ibv_qp_attr_mask")
         .arg("--allowlist-var=MLX4_CQE_.*")
         .arg("--output")

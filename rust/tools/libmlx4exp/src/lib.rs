@@ -8,6 +8,7 @@
 //! turns them into `ibv_wc`s.
 
 mod completions;
+pub mod loopback;
 mod receives;
 #[allow(
     clippy::all,

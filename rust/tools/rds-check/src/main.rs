@@ -1,19 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Verified RDS traffic, for the tests and benchmarks. It works on any RDS transport.
+//! The program of the tests and benchmarks. It is not installed.
 
 mod bench;
-mod conform;
-mod control;
 mod exchange;
-mod info;
 mod load;
-mod memory;
-mod pattern;
-mod socket;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use rds_check::{conform, control, info, memory, pattern, socket};
 use socket::RdsSocket;
 use std::net::{IpAddr, SocketAddr};
 
@@ -74,7 +69,17 @@ fn main() -> Result<()> {
             println!("{remote} answered");
             Ok(())
         }
-        Command::Counters => info::print_counters(),
-        Command::Connections { v6 } => info::print_connections(v6),
+        Command::Counters => {
+            for (name, value) in info::counters()? {
+                println!("{name} {value}");
+            }
+            Ok(())
+        }
+        Command::Connections { v6 } => {
+            for connection in info::ib_connections(v6)? {
+                println!("{connection}");
+            }
+            Ok(())
+        }
     }
 }

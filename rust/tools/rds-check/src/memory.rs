@@ -2,11 +2,7 @@
 
 //! Memory that an adapter may write behind the compiler's back.
 
-use std::{
-    cell::UnsafeCell,
-    hash::{DefaultHasher, Hasher},
-    ops::Range,
-};
+use std::{cell::UnsafeCell, ops::Range};
 
 pub const PAGE: usize = 4096;
 
@@ -40,9 +36,8 @@ impl Memory {
         fastrand::Rng::with_seed(seed).fill(self.bytes());
     }
 
+    /// The same in every build, since two hosts compare theirs.
     pub fn digest(&mut self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        hasher.write(self.bytes());
-        hasher.finish()
+        xxhash_rust::xxh64::xxh64(self.bytes(), 0)
     }
 }

@@ -19,6 +19,8 @@ pub const MAX_MESSAGE_SIZE: usize = 1 << 20;
 const PATIENCE: Duration = Duration::from_secs(180);
 
 pub const SOL_RDS: c_int = 276;
+const SO_RDS_TRANSPORT: c_int = 8;
+const TRANSPORT_IB: c_int = 0;
 const SIOCRDSSETTOS: libc::c_ulong = 0x89e0;
 
 fn open() -> Result<Socket> {
@@ -46,9 +48,26 @@ impl RdsSocket {
             checked(unsafe { libc::ioctl(socket.as_raw_fd(), SIOCRDSSETTOS, &tos) })
                 .context("setting the type of service")?;
         }
-        socket.set_read_timeout(Some(PATIENCE))?;
-        socket.set_write_timeout(Some(PATIENCE))?;
-        Ok(Self(socket.into()))
+        let socket = Self(socket.into());
+        socket.set_patience(PATIENCE)?;
+        Ok(socket)
+    }
+
+    /// How long a send or a receive may wait.
+    pub fn set_patience(&self, patience: Duration) -> io::Result<()> {
+        self.0.set_read_timeout(Some(patience))?;
+        self.0.set_write_timeout(Some(patience))
+    }
+
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.0.local_addr()
+    }
+
+    /// Whether binding chose the InfiniBand transport, and not TCP or the loop.
+    pub fn uses_rdma(&self) -> io::Result<bool> {
+        let mut transport = [0; size_of::<c_int>()];
+        get_option(&self.raw(), SO_RDS_TRANSPORT, &mut transport).1?;
+        Ok(c_int::from_ne_bytes(transport) == TRANSPORT_IB)
     }
 
     pub fn raw(&self) -> SockRef<'_> {
@@ -61,24 +80,27 @@ impl RdsSocket {
         checked(unsafe { libc::setsockopt(self.0.as_raw_fd(), level, option, place, size) })
     }
 
-    /// Makes the two buffers hold at least so many bytes. Enlarging one takes root.
+    /// Makes the two buffers hold at least so many bytes. Only root may pass the system's limits.
     pub fn reserve(&self, send: usize, receive: usize) -> Result<()> {
-        let socket = self.raw();
         let buffers = [
-            (socket.send_buffer_size()?, send, libc::SO_SNDBUFFORCE),
-            (socket.recv_buffer_size()?, receive, libc::SO_RCVBUFFORCE),
+            (send, libc::SO_SNDBUF, libc::SO_SNDBUFFORCE, "wmem_max"),
+            (receive, libc::SO_RCVBUF, libc::SO_RCVBUFFORCE, "rmem_max"),
         ];
-        // The kernel reports twice what it lets messages use.
-        for (_, bytes, option) in buffers
-            .into_iter()
-            .filter(|&(size, bytes, _)| size / 2 < bytes)
-        {
-            self.set_option(
-                libc::SOL_SOCKET,
-                option,
-                &c_int::try_from(bytes)?.to_ne_bytes(),
-            )
-            .context("enlarging the socket's buffers")?;
+        for (bytes, option, forced, limit) in buffers {
+            let suffices = || -> io::Result<bool> {
+                let size = match option {
+                    libc::SO_SNDBUF => self.raw().send_buffer_size()?,
+                    _ => self.raw().recv_buffer_size()?,
+                };
+                // The kernel reports twice what it lets messages use.
+                Ok(size / 2 >= bytes)
+            };
+            if !suffices()? {
+                let value = c_int::try_from(bytes)?.to_ne_bytes();
+                self.set_option(libc::SOL_SOCKET, forced, &value)
+                    .or_else(|_| self.set_option(libc::SOL_SOCKET, option, &value))?;
+                ensure!(suffices()?, "run as root, or raise net.core.{limit} to {bytes}");
+            }
         }
         Ok(())
     }
@@ -108,6 +130,11 @@ impl RdsSocket {
         Ok(&buffer[..length])
     }
 
+    /// Receives the next message from anyone.
+    pub fn receive_any(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
+        self.0.recv_from(buffer)
+    }
+
     /// Waits until a message can be received.
     pub fn wait(&self) -> Result<()> {
         self.0.peek_from(&mut []).context("waiting for a message")?;
@@ -123,18 +150,35 @@ impl RdsSocket {
     }
 }
 
+/// Returns the length of the value, which is also known if `value` is too short, and the result.
+fn get_option(socket: &Socket, option: c_int, value: &mut [u8]) -> (usize, io::Result<usize>) {
+    let mut length = socklen_t::try_from(value.len()).unwrap_or(socklen_t::MAX);
+    let (file, place) = (socket.as_raw_fd(), value.as_mut_ptr().cast());
+    // SAFETY: The option writes at most `length` bytes.
+    let result = unsafe { libc::getsockopt(file, SOL_RDS, option, place, &mut length) };
+    (length as usize, checked(result).map(|()| result as usize))
+}
+
 /// The records of one of the `RDS_INFO` options.
 pub fn table(option: c_int) -> Result<Vec<Vec<u8>>> {
     let socket = open()?;
-    let mut table = vec![0u8; 1 << 18];
-    let mut length = socklen_t::try_from(table.len())?;
-    let place = table.as_mut_ptr().cast();
-    // SAFETY: The option writes at most `length` bytes.
-    let each = unsafe { libc::getsockopt(socket.as_raw_fd(), SOL_RDS, option, place, &mut length) };
-    checked(each).context("reading the table")?;
-    table.truncate(length as usize);
-    Ok(table
-        .chunks_exact(each as usize)
-        .map(<[u8]>::to_vec)
-        .collect())
+    let mut table = vec![0u8; 1 << 14];
+    loop {
+        match get_option(&socket, option, &mut table) {
+            (length, Ok(each)) => {
+                let records = table[..length].chunks_exact(each.max(1));
+                return Ok(records.map(<[u8]>::to_vec).collect());
+            }
+            (length, Err(error)) if error.raw_os_error() == Some(libc::ENOSPC) => {
+                table.resize(2 * length, 0);
+            }
+            (_, Err(error)) => return Err(error).context("reading a table of RDS"),
+        }
+    }
+}
+
+/// Whether an error is a send or a receive running out of patience.
+pub fn is_timeout(error: &anyhow::Error) -> bool {
+    let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
+    matches!(kind, Some(io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut))
 }

@@ -139,6 +139,32 @@ impl<'a> Report<'a> {
     }
 }
 
+/// What each open file has queued now.
+pub fn queues() -> Result<Vec<Value>> {
+    let (ports, files) = (ports::all().unwrap_or_default(), open_files());
+    let mut rows = Vec::new();
+    for port in &ports {
+        let report = Report::new(port, &files)?;
+        for file in &report.files {
+            let mut row = json!({
+                "device": report.device,
+                "port": report.port,
+                "pid": file.pid,
+                "command": file.command,
+            });
+            for (name, value) in &file.counters {
+                if let Some(queue) = name.strip_prefix("queued_") {
+                    row[queue] = value.clone();
+                }
+            }
+            let dropped = file.counters.iter().filter(|it| it.0.starts_with("dropped_"));
+            row["dropped"] = dropped.filter_map(|it| it.1.as_u64()).sum::<u64>().into();
+            rows.push(row);
+        }
+    }
+    Ok(rows)
+}
+
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (ports, files) = (ports::all()?, open_files());
     let reports = ports.iter().map(|port| Report::new(port, &files));

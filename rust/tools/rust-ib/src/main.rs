@@ -2,19 +2,36 @@
 
 //! The command for inspecting and operating the module.
 
+mod connections;
 mod counters;
+mod doctor;
+mod endpoint;
+mod host;
+mod ping;
 mod ports;
 mod query;
 mod run;
+mod selftest;
+mod session;
+mod stats;
+mod status;
+mod stress;
+mod table;
 
 use clap::{Parser, Subcommand};
-use std::{io, process::ExitCode};
+use std::process::ExitCode;
 
-/// Inspects and operates the rust_ib kernel module.
+/// Shows, tests and diagnoses RDS over InfiniBand and RoCE, and the rust_ib kernel module
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Exit status: 0 on success, 1 on failure, 2 for a wrong call."
+    after_help = "Examples:
+  rust-ib doctor
+  rust-ib status
+  rust-ib ping 192.0.2.2
+
+Exit status: 0 if all is well, 1 if the command could not do its work, 2 for a wrong call, and 3 if
+it found a fault."
 )]
 struct Arguments {
     #[command(subcommand)]
@@ -23,28 +40,27 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    Counters(counters::Arguments),
+    Status(status::Arguments),
+    Stats(stats::Arguments),
+    Doctor(doctor::Arguments),
+    Ping(ping::Arguments),
+    Stress(stress::Arguments),
+    Selftest(selftest::Arguments),
     Query(query::Arguments),
+    Counters(counters::Arguments),
     Run(run::Arguments),
 }
 
-fn is_broken_pipe(error: &anyhow::Error) -> bool {
-    error
-        .downcast_ref::<io::Error>()
-        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-}
-
 fn main() -> ExitCode {
-    let result = match Arguments::parse().command {
-        Command::Counters(arguments) => counters::run(&arguments),
+    cli::main::<Arguments>(|| match Arguments::parse().command {
+        Command::Status(arguments) => status::run(&arguments),
+        Command::Stats(arguments) => stats::run(&arguments),
+        Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Ping(arguments) => ping::run(&arguments),
+        Command::Stress(arguments) => stress::run(&arguments),
+        Command::Selftest(arguments) => selftest::run(&arguments),
         Command::Query(arguments) => query::run(&arguments),
+        Command::Counters(arguments) => counters::run(&arguments),
         Command::Run(arguments) => run::run(&arguments),
-    };
-    match result {
-        Err(error) if !is_broken_pipe(&error) => {
-            eprintln!("rust-ib: {error:#}");
-            ExitCode::FAILURE
-        }
-        _ => ExitCode::SUCCESS,
-    }
+    })
 }

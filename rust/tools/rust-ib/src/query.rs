@@ -2,15 +2,11 @@
 
 //! `rust-ib query`: the extended attributes of mlx4 adapters.
 
+use crate::host::device_names;
 use anyhow::{anyhow, bail, Result};
 use proto::exp::abi::Visitor;
 use serde_json::{Map, Value};
-use std::{
-    fs,
-    io::{self, Write},
-};
-
-const DEVICES: &str = "/sys/class/infiniband";
+use std::io::{self, Write};
 
 /// Fields whose names end so are sets of bits or identifiers, and read better in hexadecimal.
 const HEXADECIMAL: [&str; 9] = [
@@ -57,16 +53,6 @@ impl Visitor for Collector {
     }
 }
 
-fn device_names() -> Vec<String> {
-    // Without ib_core there is no such folder, and no device.
-    let entries = fs::read_dir(DEVICES).into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries
-        .map(|entry| entry.file_name().to_string_lossy().into_owned())
-        .collect();
-    names.sort();
-    names
-}
-
 /// Returns `None` for a device that is not an mlx4 adapter.
 fn query(device: &str) -> Result<Option<Fields>> {
     match exp_node::query(device.as_bytes()) {
@@ -94,7 +80,7 @@ fn query_one(device: &str) -> Result<Fields> {
     query(device)?.ok_or_else(|| anyhow!("{device} is not an mlx4 adapter"))
 }
 
-fn query_all() -> Result<Vec<Fields>> {
+pub fn query_all() -> Result<Vec<Fields>> {
     let names = device_names();
     let answers = names.iter().filter_map(|name| query(name).transpose());
     let found = answers.collect::<Result<Vec<_>>>()?;

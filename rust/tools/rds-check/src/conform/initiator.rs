@@ -36,8 +36,7 @@ pub struct Initiator {
 }
 
 impl Initiator {
-    pub fn new(local: SocketAddr, remote: SocketAddr) -> Result<Self> {
-        let socket = RdsSocket::bind(local, 0)?;
+    pub fn new(socket: RdsSocket, remote: SocketAddr) -> Result<Self> {
         socket.reserve(2 * MAX_MESSAGE_SIZE, 4 * MAX_MESSAGE_SIZE)?;
         Ok(Self {
             socket,

@@ -11,10 +11,12 @@ mod plain;
 mod refusals;
 mod target;
 
+use crate::socket::RdsSocket;
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use initiator::Initiator;
 use std::net::SocketAddr;
+pub use target::Target;
 
 type Case = fn(&mut Initiator) -> Result<()>;
 
@@ -51,24 +53,39 @@ pub struct Options {
     /// Fence every read. rds_rdma may otherwise report one before its data has come
     #[arg(long)]
     fence_reads: bool,
-    /// The cases to run. Without any, print "ready" and be the target. That uses the next port too
+    /// The cases to run. Without any, print "ready" and be the target.
     #[arg(value_parser = PossibleValuesParser::new(CASES.map(|(name, _)| name)))]
     cases: Vec<String>,
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    if options.cases.is_empty() {
-        return target::serve(options.local, options.remote);
-    }
-    let mut initiator = Initiator::new(options.local, options.remote)?;
-    initiator.fences_reads = options.fence_reads;
+/// Runs the named cases against the target at `remote`, and then dismisses it.
+pub fn initiate(
+    socket: RdsSocket,
+    remote: SocketAddr,
+    cases: &[impl AsRef<str>],
+    fence_reads: bool,
+    mut passed: impl FnMut(&str),
+) -> Result<()> {
+    let mut initiator = Initiator::new(socket, remote)?;
+    initiator.fences_reads = fence_reads;
     for (name, case) in CASES {
-        if options.cases.iter().any(|wanted| wanted == name) {
+        if cases.iter().any(|wanted| wanted.as_ref() == name) {
             case(&mut initiator)
                 .and_then(|()| initiator.settle())
                 .context(name)?;
-            println!("{name}: ok");
+            passed(name);
         }
     }
     initiator.finish()
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let socket = RdsSocket::bind(options.local, 0)?;
+    if options.cases.is_empty() {
+        let target = Target::new(socket, options.remote)?;
+        println!("ready");
+        return target.serve();
+    }
+    let passed = |name: &str| println!("{name}: ok");
+    initiate(socket, options.remote, &options.cases, options.fence_reads, passed)
 }

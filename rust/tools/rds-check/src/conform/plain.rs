@@ -75,7 +75,7 @@ pub fn congestion(it: &mut Initiator) -> Result<()> {
     it.socket
         .set_option(SOL_RDS, option::CONG_MONITOR, &1i32.to_ne_bytes())?;
     let mut unread = it.remote;
-    unread.set_port(it.remote.port() + 1);
+    unread.set_port(it.ask(&[request::SECOND_PORT])?.try_into()?);
     let mut sent = 0;
     loop {
         match it

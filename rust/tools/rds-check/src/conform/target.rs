@@ -7,7 +7,7 @@ use crate::{
     memory::{Memory, PAGE},
     socket::{RdsSocket, MAX_MESSAGE_SIZE},
 };
-use anyhow::{bail, Result};
+use anyhow::{bail, ensure, Result};
 use std::{io, net::SocketAddr};
 
 /// The longest registration, with pages around it that nothing may touch.
@@ -33,6 +33,8 @@ pub mod request {
     /// With the number of messages to read from the second port.
     pub const DRAIN: u64 = 7;
     pub const QUIT: u64 = 8;
+    /// Answers the number of a port that is read only on request.
+    pub const SECOND_PORT: u64 = 9;
 }
 
 fn errno<T>(result: &io::Result<T>) -> u64 {
@@ -43,12 +45,38 @@ fn errno<T>(result: &io::Result<T>) -> u64 {
         .unwrap_or(0) as u64
 }
 
-struct Target {
+fn destination(cookie: u64) -> Control {
+    Control {
+        kind: kind::RDMA_DEST,
+        words: vec![cookie],
+    }
+}
+
+pub struct Target {
     socket: RdsSocket,
+    unread: RdsSocket,
     remote: SocketAddr,
+    /// After the sockets, whose closing revokes its registrations.
+    arena: Memory,
+    early: Option<io::Result<u64>>,
 }
 
 impl Target {
+    pub fn new(socket: RdsSocket, remote: SocketAddr) -> Result<Self> {
+        socket.reserve(2 * MAX_MESSAGE_SIZE, 4 * MAX_MESSAGE_SIZE)?;
+        let mut any_port = socket.address()?;
+        any_port.set_port(0);
+        let unread = RdsSocket::bind(any_port, 0)?;
+        unread.raw().set_recv_buffer_size(PAGE)?;
+        let arena = Memory::new(ARENA);
+        let early = Some(socket.register(option::GET_MR, arena.vector(EARLY), 0));
+        Ok(Self { socket, unread, remote, arena, early })
+    }
+
+    pub fn socket(&self) -> &RdsSocket {
+        &self.socket
+    }
+
     fn answer(&self, word: u64) -> Result<()> {
         self.socket.send(&word.to_ne_bytes(), self.remote)
     }
@@ -63,62 +91,57 @@ impl Target {
         }
         Ok(())
     }
-}
 
-fn destination(cookie: u64) -> Control {
-    Control {
-        kind: kind::RDMA_DEST,
-        words: vec![cookie],
+    fn offer(&self, start: u64, length: u64, flags: u64, option: i32) -> Result<()> {
+        let range = start as usize..start.saturating_add(length) as usize;
+        ensure!(range.end <= ARENA, "asked for memory outside the arena");
+        let vector = self.arena.vector(range);
+        self.answer_with(match option {
+            0 => Ok(Control::map(vector, flags)),
+            option::GET_MR | option::GET_MR_FOR_DEST => {
+                self.socket.register(option, vector, flags).map(destination)
+            }
+            _ => bail!("asked to register with option {option}"),
+        })
     }
-}
 
-pub fn serve(local: SocketAddr, remote: SocketAddr) -> Result<()> {
-    let target = Target {
-        socket: RdsSocket::bind(local, 0)?,
-        remote,
-    };
-    let socket = &target.socket;
-    socket.reserve(2 * MAX_MESSAGE_SIZE, 4 * MAX_MESSAGE_SIZE)?;
-    let mut unread_port = local;
-    unread_port.set_port(local.port() + 1);
-    let unread = RdsSocket::bind(unread_port, 0)?;
-    unread.raw().set_recv_buffer_size(PAGE)?;
-    let mut arena = Memory::new(ARENA);
-    let mut early = Some(socket.register(option::GET_MR, arena.vector(EARLY), 0));
-    println!("ready");
-
-    loop {
-        let message = socket
-            .receive_with(MAX_MESSAGE_SIZE)?
-            .message
-            .unwrap_or_default();
-        match to_words(&message[..message.len().min(64)])[..] {
-            [] | [request::ECHO, ..] => socket.send_with(&message, None, remote, 0)?,
-            [request::FILL, seed] => {
-                arena.fill(seed);
-                target.answer(0)?;
+    /// Returns when the initiator has finished.
+    pub fn serve(mut self) -> Result<()> {
+        loop {
+            let received = self.socket.receive_with(MAX_MESSAGE_SIZE)?;
+            let message = received.message.unwrap_or_default();
+            let words = to_words(&message[..message.len().min(64)]);
+            match words[..] {
+                [] | [request::ECHO, ..] => self.socket.send(&message, self.remote)?,
+                [request::FILL, seed] => {
+                    self.arena.fill(seed);
+                    self.answer(0)?;
+                }
+                [request::DIGEST] => {
+                    let digest = self.arena.digest();
+                    self.answer(digest)?;
+                }
+                [request::OFFER, start, length, flags, option] => {
+                    self.offer(start, length, flags, option as i32)?;
+                }
+                [request::OFFER_EARLY] => {
+                    let taken = || Err(io::Error::from_raw_os_error(libc::EALREADY));
+                    let cookie = self.early.take().unwrap_or_else(taken);
+                    self.answer_with(cookie.map(destination))?;
+                }
+                [request::FREE, cookie, flags] => {
+                    self.answer(errno(&self.socket.free(cookie, flags)))?;
+                }
+                [request::SECOND_PORT] => self.answer(self.unread.address()?.port().into())?,
+                [request::DRAIN, count] => {
+                    for _ in 0..count {
+                        self.unread.receive_with(MAX_MESSAGE_SIZE)?;
+                    }
+                    self.answer(0)?;
+                }
+                [request::QUIT] => return Ok(()),
+                _ => bail!("an unknown request: {words:?}"),
             }
-            [request::DIGEST] => target.answer(arena.digest())?,
-            [request::OFFER, start, length, flags, option] => {
-                let vector = arena.vector(start as usize..(start + length) as usize);
-                target.answer_with(match option {
-                    0 => Ok(Control::map(vector, flags)),
-                    _ => socket
-                        .register(option as i32, vector, flags)
-                        .map(destination),
-                })?;
-            }
-            [request::OFFER_EARLY] => {
-                let taken = || Err(io::Error::from_raw_os_error(libc::EALREADY));
-                target.answer_with(early.take().unwrap_or_else(taken).map(destination))?;
-            }
-            [request::FREE, cookie, flags] => target.answer(errno(&socket.free(cookie, flags)))?,
-            [request::DRAIN, count] => {
-                (0..count).try_for_each(|_| unread.receive_with(MAX_MESSAGE_SIZE).map(drop))?;
-                target.answer(0)?;
-            }
-            [request::QUIT] => return Ok(()),
-            _ => bail!("an unknown request: {:?}", to_words(&message)),
         }
     }
 }

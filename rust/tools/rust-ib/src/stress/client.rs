@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The end that asks, and measures.
+
+use super::{Arguments, Rdma, Work, PORT, SERVICE};
+use crate::{session::Session, table};
+use anyhow::{ensure, Context, Result};
+use cli::Finding;
+use hdrhistogram::Histogram;
+use indicatif::ProgressBar;
+use rds_check::{
+    control::{Control, USE_ONCE},
+    memory::Memory,
+};
+use serde_json::json;
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+/// It holds a complaint too.
+const SHORTEST_BUFFER: usize = 512;
+
+struct Client {
+    session: Session,
+    work: Work,
+    /// By number: when it was sent, and the memory that it offers.
+    in_flight: HashMap<u64, (Instant, Memory)>,
+    spare: Vec<Memory>,
+    buffer: Vec<u8>,
+    sent: u64,
+    nanoseconds: Histogram<u64>,
+}
+
+impl Client {
+    fn send(&mut self) -> Result<()> {
+        let (number, work) = (self.sent, &self.work);
+        let mut memory = self.spare.pop().unwrap_or_else(|| Memory::new(work.rdma_size));
+        if work.rdma == Some(Rdma::Read) {
+            memory.bytes()[..work.rdma_size].copy_from_slice(work.block(number));
+        }
+        let offer = work.rdma.map(|_| Control::map(memory.vector(0..work.rdma_size), USE_ONCE));
+        let message = work.message(number);
+        self.in_flight.insert(number, (Instant::now(), memory));
+        let Session { socket, remote, .. } = &self.session;
+        socket.send_with(&message, offer.as_ref(), *remote, 0).context("sending a request")?;
+        self.sent += 1;
+        Ok(())
+    }
+
+    fn receive(&mut self) -> Result<()> {
+        let length = loop {
+            let Session { socket, remote, .. } = &self.session;
+            let length = socket.receive(&mut self.buffer, *remote)?.len();
+            // An empty one only goes with a read.
+            if length != 0 {
+                break length;
+            }
+        };
+        self.accept(length).map_err(|error| Finding(format!("{error:#}")).into())
+    }
+
+    fn accept(&mut self, length: usize) -> Result<()> {
+        let (now, oldest) = (Instant::now(), self.nanoseconds.len());
+        let number = self.work.check(&self.buffer[..length])?;
+        // The server hears of finished reads in no fixed order.
+        let may_overtake = self.work.rdma == Some(Rdma::Read);
+        ensure!(may_overtake || number == oldest, "reply {number} came in place of {oldest}");
+        let request = self.in_flight.remove(&number);
+        let (sent, mut memory) = request.with_context(|| format!("reply {number} came twice"))?;
+        if self.work.rdma == Some(Rdma::Write) {
+            self.work.check_block(number, memory.bytes())?;
+        }
+        self.spare.push(memory);
+        Ok(self.nanoseconds.record((now - sent).as_nanos() as u64)?)
+    }
+
+    fn report(&self, elapsed: Duration, json: bool) -> Result<()> {
+        let tenths = |value: f64| (value * 10.0).round() / 10.0;
+        let rate = self.sent as f64 / elapsed.as_secs_f64();
+        let percentile = |it| tenths(self.nanoseconds.value_at_percentile(it) as f64 / 1e3);
+        let row = json!({
+            "round_trips": self.sent,
+            "seconds": tenths(elapsed.as_secs_f64()),
+            "per_second": tenths(rate),
+            "message_mb_s": tenths(rate * 2.0 * self.work.size as f64 / 1e6),
+            "rdma_mb_s": self.work.rdma.map(|_| tenths(rate * self.work.rdma_size as f64 / 1e6)),
+            "p50_us": percentile(50.0),
+            "p90_us": percentile(90.0),
+            "p99_us": percentile(99.0),
+            "p999_us": percentile(99.9),
+            "max_us": percentile(100.0),
+        });
+        Ok(match json {
+            true => table::print_json(&row),
+            false => table::print(&[row], false),
+        }?)
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let (rdma, rdma_size) = arguments.rdma.map_or((0, 0), |it| (it as u32, arguments.rdma_size));
+    let terms = [arguments.size, arguments.depth, rdma, rdma_size].map(u64::from);
+    let work = Work::from_terms(&terms)?;
+    let session = arguments.session.call(SERVICE, PORT, arguments.tos, &terms)?;
+    work.reserve(&session.socket)?;
+    let mut client = Client {
+        buffer: vec![0; SHORTEST_BUFFER.max(work.size + 1)],
+        session,
+        work,
+        in_flight: HashMap::new(),
+        spare: Vec::new(),
+        sent: 0,
+        nanoseconds: Histogram::new(3)?,
+    };
+
+    // It draws only on a terminal.
+    let progress = ProgressBar::new_spinner();
+    let start = Instant::now();
+    let mut shown = Duration::ZERO;
+    loop {
+        let elapsed = start.elapsed();
+        let wants_more = arguments.count.map_or(elapsed < arguments.seconds, |it| client.sent < it);
+        if wants_more && client.in_flight.len() < client.work.depth {
+            client.send()?;
+        } else if client.in_flight.is_empty() {
+            break;
+        } else {
+            client.receive()?;
+        }
+        if elapsed - shown > PROGRESS_INTERVAL {
+            shown = elapsed;
+            let (done, seconds) = (client.nanoseconds.len(), elapsed.as_secs_f64());
+            let rate = done as f64 / seconds;
+            progress.set_message(format!("{seconds:.0} s: {done} round trips, {rate:.0} a second"));
+        }
+    }
+    let elapsed = start.elapsed();
+    progress.finish_and_clear();
+
+    let Session { socket, remote, .. } = &client.session;
+    socket.send(&[], *remote)?;
+    // Closing the socket would cancel what has yet to arrive.
+    socket.ping(*remote)?;
+    client.report(elapsed, arguments.json)
+}
