@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The way through rust_ib's MAD device: `include/uapi/rust_ib_mad.h`.
+
+use crate::{
+    port::Channel,
+    smp::{class, MAD_SIZE},
+    Agent, Backend, Batch, Port, QueueSizes,
+};
+use anyhow::{ensure, Context, Result};
+use proto::mad::abi::HEADER_SIZE;
+use std::{
+    fs::{self, File},
+    io,
+    os::{fd::AsRawFd, unix::fs::OpenOptionsExt},
+    path::Path,
+};
+
+const CLASS: &str = "/sys/class/rust_ib_mad";
+const NODES: &str = "/dev/infiniband";
+const RECEIVE_RECORDS: usize = 128;
+
+const MAGIC: u32 = 0x1b;
+const REGISTER_AGENT2: libc::Ioctl = libc::_IOWR::<Registration>(MAGIC, 4);
+const SEND_BATCH: libc::Ioctl = libc::_IOW::<Records>(MAGIC, 0xc0);
+const RECEIVE_BATCH: libc::Ioctl = libc::_IOW::<Records>(MAGIC, 0xc1);
+const SET_QUEUES: libc::Ioctl = libc::_IOW::<Queues>(MAGIC, 0xc2);
+
+/// `struct ib_user_mad_reg_req2`.
+#[derive(Default)]
+#[repr(C)]
+struct Registration {
+    id: u32,
+    qpn: u32,
+    class: u8,
+    class_version: u8,
+    gap: u16,
+    flags: u32,
+    method_mask: [u64; 2],
+    oui: u32,
+    rmpp_version: u8,
+    reserved: [u8; 3],
+}
+
+/// `struct rust_ib_mad_batch`.
+#[repr(C)]
+struct Records {
+    buffer: u64,
+    size: u32,
+    count: u32,
+    flags_and_reserved: [u32; 4],
+}
+
+/// `struct rust_ib_mad_queues`.
+#[repr(C)]
+struct Queues {
+    sizes: QueueSizes,
+    flags_and_reserved: [u32; 4],
+}
+
+/// A port with QP0, which is one that has an IsSM node.
+struct Candidate {
+    node: u32,
+    device: String,
+    number: u8,
+}
+
+impl Candidate {
+    fn of_entry(entry: fs::DirEntry) -> Option<Self> {
+        let read = |name| fs::read_to_string(entry.path().join(name)).ok();
+        let name = entry.file_name();
+        Some(Self {
+            node: name.to_str()?.strip_prefix("rust_issm")?.parse().ok()?,
+            device: read("ibdev")?.trim_end().into(),
+            number: read("port")?.trim_end().parse().ok()?,
+        })
+    }
+
+    /// Lower is better.
+    fn rank(&self) -> u8 {
+        let Self { device, number, .. } = self;
+        let path = format!("/sys/class/infiniband/{device}/ports/{number}/state");
+        match fs::read(path).unwrap_or_default().first() {
+            Some(b'4') => 0,
+            Some(b'2' | b'3') => 1,
+            _ => 2,
+        }
+    }
+}
+
+pub fn is_present() -> bool {
+    Path::new(CLASS).exists()
+}
+
+pub fn open(device: Option<&str>, number: Option<u8>) -> Result<Port> {
+    let entries = fs::read_dir(CLASS).ok();
+    let entries = entries.context("no MAD device: load rust_ib, without mad=0")?;
+    let mut all: Vec<_> = entries.flatten().filter_map(Candidate::of_entry).collect();
+    ensure!(
+        !all.is_empty(),
+        "no InfiniBand port: load the adapter's driver; a RoCE port has no subnet management"
+    );
+    all.sort_by_key(|it| it.node);
+    let chosen = (all.iter())
+        .filter(|it| device.is_none_or(|name| name == it.device))
+        .filter(|it| number.is_none_or(|number| number == it.number))
+        .min_by_key(|it| it.rank())
+        .with_context(|| {
+            let name = |it: &Candidate| format!("{} port {}", it.device, it.number);
+            let names: Vec<_> = all.iter().map(name).collect();
+            format!("no such InfiniBand port; there are {}", names.join(", "))
+        })?;
+    let path = format!("{NODES}/rust_umad{}", chosen.node);
+    let mut options = File::options();
+    options.read(true).write(true);
+    let file = options.custom_flags(libc::O_NONBLOCK).open(&path);
+    Ok(Port {
+        channel: Box::new(Device(file.context(format!("cannot open {path}"))?)),
+        backend: Backend::Device,
+        device: chosen.device.clone(),
+        number: chosen.number,
+        issm: format!("{NODES}/rust_issm{}", chosen.node).into(),
+    })
+}
+
+struct Device(File);
+
+impl Device {
+    /// # Safety
+    ///
+    /// `request` must take a `T`, and any memory that the `T` names must be the caller's to write.
+    unsafe fn ioctl<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<usize> {
+        // SAFETY: The file is open, and the caller vouches for the argument.
+        let result = unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut *argument) };
+        usize::try_from(result).map_err(|_| io::Error::last_os_error())
+    }
+
+    fn transfer(&self, request: libc::Ioctl, buffer: &mut [u8], count: usize) -> io::Result<usize> {
+        let mut records = Records {
+            buffer: buffer.as_mut_ptr() as u64,
+            size: buffer.len().try_into().unwrap_or(u32::MAX),
+            count: count.try_into().unwrap_or(u32::MAX),
+            flags_and_reserved: [0; 4],
+        };
+        // SAFETY: Both batch requests take `Records`, and these name no more than `buffer`.
+        unsafe { self.ioctl(request, &mut records) }
+    }
+
+    fn wait(&self, wait_ms: i32) {
+        let mut wanted = libc::pollfd {
+            fd: self.0.as_raw_fd(),
+            events: libc::POLLIN,
+            revents: 0,
+        };
+        // The read that follows tells what happened.
+        // SAFETY: `wanted` is one valid entry.
+        unsafe { libc::poll(&mut wanted, 1, wait_ms) };
+    }
+}
+
+impl Channel for Device {
+    fn register(&mut self, agent: &Agent) -> io::Result<u32> {
+        let mut registration = Registration {
+            qpn: (!matches!(agent.class, class::LID_ROUTED | class::DIRECTED)).into(),
+            class: agent.class,
+            class_version: agent.class_version,
+            method_mask: agent.method_mask(),
+            rmpp_version: agent.rmpp.into(),
+            ..Registration::default()
+        };
+        // SAFETY: The request takes a `Registration`, which names no memory.
+        unsafe { self.ioctl(REGISTER_AGENT2, &mut registration) }?;
+        Ok(registration.id)
+    }
+
+    fn send(&mut self, batch: &mut Batch, offset: usize, count: usize) -> io::Result<usize> {
+        self.transfer(SEND_BATCH, batch.records(offset), count)
+    }
+
+    fn receive(&mut self, batch: &mut Batch, wait_ms: i32) -> io::Result<()> {
+        self.wait(wait_ms);
+        let mut room = RECEIVE_RECORDS * (HEADER_SIZE + MAD_SIZE);
+        loop {
+            match self.transfer(RECEIVE_BATCH, batch.room(room), RECEIVE_RECORDS) {
+                Ok(count) => batch.keep(count),
+                Err(error) if error.raw_os_error() == Some(libc::ENOSPC) => {
+                    room = batch.next_envelope().length as usize;
+                    continue;
+                }
+                Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) => {}
+                Err(error) => return Err(error),
+            }
+            return Ok(());
+        }
+    }
+
+    fn set_queues(&mut self, sizes: QueueSizes) -> io::Result<()> {
+        let mut queues = Queues {
+            sizes,
+            flags_and_reserved: [0; 4],
+        };
+        // SAFETY: The request takes `Queues`, which name no memory.
+        unsafe { self.ioctl(SET_QUEUES, &mut queues) }.map(drop)
+    }
+}
