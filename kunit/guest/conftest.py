@@ -38,6 +38,16 @@ def pytest_runtest_call(item):
     return result
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    # The summary is long in coming.
+    if report.failed:
+        terminal = item.config.pluginmanager.get_plugin("terminalreporter")
+        terminal.write_line(f"\n{report.longreprtext}\n{report.capstdout}")
+    return report
+
+
 @pytest.fixture(scope="session")
 def lab():
     lab = Lab()

@@ -62,7 +62,7 @@ def test_status_shows_mad_queues_and_escapes_a_description(hosts):
     description = "/sys/class/infiniband/mlx4_0/node_desc"
     host.run(f"cp {description} /tmp/description; printf 'a\\033[2Jb' > {description}")
     text = host.run("rust-ib status")
-    host.run(f"printf %s \"$(cat /tmp/description)\" > {description}")
+    host.run(f'printf %s "$(cat /tmp/description)" > {description}')
     assert "a\\u{1b}[2Jb" in text and "\033" not in text
     queues = ask(host, "rust-ib status")["mad_queues"][0]
     assert (queues["command"], queues["dropped"]) == ("opensm", 0) and "qp1_receive" in queues

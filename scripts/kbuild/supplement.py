@@ -29,7 +29,9 @@ def _make_metadata(kernel: Kernel, tree: Path, output: Path, variables: list[str
             done = subprocess.run(command, stdout=out, stderr=out, env=environment, check=False)
         if done.returncode:
             tail = "".join(log.read_text(errors="replace").splitlines(keepends=True)[-15:])
-            raise Obstacle(f"`make {target}` failed; {log} ends:\n{tail}", f"apt install {PACKAGES}")
+            raise Obstacle(
+                f"`make {target}` failed; {log} ends:\n{tail}", f"apt install {PACKAGES}"
+            )
 
     make("olddefconfig")
     # An option that is dropped for want of a tool can change the layout of a structure.

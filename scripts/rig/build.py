@@ -97,12 +97,14 @@ def tools() -> None:
                 _install(program, paths.BUILD / "bin" / program.name)
         for library in release.glob("lib*.so"):
             _install_library(library)
+        for archive in release.glob("lib*.a"):
+            _install(archive, LIBRARIES / archive.name)
         for name in DOCUMENTED:
             command = (paths.BUILD / "bin" / name, "--write-manual", paths.BUILD / "share")
             _run_quietly(f"writing the manual of {name}", *command)
 
 
-def _compile(program: Path, *arguments: str | Path) -> Path:
+def compile_c(program: Path, *arguments: str | Path) -> Path:
     with cache.locked(program.with_suffix(".lock"), f"building {program.name}"):
         fresh = program.with_suffix(".fresh")
         options = ("-O2", "-Wall", "-Werror", "-o", fresh)
@@ -118,14 +120,14 @@ def c_program(name: str, *libraries: str) -> Path:
     for library in libraries:
         ask = ["pkg-config", f"--with-path={PKG_CONFIG}", "--cflags", "--libs", f"lib{library}"]
         flags += shlex.split(subprocess.check_output(ask, text=True))
-    return _compile(paths.BUILD / "programs" / name, PROGRAMS / f"{name}.c", *flags)
+    return compile_c(paths.BUILD / "programs" / name, PROGRAMS / f"{name}.c", *flags)
 
 
 @functools.cache
 def c_program_32(name: str) -> Path:
     """The same for i386. The guests have no loader for that, so it is static."""
     program = paths.BUILD / "programs" / f"{name}-32"
-    return _compile(program, "-m32", "-static", PROGRAMS / f"{name}.c")
+    return compile_c(program, "-m32", "-static", PROGRAMS / f"{name}.c")
 
 
 def c_module(name: str, kernel: kernels.Kernel) -> Path:

@@ -65,6 +65,7 @@ def check() -> int:
     tally = Tally()
     _lint(tally, kernels.stock())
     _cargo_tests(tally)
+    build.tools()
     _pytest(tally, "host")
     return tally.close()
 

@@ -4,7 +4,7 @@
 import os
 
 from ..errors import RigError
-from . import mad, mlx4, profile, scale, soft_roce, two_guests
+from . import chassis, mad, mlx4, profile, scale, soft_roce, two_guests
 
 SECTIONS = {
     "soft-roce": soft_roce.run,
@@ -13,6 +13,7 @@ SECTIONS = {
     "scale": scale.run,
     "profile": profile.run,
     "mad": mad.run,
+    "chassis": chassis.run,
 }
 
 

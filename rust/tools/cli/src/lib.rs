@@ -28,6 +28,16 @@ impl error::Error for Finding {}
 
 const FOUND_A_FAULT: u8 = 3;
 
+/// Reads a decimal number, or a hexadecimal one with `0x`.
+pub fn number<T: TryFrom<u64>>(text: &str) -> Result<T, &'static str> {
+    let number = match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
+        Some(digits) => u64::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    let number = number.map_err(|_| "expected a decimal number, or a hexadecimal one with 0x")?;
+    number.try_into().map_err(|_| "the number is too large")
+}
+
 fn create(folder: &Path, kind: &str, name: &str) -> io::Result<File> {
     fs::create_dir_all(folder.join(kind))?;
     File::create(folder.join(kind).join(name))

@@ -52,10 +52,13 @@ fn open(name: &str) -> Result<Owned<ibv_context>> {
             return Err(Error::last_os_error());
         }
         let mut devices = slice::from_raw_parts(list, count as usize).iter();
-        let found = devices.find(|&&it| CStr::from_ptr((*it).name.as_ptr()).to_bytes() == name.as_bytes());
+        let found =
+            devices.find(|&&it| CStr::from_ptr((*it).name.as_ptr()).to_bytes() == name.as_bytes());
         let context = match found {
             Some(&device) => Owned::new(ibv_open_device(device), ibv_close_device),
-            None => Err(Error::other("libibverbs does not list it; is ibverbs-providers installed?")),
+            None => Err(Error::other(
+                "libibverbs does not list it; is ibverbs-providers installed?",
+            )),
         };
         ibv_free_device_list(list);
         context
@@ -78,9 +81,18 @@ fn connect_to_itself(qp: &Owned<ibv_qp>, port: u8, lid: u16) -> Result<()> {
     let receiving = IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
     let retries = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
     let steps: [(_, c_uint); 3] = [
-        (IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
-        (IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | receiving),
-        (IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | retries),
+        (
+            IBV_QPS_INIT,
+            IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+        ),
+        (
+            IBV_QPS_RTR,
+            IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | receiving,
+        ),
+        (
+            IBV_QPS_RTS,
+            IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | retries,
+        ),
     ];
     steps.into_iter().try_for_each(|(state, fields)| {
         attr.qp_state = state;
@@ -118,7 +130,12 @@ pub fn check(device: &str, port: u8, lid: u16) -> Result<u32> {
     // half is touched only through `start`, and only while no receive is under way.
     unsafe {
         let pd = Owned::new(ibv_alloc_pd(context.0), ibv_dealloc_pd)?;
-        let region = ibv_reg_mr(pd.0, start.cast(), 2 * HALF, IBV_ACCESS_LOCAL_WRITE as c_int);
+        let region = ibv_reg_mr(
+            pd.0,
+            start.cast(),
+            2 * HALF,
+            IBV_ACCESS_LOCAL_WRITE as c_int,
+        );
         let region = Owned::new(region, ibv_dereg_mr)?;
         let queue = || ibv_create_cq(context.0, 4, ptr::null_mut(), ptr::null_mut(), 0);
         let sends = Owned::new(queue(), ibv_destroy_cq)?;
@@ -138,7 +155,9 @@ pub fn check(device: &str, port: u8, lid: u16) -> Result<u32> {
         let qp = mlx4exp_create_qp(context.0, &mut attr, &mut granted);
         let qp = Owned::new(qp, mlx4exp_destroy_qp)?;
         if granted != most || granted as usize >= HALF {
-            return Err(Error::other(format!("{granted} bytes were granted, of {most}")));
+            return Err(Error::other(format!(
+                "{granted} bytes were granted, of {most}"
+            )));
         }
         connect_to_itself(&qp, port, lid)?;
 
@@ -150,9 +169,18 @@ pub fn check(device: &str, port: u8, lid: u16) -> Result<u32> {
         for length in [1, 32, granted, granted + 1, HALF as u32] {
             start.add(HALF).write_bytes(UNTOUCHED, HALF);
             let (mut from, mut to) = (entry(0, length), entry(HALF, HALF as u32));
-            let mut receive = ibv_recv_wr { sg_list: &mut to, num_sge: 1, ..Default::default() };
+            let mut receive = ibv_recv_wr {
+                sg_list: &mut to,
+                num_sge: 1,
+                ..Default::default()
+            };
             checked(mlx4exp_post_recv(qp.0, &mut receive, &mut ptr::null_mut()))?;
-            let mut send = ibv_send_wr { sg_list: &mut from, num_sge: 1, opcode: IBV_WR_SEND, ..Default::default() };
+            let mut send = ibv_send_wr {
+                sg_list: &mut from,
+                num_sge: 1,
+                opcode: IBV_WR_SEND,
+                ..Default::default()
+            };
             checked(shim_post_send(qp.0, &mut send, &mut ptr::null_mut()))?;
 
             // The send completes once the message is in place, and only polling copies it out.
@@ -161,11 +189,19 @@ pub fn check(device: &str, port: u8, lid: u16) -> Result<u32> {
             let received = complete(&receives)?.byte_len as usize;
             let found = slice::from_raw_parts(start.add(HALF), received.min(HALF));
             if found != &pattern[..length as usize] {
-                return Err(Error::other(format!("a message of {length} bytes arrived changed")));
+                return Err(Error::other(format!(
+                    "a message of {length} bytes arrived changed"
+                )));
             }
             if was_inline != (length <= granted) {
-                let how = if was_inline { "inline" } else { "in its buffer" };
-                return Err(Error::other(format!("a message of {length} bytes arrived {how}")));
+                let how = if was_inline {
+                    "inline"
+                } else {
+                    "in its buffer"
+                };
+                return Err(Error::other(format!(
+                    "a message of {length} bytes arrived {how}"
+                )));
             }
         }
         Ok(granted)

@@ -50,7 +50,9 @@ fn records<T>(option: i32, parse: impl Fn(&mut Fields) -> Result<T>) -> Result<V
 
 /// Those of the core and of every transport.
 pub fn counters() -> Result<Vec<(String, u64)>> {
-    records(COUNTERS, |it| Ok((it.name::<32>()?, u64::from_ne_bytes(it.take()?))))
+    records(COUNTERS, |it| {
+        Ok((it.name::<32>()?, u64::from_ne_bytes(it.take()?)))
+    })
 }
 
 pub struct Connection {
@@ -81,7 +83,10 @@ pub fn connections() -> Result<Vec<Connection>> {
     let mut all = records(CONNECTIONS, |it| parse(it, false))?;
     // A kernel without IPv6 has no such table, and with it the table repeats the first.
     let both = records(CONNECTIONS_V6, |it| parse(it, true)).unwrap_or_default();
-    all.extend(both.into_iter().filter(|it| it.local.to_canonical().is_ipv6()));
+    all.extend(
+        both.into_iter()
+            .filter(|it| it.local.to_canonical().is_ipv6()),
+    );
     Ok(all)
 }
 
@@ -97,20 +102,33 @@ pub struct IbConnection {
 
 /// With `v6` it has the IPv4 connections too, under mapped addresses.
 pub fn ib_connections(v6: bool) -> Result<Vec<IbConnection>> {
-    const SIZES: [&str; 5] = ["max_send_wr", "max_recv_wr", "max_send_sge", "rdma_mr_max", "rdma_mr_size"];
-    records(if v6 { IB_CONNECTIONS_V6 } else { IB_CONNECTIONS }, |it| {
-        Ok(IbConnection {
-            local: it.address(v6)?,
-            remote: it.address(v6)?,
-            local_gid: it.take::<16>()?.into(),
-            remote_gid: it.take::<16>()?.into(),
-            sizes: (SIZES.into_iter())
-                .map(|name| Ok((name, u32::from_ne_bytes(it.take()?))))
-                .collect::<Result<_>>()?,
-            tos: it.take::<1>()?[0],
-            service_level: it.take::<1>()?[0],
-        })
-    })
+    const SIZES: [&str; 5] = [
+        "max_send_wr",
+        "max_recv_wr",
+        "max_send_sge",
+        "rdma_mr_max",
+        "rdma_mr_size",
+    ];
+    records(
+        if v6 {
+            IB_CONNECTIONS_V6
+        } else {
+            IB_CONNECTIONS
+        },
+        |it| {
+            Ok(IbConnection {
+                local: it.address(v6)?,
+                remote: it.address(v6)?,
+                local_gid: it.take::<16>()?.into(),
+                remote_gid: it.take::<16>()?.into(),
+                sizes: (SIZES.into_iter())
+                    .map(|name| Ok((name, u32::from_ne_bytes(it.take()?))))
+                    .collect::<Result<_>>()?,
+                tos: it.take::<1>()?[0],
+                service_level: it.take::<1>()?[0],
+            })
+        },
+    )
 }
 
 /// Pairs of `name=value`, under the names of the kernel's structure.

@@ -99,7 +99,10 @@ impl RdsSocket {
                 let value = c_int::try_from(bytes)?.to_ne_bytes();
                 self.set_option(libc::SOL_SOCKET, forced, &value)
                     .or_else(|_| self.set_option(libc::SOL_SOCKET, option, &value))?;
-                ensure!(suffices()?, "run as root, or raise net.core.{limit} to {bytes}");
+                ensure!(
+                    suffices()?,
+                    "run as root, or raise net.core.{limit} to {bytes}"
+                );
             }
         }
         Ok(())
@@ -180,5 +183,8 @@ pub fn table(option: c_int) -> Result<Vec<Vec<u8>>> {
 /// Whether an error is a send or a receive running out of patience.
 pub fn is_timeout(error: &anyhow::Error) -> bool {
     let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
-    matches!(kind, Some(io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut))
+    matches!(
+        kind,
+        Some(io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut)
+    )
 }

@@ -64,7 +64,11 @@ pub fn all() -> Result<(Vec<Connection>, bool)> {
         return Ok((Vec::new(), false));
     }
     let details = fs::read_to_string(DETAILS).ok();
-    let mut all: Vec<_> = details.iter().flat_map(|it| it.lines()).filter_map(parse).collect();
+    let mut all: Vec<_> = details
+        .iter()
+        .flat_map(|it| it.lines())
+        .filter_map(parse)
+        .collect();
     for it in info::connections()? {
         if details.is_none() || it.transport != "infiniband" {
             all.push(Connection {
@@ -88,7 +92,12 @@ pub fn all() -> Result<(Vec<Connection>, bool)> {
     let paths = info::ib_connections(true).or_else(|_| info::ib_connections(false));
     let paths: HashMap<_, _> = (paths.unwrap_or_default().into_iter())
         .filter(|it| !it.remote_gid.is_unspecified())
-        .map(|it| ((it.local.to_canonical(), it.remote.to_canonical(), it.tos), it))
+        .map(|it| {
+            (
+                (it.local.to_canonical(), it.remote.to_canonical(), it.tos),
+                it,
+            )
+        })
         .collect();
     for it in all.iter_mut().filter(|it| it.slot.is_none()) {
         if let Some(path) = paths.get(&(it.local, it.remote, it.tos.unwrap_or(0))) {

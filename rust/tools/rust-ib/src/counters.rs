@@ -157,7 +157,10 @@ pub fn queues() -> Result<Vec<Value>> {
                     row[queue] = value.clone();
                 }
             }
-            let dropped = file.counters.iter().filter(|it| it.0.starts_with("dropped_"));
+            let dropped = file
+                .counters
+                .iter()
+                .filter(|it| it.0.starts_with("dropped_"));
             row["dropped"] = dropped.filter_map(|it| it.1.as_u64()).sum::<u64>().into();
             rows.push(row);
         }

@@ -48,15 +48,26 @@ struct Check {
 }
 
 fn ok(finding: impl Into<String>) -> Check {
-    Check { level: Level::Ok, finding: finding.into(), fix: None }
+    Check {
+        level: Level::Ok,
+        finding: finding.into(),
+        fix: None,
+    }
 }
 
 fn fault(finding: impl Into<String>, fix: impl Into<String>) -> Check {
-    Check { level: Level::Fault, finding: finding.into(), fix: Some(fix.into()) }
+    Check {
+        level: Level::Fault,
+        finding: finding.into(),
+        fix: Some(fix.into()),
+    }
 }
 
 fn warning(finding: impl Into<String>, fix: impl Into<String>) -> Check {
-    Check { level: Level::Warning, ..fault(finding, fix) }
+    Check {
+        level: Level::Warning,
+        ..fault(finding, fix)
+    }
 }
 
 fn module() -> Check {
@@ -77,8 +88,12 @@ fn module() -> Check {
             let must_sign = host::read("/sys/module/module/parameters/sig_enforce") == "Y"
                 || host::read("/sys/kernel/security/lockdown").starts_with("none ");
             let fix = match (modules.contains("/rust_ib.ko"), must_sign) {
-                (false, _) => format!("install it for {release} (see `dkms status`), then: modprobe rust_ib"),
-                (true, true) => "modprobe rust_ib; this kernel wants it signed with an enrolled key".into(),
+                (false, _) => {
+                    format!("install it for {release} (see `dkms status`), then: modprobe rust_ib")
+                }
+                (true, true) => {
+                    "modprobe rust_ib; this kernel wants it signed with an enrolled key".into()
+                }
                 (true, false) => "modprobe rust_ib".into(),
             };
             fault("rust_ib is not loaded", fix)
@@ -88,28 +103,48 @@ fn module() -> Check {
 
 fn port(port: &host::Port) -> Check {
     let name = format!("{} port {}", port.device, port.port);
-    let is_up = |interface: &&String| host::read(format!("/sys/class/net/{interface}/operstate")) != "down";
-    let interface = port.interfaces.iter().find(is_up).or(port.interfaces.first());
+    let is_up =
+        |interface: &&String| host::read(format!("/sys/class/net/{interface}/operstate")) != "down";
+    let interface = port
+        .interfaces
+        .iter()
+        .find(is_up)
+        .or(port.interfaces.first());
     let raise = |interface| format!("ip link set {interface} up");
     match (port.state.as_str(), interface) {
         ("DOWN", Some(interface)) if port.link_layer == "Ethernet" => {
-            return fault(format!("{name} is down"), format!("{}, and check the cable", raise(interface)))
+            return fault(
+                format!("{name} is down"),
+                format!("{}, and check the cable", raise(interface)),
+            )
         }
         ("DOWN", _) => {
             let finding = format!("{name} is down: its link is {}", port.physical);
-            return fault(finding, "check the cable, and that the switch's port is enabled");
+            return fault(
+                finding,
+                "check the cable, and that the switch's port is enabled",
+            );
         }
         ("INIT" | "ARMED", _) => {
             let finding = format!("{name} has a link, but no subnet manager has brought it up");
-            return fault(finding, "start a subnet manager, such as opensm, on one host of the subnet");
+            return fault(
+                finding,
+                "start a subnet manager, such as opensm, on one host of the subnet",
+            );
         }
         _ => {}
     }
     let Some(interface) = interface else {
-        return fault(format!("{name} has no network interface"), "modprobe ib_ipoib");
+        return fault(
+            format!("{name} has no network interface"),
+            "modprobe ib_ipoib",
+        );
     };
     let Some(&address) = port.addresses.first() else {
-        let fix = format!("ip address add ADDRESS/PREFIX dev {interface}; {}", raise(interface));
+        let fix = format!(
+            "ip address add ADDRESS/PREFIX dev {interface}; {}",
+            raise(interface)
+        );
         return fault(format!("{name} has no address on {interface}"), fix);
     };
     if !is_up(&interface) {
@@ -120,7 +155,9 @@ fn port(port: &host::Port) -> Check {
     }
     let fix = "see `dmesg | grep -e rust_ib -e RDS` for why the transport does not use the adapter";
     match RdsSocket::bind(SocketAddr::new(address, 0), 0).and_then(|it| Ok(it.uses_rdma()?)) {
-        Ok(true) => ok(format!("{name} is active, and RDS binds to {address} on {interface}")),
+        Ok(true) => ok(format!(
+            "{name} is active, and RDS binds to {address} on {interface}"
+        )),
         Ok(false) => fault(format!("{name}: RDS would use TCP for {address}"), fix),
         Err(error) => fault(format!("{name}: {error:#}"), fix),
     }
@@ -149,7 +186,9 @@ fn limits() -> Result<Vec<Check>> {
         "ib_rdma_mr_1m_pool_depleted" => Some("the parameter rds_ib_mr_1m_pool_size"),
         _ => None,
     };
-    let met = info::counters()?.into_iter().filter(|&(_, times)| times != 0);
+    let met = info::counters()?
+        .into_iter()
+        .filter(|&(_, times)| times != 0);
     let check = |(name, times): (String, u64)| {
         let fix = format!("raise {}", limit_of(&name)?);
         Some(warning(format!("a limit was met: {name} is {times}"), fix))
@@ -161,20 +200,43 @@ fn way_to(name: &str, patience: Duration) -> Result<Check> {
     let peer = endpoint::resolve(name)?;
     let local = match endpoint::source_for(peer) {
         Ok(local) => local,
-        Err(error) => return Ok(fault(error.to_string(), "give an RDMA port an address in its subnet")),
+        Err(error) => {
+            return Ok(fault(
+                error.to_string(),
+                "give an RDMA port an address in its subnet",
+            ))
+        }
     };
     let (near, far) = (local.ip(), peer.ip());
     if !RdsSocket::bind(local, 0).is_ok_and(|it| it.uses_rdma().unwrap_or(false)) {
-        let finding = format!("the route to {far} leaves from {near}, which is not an RDMA address");
-        return Ok(fault(finding, "use the peer's address on its InfiniBand or RoCE port"));
+        let finding =
+            format!("the route to {far} leaves from {near}, which is not an RDMA address");
+        return Ok(fault(
+            finding,
+            "use the peer's address on its InfiniBand or RoCE port",
+        ));
     }
     if let Some(time) = ping::once(local, peer, 0, patience)? {
-        return Ok(ok(format!("{far} answers an RDS ping in {} us", time.as_micros())));
+        return Ok(ok(format!(
+            "{far} answers an RDS ping in {} us",
+            time.as_micros()
+        )));
     }
-    let ours = connections::all()?.0.into_iter().find(|it| (it.local, it.remote) == (near, far));
-    let reason = ours.and_then(|it| Some(format!("; the connection is {}, last for: {}", it.state, it.last_drop?)));
+    let ours = connections::all()?
+        .0
+        .into_iter()
+        .find(|it| (it.local, it.remote) == (near, far));
+    let reason = ours.and_then(|it| {
+        Some(format!(
+            "; the connection is {}, last for: {}",
+            it.state, it.last_drop?
+        ))
+    });
     Ok(fault(
-        format!("{far} does not answer an RDS ping{}", reason.unwrap_or_default()),
+        format!(
+            "{far} does not answer an RDS ping{}",
+            reason.unwrap_or_default()
+        ),
         format!("check that `ping {far}` works, and run `rust-ib doctor` there"),
     ))
 }
@@ -205,7 +267,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         table::print_json(&checks)?;
     } else {
         let mut out = io::stdout().lock();
-        for Check { level, finding, fix } in &checks {
+        for Check {
+            level,
+            finding,
+            fix,
+        } in &checks
+        {
             let label = match level {
                 Level::Ok => "ok",
                 Level::Warning => "warning",
@@ -218,6 +285,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         }
     }
     let is_well = checks.iter().all(|it| it.level != Level::Fault);
-    ensure!(is_well, Finding("RDS cannot work until that is fixed".into()));
+    ensure!(
+        is_well,
+        Finding("RDS cannot work until that is fixed".into())
+    );
     Ok(())
 }

@@ -13,13 +13,18 @@ use std::{
 /// For an option that is a time.
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|it| (0.001..=1e8).contains(it));
-    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds, at least 0.001")
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("expected a number of seconds, at least 0.001")
 }
 
 /// A name or an address, which may have a zone such as `%ib0`. The port is 0.
 pub fn resolve(name: &str) -> Result<SocketAddr> {
     let found = (name, 0).to_socket_addrs().map(|mut all| all.next());
-    found.ok().flatten().with_context(|| format!("no host is called {name}"))
+    found
+        .ok()
+        .flatten()
+        .with_context(|| format!("no host is called {name}"))
 }
 
 /// This host's address on the route to `peer`. No packet is sent.
@@ -29,7 +34,9 @@ pub fn source_for(mut peer: SocketAddr) -> Result<SocketAddr> {
         SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)),
     }?;
     peer.set_port(1);
-    probe.connect(peer).with_context(|| format!("no route to {}", peer.ip()))?;
+    probe
+        .connect(peer)
+        .with_context(|| format!("no route to {}", peer.ip()))?;
     let mut source = probe.local_addr()?;
     source.set_port(0);
     Ok(source)

@@ -21,7 +21,9 @@ pub fn read(file: impl AsRef<Path>) -> String {
 
 fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries.map(|it| it.file_name().to_string_lossy().into()).collect();
+    let mut names: Vec<_> = entries
+        .map(|it| it.file_name().to_string_lossy().into())
+        .collect();
     names.sort();
     names
 }
@@ -129,7 +131,10 @@ pub fn ports() -> Vec<Port> {
     let mut ports = Vec::new();
     for device in device_names() {
         let parent = Path::new(DEVICES).join(&device).join("ports");
-        for port in names_in(&parent).iter().filter_map(|it| it.parse::<u8>().ok()) {
+        for port in names_in(&parent)
+            .iter()
+            .filter_map(|it| it.parse::<u8>().ok())
+        {
             let folder = parent.join(port.to_string());
             let attribute = |name| read(folder.join(name));
             let lid = |name| {
@@ -138,7 +143,11 @@ pub fn ports() -> Vec<Port> {
             };
             let interfaces = interfaces_of(&folder);
             // An alias such as ib0:1 is the same interface.
-            let is_ours = |name: &str| interfaces.iter().any(|it| name.split(':').next() == Some(it));
+            let is_ours = |name: &str| {
+                interfaces
+                    .iter()
+                    .any(|it| name.split(':').next() == Some(it))
+            };
             let addresses = assigned.iter().filter(|it| is_ours(&it.name));
             ports.push(Port {
                 device: device.clone(),
@@ -158,5 +167,7 @@ pub fn ports() -> Vec<Port> {
 }
 
 pub fn port_of(address: IpAddr) -> Option<Port> {
-    ports().into_iter().find(|it| it.addresses.contains(&address))
+    ports()
+        .into_iter()
+        .find(|it| it.addresses.contains(&address))
 }

@@ -2,6 +2,7 @@
 
 //! The command for inspecting and operating the module.
 
+mod chassis;
 mod connections;
 mod counters;
 mod doctor;
@@ -49,6 +50,7 @@ enum Command {
     Query(query::Arguments),
     Counters(counters::Arguments),
     Run(run::Arguments),
+    Chassis(chassis::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -62,5 +64,6 @@ fn main() -> ExitCode {
         Command::Query(arguments) => query::run(&arguments),
         Command::Counters(arguments) => counters::run(&arguments),
         Command::Run(arguments) => run::run(&arguments),
+        Command::Chassis(arguments) => chassis::run(&arguments),
     })
 }

@@ -46,7 +46,12 @@ pub struct Arguments {
 }
 
 /// Each has a socket of its own, so that a late answer is not taken for the next.
-pub fn once(local: SocketAddr, peer: SocketAddr, tos: u8, patience: Duration) -> Result<Option<Duration>> {
+pub fn once(
+    local: SocketAddr,
+    peer: SocketAddr,
+    tos: u8,
+    patience: Duration,
+) -> Result<Option<Duration>> {
     let socket = endpoint::bind(local, tos, patience)?;
     let start = Instant::now();
     match socket.ping(peer) {
@@ -89,6 +94,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     let lost = times.len() - answered.len();
     let advice = format!("try `rust-ib doctor {}`", arguments.peer);
-    ensure!(lost == 0, Finding(format!("{lost} of {} pings got no answer; {advice}", times.len())));
+    ensure!(
+        lost == 0,
+        Finding(format!(
+            "{lost} of {} pings got no answer; {advice}",
+            times.len()
+        ))
+    );
     Ok(())
 }

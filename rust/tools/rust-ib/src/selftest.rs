@@ -47,7 +47,11 @@ const CASES: [(&str, u64, u64); 20] = {
         ("early-registration", 0, RUST_IB),
         ("get-mr", 0, RUST_IB),
         ("atomics", RUST_IB | ATOMICS, RUST_IB | ATOMICS),
-        ("atomics-with-messages", RUST_IB | ATOMICS, RUST_IB | ATOMICS),
+        (
+            "atomics-with-messages",
+            RUST_IB | ATOMICS,
+            RUST_IB | ATOMICS,
+        ),
         ("masked-atomics", MASKED_ATOMICS, RUST_IB | MASKED_ATOMICS),
         ("bad-key", 0, 0),
         ("bad-range", 0, RUST_IB),
@@ -80,11 +84,19 @@ pub struct Arguments {
 }
 
 fn abilities(address: IpAddr) -> u64 {
-    let device = host::port_of(address).map(|it| it.device).unwrap_or_default();
-    let transport = if host::transport() == Some("rust_ib") { can::RUST_IB } else { 0 };
+    let device = host::port_of(address)
+        .map(|it| it.device)
+        .unwrap_or_default();
+    let transport = if host::transport() == Some("rust_ib") {
+        can::RUST_IB
+    } else {
+        0
+    };
     // Only mlx4 adapters can be asked. Others are taken to have the plain atomics.
     let atomics = match exp_node::query(device.as_bytes()) {
-        Ok(it) if it.masked_atomic_caps.masked_log_atomic_arg_sizes != 0 => can::ATOMICS | can::MASKED_ATOMICS,
+        Ok(it) if it.masked_atomic_caps.masked_log_atomic_arg_sizes != 0 => {
+            can::ATOMICS | can::MASKED_ATOMICS
+        }
         Ok(it) if it.base.atomic_cap == 0 => 0,
         _ => can::ATOMICS,
     };
@@ -119,7 +131,9 @@ type Judgement = (Verdict, Option<String>);
 fn judge(result: Result<Option<String>>) -> Judgement {
     match result {
         Ok(detail) => (Verdict::Passed, detail),
-        Err(error) if is_timeout(&error) => (Verdict::Failed, Some(format!("timed out: {error:#}"))),
+        Err(error) if is_timeout(&error) => {
+            (Verdict::Failed, Some(format!("timed out: {error:#}")))
+        }
         Err(error) => (Verdict::Failed, Some(format!("{error:#}"))),
     }
 }
@@ -135,8 +149,16 @@ fn lack(end: &str, missing: u64) -> Option<Judgement> {
 }
 
 fn inline_receive(local: IpAddr) -> Judgement {
-    let is_fit = |it: &host::Port| exp_node::query(it.device.as_bytes()).is_ok_and(|it| it.inline_recv_sz != 0);
-    let Some(host::Port { device, port, lid: Some(lid), .. }) = host::port_of(local).filter(is_fit) else {
+    let is_fit = |it: &host::Port| {
+        exp_node::query(it.device.as_bytes()).is_ok_and(|it| it.inline_recv_sz != 0)
+    };
+    let Some(host::Port {
+        device,
+        port,
+        lid: Some(lid),
+        ..
+    }) = host::port_of(local).filter(is_fit)
+    else {
         let reason = "it needs rust_ib and an InfiniBand port of an mlx4 adapter";
         return (Verdict::Skipped, Some(reason.into()));
     };
@@ -146,10 +168,15 @@ fn inline_receive(local: IpAddr) -> Judgement {
 
 /// Each case has a session of its own, so that a failure leaves nothing for the next.
 fn run_case(arguments: &Arguments, name: &str, fence_reads: bool) -> Judgement {
-    judge(arguments.session.call(SERVICE, PORT, 0, &[]).and_then(|session| {
-        conform::initiate(session.socket, session.remote, &[name], fence_reads, |_| {})?;
-        Ok(None)
-    }))
+    judge(
+        arguments
+            .session
+            .call(SERVICE, PORT, 0, &[])
+            .and_then(|session| {
+                conform::initiate(session.socket, session.remote, &[name], fence_reads, |_| {})?;
+                Ok(None)
+            }),
+    )
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
@@ -158,15 +185,34 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     let (local, server) = arguments.session.ends(PORT)?;
     let first = arguments.session.call(SERVICE, PORT, 0, &[])?;
-    let (ours, theirs) = (abilities(local.ip()), first.terms.first().copied().unwrap_or(0));
+    let (ours, theirs) = (
+        abilities(local.ip()),
+        first.terms.first().copied().unwrap_or(0),
+    );
     conform::initiate(first.socket, first.remote, &[""; 0], false, |_| {})?;
 
-    let (kernel, version) = (host::read("/proc/sys/kernel/osrelease"), env!("CARGO_PKG_VERSION"));
-    let name = |end| if end & can::RUST_IB != 0 { "rust_ib" } else { "another transport" };
+    let (kernel, version) = (
+        host::read("/proc/sys/kernel/osrelease"),
+        env!("CARGO_PKG_VERSION"),
+    );
+    let name = |end| {
+        if end & can::RUST_IB != 0 {
+            "rust_ib"
+        } else {
+            "another transport"
+        }
+    };
     let mut out = io::stdout();
     if !arguments.json {
         writeln!(out, "rust-ib {version} on Linux {kernel}")?;
-        writeln!(out, "{} with {}, to {} with {}\n", local.ip(), name(ours), server.ip(), name(theirs))?;
+        writeln!(
+            out,
+            "{} with {}, to {} with {}\n",
+            local.ip(),
+            name(ours),
+            server.ip(),
+            name(theirs)
+        )?;
         table::write(&out, &host::adapters())?;
         writeln!(out)?;
     }
@@ -180,7 +226,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             let detail = table::harmless(detail.as_deref().unwrap_or_default());
             writeln!(out, "{}", format!("{case:24}{word:9}{detail}").trim_end())?;
         }
-        outcomes.push(Outcome { case, verdict, milliseconds: start.elapsed().as_millis(), detail });
+        outcomes.push(Outcome {
+            case,
+            verdict,
+            milliseconds: start.elapsed().as_millis(),
+            detail,
+        });
         Ok(())
     };
     record("inline-receive", &|| inline_receive(local.ip()))?;
@@ -208,6 +259,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     } else {
         writeln!(out, "\n{passed} passed, {failed} failed, {skipped} skipped")?;
     }
-    ensure!(failed == 0, Finding(format!("{failed} of the cases failed")));
+    ensure!(
+        failed == 0,
+        Finding(format!("{failed} of the cases failed"))
+    );
     Ok(())
 }

@@ -65,7 +65,9 @@ pub fn greet(socket: &RdsSocket, to: SocketAddr, service: Service, terms: &[u64]
 fn hear(socket: &RdsSocket, service: Service) -> io::Result<Option<(SocketAddr, Vec<u64>)>> {
     let mut buffer = [0; LONGEST_GREETING];
     let (length, sender) = socket.receive_any(&mut buffer)?;
-    Ok(buffer[..length].strip_prefix(&service).map(|terms| (sender, to_words(terms))))
+    Ok(buffer[..length]
+        .strip_prefix(&service)
+        .map(|terms| (sender, to_words(terms))))
 }
 
 impl Arguments {
@@ -77,13 +79,25 @@ impl Arguments {
         Ok((local, server))
     }
 
-    pub fn call(&self, service: Service, default_port: u16, tos: u8, terms: &[u64]) -> Result<Session> {
+    pub fn call(
+        &self,
+        service: Service,
+        default_port: u16,
+        tos: u8,
+        terms: &[u64],
+    ) -> Result<Session> {
         let (local, server) = self.ends(default_port)?;
         let socket = endpoint::bind(local, tos, self.timeout)?;
-        socket.ping(server).map_err(|error| match is_timeout(&error) {
-            true => Finding(format!("no RDS answer; try `rust-ib doctor {}`", server.ip())).into(),
-            false => error,
-        })?;
+        socket
+            .ping(server)
+            .map_err(|error| match is_timeout(&error) {
+                true => Finding(format!(
+                    "no RDS answer; try `rust-ib doctor {}`",
+                    server.ip()
+                ))
+                .into(),
+                false => error,
+            })?;
         // Both may have been started at once.
         let pause = self.timeout.min(Duration::from_secs(2));
         socket.set_patience(pause)?;
@@ -92,7 +106,11 @@ impl Arguments {
             match hear(&socket, service) {
                 Ok(Some((remote, terms))) if remote.ip() == server.ip() => {
                     socket.set_patience(self.timeout)?;
-                    return Ok(Session { socket, remote, terms });
+                    return Ok(Session {
+                        socket,
+                        remote,
+                        terms,
+                    });
                 }
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error.into()),
                 _ => {}
@@ -102,7 +120,12 @@ impl Arguments {
     }
 
     /// Runs `serve` for each client. It must [`greet`] the client once it is ready.
-    pub fn listen(&self, service: Service, default_port: u16, serve: fn(Session) -> Result<()>) -> Result<()> {
+    pub fn listen(
+        &self,
+        service: Service,
+        default_port: u16,
+        serve: fn(Session) -> Result<()>,
+    ) -> Result<()> {
         let local = endpoint::local(self.local.as_deref(), None)?;
         let mut own = local;
         own.set_port(self.port.unwrap_or(default_port));
@@ -127,12 +150,19 @@ impl Arguments {
                 continue;
             }
             let socket = endpoint::bind(local, tos as u8, self.timeout)?;
-            let session = Session { socket, remote, terms: terms.into() };
+            let session = Session {
+                socket,
+                remote,
+                terms: terms.into(),
+            };
             if self.once {
                 return serve(session).map_err(explain);
             }
             let report = move |error| eprintln!("{remote}: {:#}", explain(error));
-            clients.push((remote, thread::spawn(move || serve(session).unwrap_or_else(report))));
+            clients.push((
+                remote,
+                thread::spawn(move || serve(session).unwrap_or_else(report)),
+            ));
         }
     }
 }

@@ -46,7 +46,9 @@ fn watch(arguments: &Arguments, interval: Duration) -> Result<()> {
         let mut rows = Vec::new();
         for (name, value) in &now {
             // Reloading a transport takes its counters back to zero.
-            let change = value.checked_sub(before.get(name).copied().unwrap_or(0)).unwrap_or(*value);
+            let change = value
+                .checked_sub(before.get(name).copied().unwrap_or(0))
+                .unwrap_or(*value);
             if change != 0 || arguments.all {
                 let rate = (change as f64 / seconds * 10.0).round() / 10.0;
                 rows.push(json!({"counter": name, "value": value, "per_second": rate}));
@@ -58,7 +60,11 @@ fn watch(arguments: &Arguments, interval: Duration) -> Result<()> {
         if arguments.json {
             writeln!(out, "{}", Value::from(rows))?;
         } else {
-            let start = if out.is_terminal() { CLEAR_SCREEN } else { "\n" };
+            let start = if out.is_terminal() {
+                CLEAR_SCREEN
+            } else {
+                "\n"
+            };
             writeln!(out, "{start}In the last {seconds:.1} s:")?;
             table::write(out, &rows)?;
         }
@@ -67,7 +73,10 @@ fn watch(arguments: &Arguments, interval: Duration) -> Result<()> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    ensure!(host::is_loaded("rds"), "RDS is not loaded; try `rust-ib doctor`");
+    ensure!(
+        host::is_loaded("rds"),
+        "RDS is not loaded; try `rust-ib doctor`"
+    );
     if let Some(interval) = arguments.watch {
         return watch(arguments, interval);
     }
@@ -77,6 +86,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         return Ok(table::print_json(&all)?);
     }
     let shown = counters.filter(|&(_, value)| value != 0 || arguments.all);
-    let rows: Vec<_> = shown.map(|(name, value)| json!({"counter": name, "value": value})).collect();
+    let rows: Vec<_> = shown
+        .map(|(name, value)| json!({"counter": name, "value": value}))
+        .collect();
     Ok(table::print(&rows, false)?)
 }

@@ -46,13 +46,21 @@ struct Status {
 }
 
 fn section(out: &mut impl Write, title: &str, rows: &[impl Serialize]) -> io::Result<()> {
-    writeln!(out, "\n{title}:{}", if rows.is_empty() { " none" } else { "" })?;
+    writeln!(
+        out,
+        "\n{title}:{}",
+        if rows.is_empty() { " none" } else { "" }
+    )?;
     table::write(out, rows)
 }
 
 impl Status {
     fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        writeln!(out, "RDS transport: {}", self.transport.unwrap_or("none; try `rust-ib doctor`"))?;
+        writeln!(
+            out,
+            "RDS transport: {}",
+            self.transport.unwrap_or("none; try `rust-ib doctor`")
+        )?;
         section(out, "Adapters", &self.adapters)?;
         section(out, "Ports", &self.ports)?;
         writeln!(out, "\nParameters:")?;
@@ -63,7 +71,11 @@ impl Status {
         if let Some(Slots { used, total }) = self.same_host_slots {
             writeln!(out, "\nSame-host slots: {used} of {total}")?;
         } else if self.transport == Some("rust_ib") {
-            writeln!(out, "Details need root, and debugfs for {}", connections::DETAILS)?;
+            writeln!(
+                out,
+                "Details need root, and debugfs for {}",
+                connections::DETAILS
+            )?;
         }
         section(out, "MAD queues", &self.mad_queues)
     }
@@ -80,7 +92,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         ports: host::ports(),
         parameters: host::settings(),
         connections,
-        same_host_slots: has_details.then_some(Slots { used: slots.len(), total: SLOTS }),
+        same_host_slots: has_details.then_some(Slots {
+            used: slots.len(),
+            total: SLOTS,
+        }),
         mad_queues: counters::queues()?,
     };
     Ok(match arguments.json {

@@ -87,5 +87,11 @@ pub fn run(options: &Options) -> Result<()> {
         return target.serve();
     }
     let passed = |name: &str| println!("{name}: ok");
-    initiate(socket, options.remote, &options.cases, options.fence_reads, passed)
+    initiate(
+        socket,
+        options.remote,
+        &options.cases,
+        options.fence_reads,
+        passed,
+    )
 }

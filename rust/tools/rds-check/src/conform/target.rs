@@ -70,7 +70,13 @@ impl Target {
         unread.raw().set_recv_buffer_size(PAGE)?;
         let arena = Memory::new(ARENA);
         let early = Some(socket.register(option::GET_MR, arena.vector(EARLY), 0));
-        Ok(Self { socket, unread, remote, arena, early })
+        Ok(Self {
+            socket,
+            unread,
+            remote,
+            arena,
+            early,
+        })
     }
 
     pub fn socket(&self) -> &RdsSocket {

@@ -36,15 +36,22 @@ struct Client {
 impl Client {
     fn send(&mut self) -> Result<()> {
         let (number, work) = (self.sent, &self.work);
-        let mut memory = self.spare.pop().unwrap_or_else(|| Memory::new(work.rdma_size));
+        let mut memory = self
+            .spare
+            .pop()
+            .unwrap_or_else(|| Memory::new(work.rdma_size));
         if work.rdma == Some(Rdma::Read) {
             memory.bytes()[..work.rdma_size].copy_from_slice(work.block(number));
         }
-        let offer = work.rdma.map(|_| Control::map(memory.vector(0..work.rdma_size), USE_ONCE));
+        let offer = work
+            .rdma
+            .map(|_| Control::map(memory.vector(0..work.rdma_size), USE_ONCE));
         let message = work.message(number);
         self.in_flight.insert(number, (Instant::now(), memory));
         let Session { socket, remote, .. } = &self.session;
-        socket.send_with(&message, offer.as_ref(), *remote, 0).context("sending a request")?;
+        socket
+            .send_with(&message, offer.as_ref(), *remote, 0)
+            .context("sending a request")?;
         self.sent += 1;
         Ok(())
     }
@@ -58,7 +65,8 @@ impl Client {
                 break length;
             }
         };
-        self.accept(length).map_err(|error| Finding(format!("{error:#}")).into())
+        self.accept(length)
+            .map_err(|error| Finding(format!("{error:#}")).into())
     }
 
     fn accept(&mut self, length: usize) -> Result<()> {
@@ -66,7 +74,10 @@ impl Client {
         let number = self.work.check(&self.buffer[..length])?;
         // The server hears of finished reads in no fixed order.
         let may_overtake = self.work.rdma == Some(Rdma::Read);
-        ensure!(may_overtake || number == oldest, "reply {number} came in place of {oldest}");
+        ensure!(
+            may_overtake || number == oldest,
+            "reply {number} came in place of {oldest}"
+        );
         let request = self.in_flight.remove(&number);
         let (sent, mut memory) = request.with_context(|| format!("reply {number} came twice"))?;
         if self.work.rdma == Some(Rdma::Write) {
@@ -100,10 +111,14 @@ impl Client {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let (rdma, rdma_size) = arguments.rdma.map_or((0, 0), |it| (it as u32, arguments.rdma_size));
+    let (rdma, rdma_size) = arguments
+        .rdma
+        .map_or((0, 0), |it| (it as u32, arguments.rdma_size));
     let terms = [arguments.size, arguments.depth, rdma, rdma_size].map(u64::from);
     let work = Work::from_terms(&terms)?;
-    let session = arguments.session.call(SERVICE, PORT, arguments.tos, &terms)?;
+    let session = arguments
+        .session
+        .call(SERVICE, PORT, arguments.tos, &terms)?;
     work.reserve(&session.socket)?;
     let mut client = Client {
         buffer: vec![0; SHORTEST_BUFFER.max(work.size + 1)],
@@ -121,7 +136,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let mut shown = Duration::ZERO;
     loop {
         let elapsed = start.elapsed();
-        let wants_more = arguments.count.map_or(elapsed < arguments.seconds, |it| client.sent < it);
+        let wants_more = arguments
+            .count
+            .map_or(elapsed < arguments.seconds, |it| client.sent < it);
         if wants_more && client.in_flight.len() < client.work.depth {
             client.send()?;
         } else if client.in_flight.is_empty() {
@@ -133,7 +150,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             shown = elapsed;
             let (done, seconds) = (client.nanoseconds.len(), elapsed.as_secs_f64());
             let rate = done as f64 / seconds;
-            progress.set_message(format!("{seconds:.0} s: {done} round trips, {rate:.0} a second"));
+            progress.set_message(format!(
+                "{seconds:.0} s: {done} round trips, {rate:.0} a second"
+            ));
         }
     }
     let elapsed = start.elapsed();

@@ -84,7 +84,8 @@ impl Work {
     fn from_terms(terms: &[u64]) -> Result<Self> {
         let terms = terms.first_chunk().context("a greeting is too short")?;
         let [size, depth, rdma, rdma_size] = terms.map(|it| it as usize);
-        let fits = (NUMBER_SIZE..=MAX_MESSAGE_SIZE).contains(&size) && rdma_size <= MAX_MESSAGE_SIZE;
+        let fits =
+            (NUMBER_SIZE..=MAX_MESSAGE_SIZE).contains(&size) && rdma_size <= MAX_MESSAGE_SIZE;
         ensure!(
             fits && (1..=MOST_BYTES / (size + rdma_size)).contains(&depth),
             "at most {} MiB may be in flight; lower the depth or the sizes",
@@ -93,7 +94,9 @@ impl Work {
         Ok(Self {
             size,
             depth,
-            rdma: [Rdma::Write, Rdma::Read].into_iter().find(|&it| it as usize == rdma),
+            rdma: [Rdma::Write, Rdma::Read]
+                .into_iter()
+                .find(|&it| it as usize == rdma),
             rdma_size,
             pattern: Pattern::new(0, size.max(rdma_size)),
         })
@@ -106,16 +109,25 @@ impl Work {
     }
 
     fn message(&self, number: u64) -> Vec<u8> {
-        let payload = self.pattern.message(number as usize, self.size - NUMBER_SIZE);
+        let payload = self
+            .pattern
+            .message(number as usize, self.size - NUMBER_SIZE);
         [&number.to_le_bytes(), payload].concat()
     }
 
     /// Returns the number of a message that is intact.
     fn check(&self, message: &[u8]) -> Result<u64> {
-        let (number, payload) = message.split_first_chunk().context("a message is too short")?;
+        let (number, payload) = message
+            .split_first_chunk()
+            .context("a message is too short")?;
         let number = u64::from_le_bytes(*number);
-        ensure!(number != COMPLAINT, "the server found that {}", payload.escape_ascii());
-        self.pattern.check(number as usize, self.size - NUMBER_SIZE, payload)?;
+        ensure!(
+            number != COMPLAINT,
+            "the server found that {}",
+            payload.escape_ascii()
+        );
+        self.pattern
+            .check(number as usize, self.size - NUMBER_SIZE, payload)?;
         Ok(number)
     }
 
@@ -154,7 +166,12 @@ mod tests {
 
     #[test]
     fn a_greeting_cannot_ask_for_too_much() {
-        for terms in [[7, 1, 0, 0], [64, 0, 0, 0], [1 << 20, 257, 0, 0], [8, 1, 1, u64::MAX]] {
+        for terms in [
+            [7, 1, 0, 0],
+            [64, 0, 0, 0],
+            [1 << 20, 257, 0, 0],
+            [8, 1, 1, u64::MAX],
+        ] {
             assert!(Work::from_terms(&terms).is_err(), "{terms:?}");
         }
     }

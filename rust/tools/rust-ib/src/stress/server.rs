@@ -30,27 +30,48 @@ impl Server<'_> {
 
     fn answer(&mut self, request: &[u8], received: &Received) -> Result<()> {
         let number = self.work.check(request)?;
-        ensure!(number == self.next, "request {number} came in place of {}", self.next);
+        ensure!(
+            number == self.next,
+            "request {number} came in place of {}",
+            self.next
+        );
         self.next += 1;
         let Some(rdma) = self.work.rdma else {
             return self.send(request, None);
         };
-        let cookie = received.control(kind::RDMA_DEST).context("a request has no cookie")?[0];
+        let cookie = received
+            .control(kind::RDMA_DEST)
+            .context("a request has no cookie")?[0];
         if rdma == Rdma::Write {
             let block = self.work.block(number);
             let local = [[block.as_ptr() as u64, block.len() as u64]];
-            return self.send(request, Some(Control::rdma(cookie, 0, &local, WRITE, number)));
+            return self.send(
+                request,
+                Some(Control::rdma(cookie, 0, &local, WRITE, number)),
+            );
         }
-        ensure!(self.reads.len() < self.work.depth, "more requests came than were agreed");
-        let memory = self.spare.pop().unwrap_or_else(|| Memory::new(self.work.rdma_size));
+        ensure!(
+            self.reads.len() < self.work.depth,
+            "more requests came than were agreed"
+        );
+        let memory = self
+            .spare
+            .pop()
+            .unwrap_or_else(|| Memory::new(self.work.rdma_size));
         let local = [memory.vector(0..self.work.rdma_size)];
         self.reads.insert(number, memory);
         // Without the fence, rds_rdma may report a read before its data has come.
-        self.send(&[], Some(Control::rdma(cookie, 0, &local, FENCE | NOTIFY, number)))
+        self.send(
+            &[],
+            Some(Control::rdma(cookie, 0, &local, FENCE | NOTIFY, number)),
+        )
     }
 
     fn finish_operation(&mut self, number: u64, status: i32) -> Result<()> {
-        ensure!(status == SUCCESS, "RDMA operation {number} failed with status {status}");
+        ensure!(
+            status == SUCCESS,
+            "RDMA operation {number} failed with status {status}"
+        );
         let mut memory = self.reads.remove(&number).context("a notice came twice")?;
         self.work.check_block(number, memory.bytes())?;
         self.spare.push(memory);
@@ -75,16 +96,29 @@ impl Server<'_> {
 }
 
 pub fn serve(session: Session) -> Result<()> {
-    let Session { socket, remote, terms } = &session;
+    let Session {
+        socket,
+        remote,
+        terms,
+    } = &session;
     let work = Work::from_terms(terms)?;
     let reserved = work.reserve(socket);
     socket.set_option(SOL_RDS, option::RECVERR, &1i32.to_ne_bytes())?;
     greet(socket, *remote, SERVICE, &[])?;
-    let mut server = Server { session: &session, work, next: 0, reads: HashMap::new(), spare: Vec::new() };
+    let mut server = Server {
+        session: &session,
+        work,
+        next: 0,
+        reads: HashMap::new(),
+        spare: Vec::new(),
+    };
     match reserved.and_then(|()| server.run()) {
         Err(error) if !is_timeout(&error) => {
             let text = format!("{error:#}");
-            socket.send(&[&COMPLAINT.to_le_bytes(), text.as_bytes()].concat(), *remote)?;
+            socket.send(
+                &[&COMPLAINT.to_le_bytes(), text.as_bytes()].concat(),
+                *remote,
+            )?;
             // The answer to a ping may be behind requests, so this can fail though it has arrived.
             let _ = socket.ping(*remote);
             Err(Finding(text).into())
