@@ -108,10 +108,12 @@ impl Receiver {
     fn settle(&mut self) -> Result<Followup> {
         let connection = &*self.connection;
         let news = self.inbox.take_news(self.queue.posted());
-        match &mut *connection.peer().route.lock() {
-            Some(Route::Wire(sender)) => sender.catch_up(connection, &news),
-            _ => Ok(Followup::default()),
-        }
+        let step = |route: &mut Route| match route {
+            Route::Wire(sender) => sender.catch_up(connection, &news),
+            Route::Local(_) => Ok(Followup::default()),
+        };
+        Option::as_mut(&mut connection.peer().route.lock())
+            .map_or(Ok(Followup::default()), |route| route.step(step))
     }
 
     fn run(&mut self) -> Result<Next, Reason> {

@@ -28,6 +28,16 @@ impl Route {
             Self::Local(sender) => sender.queue(),
         }
     }
+
+    /// Runs a step of sending. A reset takes a while, and until then the half of a frame or of an
+    /// operation that a failed step leaves must not go out, nor anything after it.
+    #[inline]
+    pub(super) fn step<T, E>(
+        &mut self,
+        step: impl FnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E> {
+        step(self).inspect_err(|_| self.queue().into_iter().for_each(SendQueue::halt))
+    }
 }
 
 /// What is left to do after a round of completions, once the route's lock is dropped.
@@ -82,21 +92,21 @@ pub(super) fn transmit(connection: &Connection, message: &mut Outgoing<'_>) -> R
         return Ok(());
     }
     let mut route = connection.peer().route.lock();
-    let result = match Option::as_mut(&mut route).ok_or(ENOTCONN)? {
-        Route::Wire(sender) => sender.transmit(connection, message),
-        Route::Local(sender) => match sender.clear_to_send(connection, message) {
-            Ok(Some(reverse)) => {
-                drop(route);
-                local::deliver(connection, &reverse, message);
-                return Ok(());
-            }
-            other => other.map(drop),
-        },
+    let step = |route: &mut Route| match route {
+        Route::Wire(sender) => sender.transmit(connection, message).map(|()| None),
+        Route::Local(sender) => sender.clear_to_send(connection, message),
     };
-    result.map_err(|error| {
-        Reason::Local(error).reset(connection);
-        ENOTCONN
-    })
+    let reverse = Option::as_mut(&mut route).ok_or(ENOTCONN)?.step(step);
+    drop(route);
+    match reverse {
+        Ok(None) => {}
+        Ok(Some(reverse)) => local::deliver(connection, &reverse, message),
+        Err(error) => {
+            Reason::Local(error).reset(connection);
+            return Err(ENOTCONN);
+        }
+    }
+    Ok(())
 }
 
 /// Starts an operation, if there is room.
@@ -104,11 +114,12 @@ pub(super) fn operate(connection: &Connection, offered: Offered<'_>) {
     if connection.peer().stalled.load(Relaxed) {
         return;
     }
-    let result = match &mut *connection.peer().route.lock() {
-        Some(Route::Wire(sender)) => sender.operate(connection, offered),
-        Some(Route::Local(sender)) => sender.operate(connection, offered),
-        None => Ok(()),
+    let step = |route: &mut Route| match route {
+        Route::Wire(sender) => sender.operate(connection, offered),
+        Route::Local(sender) => sender.operate(connection, offered),
     };
+    let result = Option::as_mut(&mut connection.peer().route.lock())
+        .map_or(Ok(()), |route| route.step(step));
     if let Err((error, operation)) = result {
         // As when the peer refuses one: a reset is the only way to take its message back.
         Reason::Operation(error).reset(connection);
@@ -124,11 +135,12 @@ pub(super) fn flush(connection: &Connection) {
     if connection.peer().stalled.load(Relaxed) {
         return;
     }
-    let result = match &mut *connection.peer().route.lock() {
-        Some(Route::Wire(sender)) => sender.flush(),
-        Some(Route::Local(sender)) => sender.queue().map_or(Ok(()), SendQueue::post),
-        None => Ok(()),
+    let step = |route: &mut Route| match route {
+        Route::Wire(sender) => sender.flush(),
+        Route::Local(sender) => sender.queue().map_or(Ok(()), SendQueue::post),
     };
+    let result = Option::as_mut(&mut connection.peer().route.lock())
+        .map_or(Ok(()), |route| route.step(step));
     if let Err(error) = result {
         Reason::Local(error).reset(connection);
     }

@@ -59,13 +59,15 @@ struct Request {
 /// # Invariants
 ///
 /// The last `chained` of the `pushed` turns are in `requests`, and have yet to be posted. Fewer
-/// than `interval` turns have passed since the signalled one before `signalled`.
+/// than `interval` turns have passed since the signalled one before `signalled`. The
+/// adapter has been given no turn that follows one which it was not given.
 pub(super) struct Chain {
     requests: KVec<Request>,
     chained: usize,
     pushed: u64,
     signalled: u64,
     interval: u64,
+    is_halted: bool,
 }
 
 // SAFETY: The pointers in `requests` are set and used within one call of `post`.
@@ -90,6 +92,7 @@ impl Chain {
             signalled: 0,
             // A full queue then always holds a completion that makes room.
             interval: (pair.shape.sends as u64 / 2).max(1),
+            is_halted: false,
         })
     }
 
@@ -152,6 +155,10 @@ impl Chain {
         Ok(())
     }
 
+    pub(super) fn halt(&mut self) {
+        self.is_halted = true;
+    }
+
     #[inline]
     pub(super) fn post(&mut self, pair: &QueuePair) -> Result {
         let mut first = ptr::null_mut();
@@ -161,10 +168,12 @@ impl Chain {
             first = (&raw mut request.work).cast();
         }
         self.chained = 0;
-        if first.is_null() {
+        if first.is_null() || self.is_halted {
             return Ok(());
         }
         // SAFETY: The driver copies the chain, and `push` was promised the memory that it names.
-        to_result(unsafe { bindings::rust_ib_post_send(pair.as_raw(), first) })
+        let posted = to_result(unsafe { bindings::rust_ib_post_send(pair.as_raw(), first) });
+        // A later turn's completion would pass for that of the lost ones.
+        posted.inspect_err(|_| self.halt())
     }
 }

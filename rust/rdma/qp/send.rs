@@ -105,7 +105,12 @@ impl SendQueue {
         }
     }
 
-    /// Hands the turns taken to the adapter, as one chain. After an error the QP is of no use.
+    /// Lets nothing more reach the adapter, for when what has been queued is incomplete.
+    pub fn halt(&mut self) {
+        self.chain.halt();
+    }
+
+    /// Hands the turns taken to the adapter, as one chain. An error halts the queue.
     #[inline]
     pub fn post(&mut self) -> Result {
         self.chain.post(self.held.pair())
