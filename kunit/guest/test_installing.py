@@ -35,6 +35,8 @@ def host():
 def check_installed(host, name, prefix):
     host.run(LINK)
     host.run(f"udevadm verify {prefix}/lib/udev/rules.d/70-rust_ib.rules")
+    unit = f"{prefix}/lib/systemd/system/rust-ibsm.service"
+    assert host.run(f"systemd-analyze verify --man=no {unit}") == ""
     assert "selftest" in host.run(f"mandoc {prefix}/share/man/man8/rust-ib.8*; rust-ib --help")
     completion = f". {prefix}/share/bash-completion/completions/rust-ib; complete -p rust-ib"
     host.run(f"bash -c '{completion}'")

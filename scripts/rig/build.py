@@ -19,7 +19,7 @@ INCLUDE = paths.CHECKOUT / "include"
 LIBRARIES = paths.BUILD / "lib"
 PKG_CONFIG = LIBRARIES / "pkgconfig"
 # The programs that are installed, and so have manual pages and completions.
-DOCUMENTED = ("rust-ib",)
+DOCUMENTED = ("rust-ib", "rust-ibsm")
 
 
 def _run_quietly(what: str, *command: str | Path) -> None:

@@ -4,7 +4,7 @@
 import os
 
 from ..errors import RigError
-from . import chassis, mad, mlx4, profile, scale, soft_roce, two_guests
+from . import chassis, mad, mlx4, profile, scale, soft_roce, subnet_manager, two_guests
 
 SECTIONS = {
     "soft-roce": soft_roce.run,
@@ -14,6 +14,7 @@ SECTIONS = {
     "profile": profile.run,
     "mad": mad.run,
     "chassis": chassis.run,
+    "subnet-manager": subnet_manager.run,
 }
 
 

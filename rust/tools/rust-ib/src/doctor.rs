@@ -129,7 +129,7 @@ fn port(port: &host::Port) -> Check {
             let finding = format!("{name} has a link, but no subnet manager has brought it up");
             return fault(
                 finding,
-                "start a subnet manager, such as opensm, on one host of the subnet",
+                "start rust-ibsm or opensm on one host of the subnet",
             );
         }
         _ => {}

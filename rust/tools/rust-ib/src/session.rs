@@ -61,10 +61,16 @@ pub fn greet(socket: &RdsSocket, to: SocketAddr, service: Service, terms: &[u64]
     socket.send(&[&service[..], &to_bytes(terms)].concat(), to)
 }
 
-/// Returns the sender and its terms, if the next message is a greeting.
+/// Returns the sender and its terms, if a message comes in time and is a greeting.
 fn hear(socket: &RdsSocket, service: Service) -> io::Result<Option<(SocketAddr, Vec<u64>)>> {
+    use io::ErrorKind::{Interrupted, TimedOut, WouldBlock};
     let mut buffer = [0; LONGEST_GREETING];
-    let (length, sender) = socket.receive_any(&mut buffer)?;
+    let (length, sender) = match socket.receive_any(&mut buffer) {
+        Err(error) if matches!(error.kind(), Interrupted | TimedOut | WouldBlock) => {
+            return Ok(None)
+        }
+        received => received?,
+    };
     Ok(buffer[..length]
         .strip_prefix(&service)
         .map(|terms| (sender, to_words(terms))))
@@ -103,17 +109,15 @@ impl Arguments {
         socket.set_patience(pause)?;
         for _ in 0..self.timeout.div_duration_f64(pause).ceil() as u64 {
             greet(&socket, server, service, &[&[tos.into()], terms].concat())?;
-            match hear(&socket, service) {
-                Ok(Some((remote, terms))) if remote.ip() == server.ip() => {
-                    socket.set_patience(self.timeout)?;
-                    return Ok(Session {
-                        socket,
-                        remote,
-                        terms,
-                    });
-                }
-                Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error.into()),
-                _ => {}
+            if let Some((remote, terms)) =
+                hear(&socket, service)?.filter(|it| it.0.ip() == server.ip())
+            {
+                socket.set_patience(self.timeout)?;
+                return Ok(Session {
+                    socket,
+                    remote,
+                    terms,
+                });
             }
         }
         bail!("RDS works, but no server answers at {server}; run this command there with --server")
@@ -133,12 +137,8 @@ impl Arguments {
         eprintln!("serving at {own}");
         let mut clients: Vec<(SocketAddr, thread::JoinHandle<()>)> = Vec::new();
         loop {
-            let (remote, terms) = match hear(&listener, service) {
-                Ok(Some(greeting)) => greeting,
-                Err(error) if !matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) => {
-                    return Err(error.into())
-                }
-                _ => continue,
+            let Some((remote, terms)) = hear(&listener, service)? else {
+                continue;
             };
             clients.retain(|(_, thread)| !thread.is_finished());
             let is_repeat = clients.iter().any(|&(client, _)| client == remote);

@@ -1,0 +1,78 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""A manager that runs on a simulated subnet, and the checks of others' tools."""
+
+import json
+import re
+import time
+from contextlib import contextmanager, suppress
+
+from rig import ibsim
+
+PATIENCE = 60
+# A busy machine must not look like a silent node.
+RUST_IBSM = ("rust-ibsm", "--timeout=2000")
+OPENSM = ("opensm", "--log_file=opensm.log", "--timeout=2000")
+
+
+def eventually(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.05)
+    return result
+
+
+class Running:
+    def __init__(self, simulator, host, process):
+        self.folder, self.process = simulator.folder / host, process
+
+    def status(self):
+        with suppress(FileNotFoundError):
+            return json.loads((self.folder / "rust-ibsm.json").read_text())
+        return {}
+
+    def log(self):
+        return (self.folder / "output").read_text()
+
+    def until(self, **wanted):
+        """Wait for a status with these values, or values that satisfy these functions."""
+
+        def reached():
+            assert self.process.poll() is None, self.log()
+            status = self.status()
+            tests = {k: v if callable(v) else v.__eq__ for k, v in wanted.items()}
+            return status and all(test(status[name]) for name, test in tests.items()) and status
+
+        return eventually(reached, wanted)
+
+    def until_up(self, sweeps=1, **wanted):
+        return self.until(state="master", sweep="Idle", heavy_sweeps=sweeps.__le__, **wanted)
+
+
+@contextmanager
+def running(simulator, *command, host="H0"):
+    with simulator.start(*command, host=host) as process:
+        manager = Running(simulator, host, process)
+        try:
+            yield manager
+        finally:
+            process.terminate()
+            try:
+                process.wait(PATIENCE)
+            finally:
+                process.kill()
+                print(manager.log(), manager.status())
+
+
+def assert_sound(verdict, hosts):
+    assert "no credit loops found" in verdict and "-E-" not in verdict, verdict
+    assert f"Scanned:{hosts * (hosts - 1)} CA to CA paths" in verdict, verdict
+
+
+def verify(simulator, hosts):
+    """Every link is active, every pair is connected, and there is no credit loop."""
+    assert set(re.findall(r"(\w+)/ *LinkUp", simulator.run("iblinkinfo"))) == {"Active"}
+    readout = simulator.read_back()
+    readout.write(simulator.folder)
+    assert_sound(ibsim.judge(simulator.folder), hosts)
+    return readout

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! A query's template, and which of its components count.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The status of an answer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u16)]
+pub enum Refusal {
+    BadVersion = 0x0004,
+    UnsupportedMethod = 0x0008,
+    UnsupportedAttribute = 0x000c,
+    NoResources = 0x0100,
+    Invalid = 0x0200,
+    NoRecords = 0x0300,
+    TooManyRecords = 0x0400,
+    InvalidGid = 0x0500,
+    InsufficientComponents = 0x0600,
+}
+
+pub trait Record: FromBytes + IntoBytes + Immutable + Copy {
+    const ID: u16;
+    /// The width in bits of each component, in the order of the mask.
+    const COMPONENTS: &[u16];
+}
+
+#[derive(Clone, Copy)]
+pub struct Query<R> {
+    pub template: R,
+    pub mask: u64,
+}
+
+impl<R: Record> Query<R> {
+    pub fn new(payload: &[u8], mask: u64) -> Result<Self, Refusal> {
+        let (template, _) = R::read_from_prefix(payload).map_err(|_| Refusal::Invalid)?;
+        (mask >> R::COMPONENTS.len() == 0)
+            .then_some(Self { template, mask })
+            .ok_or(Refusal::Invalid)
+    }
+
+    pub fn has(&self, component: u32) -> bool {
+        (self.mask >> component) & 1 != 0
+    }
+
+    /// Whether `record` equals the template in each component that counts, but for `ignored`.
+    pub fn matches(&self, record: &R, ignored: &[u32]) -> bool {
+        let bit = |it: &R, at: u16| it.as_bytes()[usize::from(at / 8)] & (0x80 >> (at % 8));
+        let mut start = 0;
+        (0..).zip(R::COMPONENTS).all(|(component, width)| {
+            let mut bits = start..start + width;
+            start += width;
+            !self.has(component)
+                || ignored.contains(&component)
+                || bits.all(|at| bit(record, at) == bit(&self.template, at))
+        })
+    }
+
+    /// The wish in `byte`, which is the components `selector` and the next.
+    pub fn wish(&self, selector: u32, byte: u8) -> Wish {
+        match (
+            self.has(selector + 1),
+            self.has(selector).then_some(byte >> 6),
+        ) {
+            (false, _) | (_, Some(3)) => Wish::Any,
+            (_, Some(0)) => Wish::Above(byte & VALUE),
+            (_, Some(1)) => Wish::Below(byte & VALUE),
+            _ => Wish::Exactly(byte & VALUE),
+        }
+    }
+}
+
+/// The bits of an MTU, a rate or a lifetime that are not its selector.
+pub const VALUE: u8 = 0x3f;
+pub const EXACTLY: u8 = 2 << 6;
+
+#[derive(Clone, Copy)]
+pub enum Wish {
+    Any,
+    Above(u8),
+    Below(u8),
+    Exactly(u8),
+}
+
+impl Wish {
+    /// `size` gives the order of the codes.
+    pub fn is_met_by(self, code: u8, size: fn(u8) -> u32) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Above(it) => size(code) > size(it),
+            Self::Below(it) => size(code) < size(it),
+            Self::Exactly(it) => code == it,
+        }
+    }
+
+    /// The largest code that meets it and is no larger than `limit`.
+    pub fn best(self, limit: u32, size: fn(u8) -> u32) -> Option<u8> {
+        let fits = |&code: &u8| (1..=limit).contains(&size(code)) && self.is_met_by(code, size);
+        (0..=VALUE).filter(fits).max_by_key(|&code| size(code))
+    }
+}
+
+/// In bytes, or 0 for an unknown code.
+pub fn mtu_size(code: u8) -> u32 {
+    if (1..=5).contains(&code) {
+        128 << code
+    } else {
+        0
+    }
+}
+
+/// In Mb/s, or 0 for an unknown code.
+pub fn rate_size(code: u8) -> u32 {
+    const GIGABITS_FROM_3: [u32; 20] = [
+        10, 30, 5, 20, 40, 60, 80, 120, 14, 56, 112, 168, 25, 100, 200, 300, 28, 50, 400, 600,
+    ];
+    match code {
+        ..2 => 0,
+        2 => 2_500,
+        _ => GIGABITS_FROM_3
+            .get(usize::from(code) - 3)
+            .map_or(0, |it| it * 1000),
+    }
+}
+
+pub fn lifetime_size(code: u8) -> u32 {
+    u32::from(code) + 1
+}

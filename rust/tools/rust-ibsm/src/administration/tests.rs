@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Requests are written byte by byte, as the standard lays them out.
+
+use super::{method::*, *};
+use crate::{routing::Router, subnet::tests::Builder, subnet::PortId, wire::Wire};
+use zerocopy::FromZeros;
+
+const BROADCAST: u128 = 0xff12_401b_ffff_0000_0000_0000_ffff_ffff;
+
+/// Switches with LIDs 1 and 2, a host on each with LIDs 3 and 4, and a 1x link between them.
+struct Rig(Subnet, Tables, Groups, Settings);
+
+impl Rig {
+    fn new() -> Self {
+        let mut builder = Builder::with_switches(2);
+        builder.link(0, 1);
+        for node in 0..2 {
+            builder.host(node);
+            builder.0[PortId { node, number: 1 }]
+                .info
+                .as_mut()
+                .unwrap()
+                .width_active = 1;
+            builder.0[node]
+                .switch
+                .as_mut()
+                .unwrap()
+                .linear_capacity
+                .set(64);
+        }
+        let (subnet, settings) = (builder.finish(), Settings::of(""));
+        let (mut tables, mut groups) = (Tables::default(), Groups::default());
+        for (id, table) in Router::new(settings.routing_engine, Vec::new())
+            .route(&subnet, |_| false, |_| &[])
+            .tables
+        {
+            tables.write_unicast(&mut Wire::new(0, &settings), id, &subnet[id], table, 0);
+        }
+        groups.create(Member::broadcast(&settings), true, &subnet);
+        Self(subnet, tables, groups, settings)
+    }
+
+    fn answer(&mut self, request: &[u8]) -> Option<Vec<u8>> {
+        let Self(subnet, tables, groups, settings) = self;
+        Administrator {
+            subnet,
+            tables,
+            groups,
+            settings,
+            own: SmInfo::new_zeroed(),
+            rivals: &[],
+        }
+        .answer(request, 3)
+    }
+
+    /// Returns the status and the records.
+    fn ask(
+        &mut self,
+        method: u8,
+        attribute: u8,
+        mask: u64,
+        fields: &[(usize, &[u8])],
+    ) -> (u16, Vec<u8>) {
+        let mut request = [0; MAD_SIZE];
+        (request[..4]).copy_from_slice(&[1, 3, 2, method]);
+        request[17] = attribute;
+        request[48..56].copy_from_slice(&mask.to_be_bytes());
+        for (at, bytes) in fields {
+            request[56 + at..][..bytes.len()].copy_from_slice(bytes);
+        }
+        let answer = self.answer(&request).unwrap();
+        (
+            u16::from_be_bytes([answer[4], answer[5]]),
+            answer[56..].into(),
+        )
+    }
+}
+
+fn gid(guid: u128) -> [u8; 16] {
+    ((0xfe80 << 112) | guid).to_be_bytes()
+}
+
+#[test]
+fn a_path_has_the_least_rate_on_its_way_and_meets_the_wishes() {
+    let mut rig = Rig::new();
+    let mut path = |mask: u64, more: (usize, &[u8])| {
+        rig.ask(
+            GET,
+            0x35,
+            0b1100 | mask,
+            &[(8, &gid(4)), (24, &gid(3)), more],
+        )
+    };
+    let (status, record) = path(0, (0, &[]));
+    assert_eq!(
+        (status, &record[40..44], &record[54..57]),
+        (0, &[0, 4, 0, 3][..], &[0x85, 0x83, 0x92][..])
+    );
+    assert_eq!(
+        path(3 << 16, (54, &[0x44])).1[54],
+        0x83,
+        "an MTU below 2048"
+    );
+    assert_eq!(
+        path(3 << 18, (55, &[0x03])).0,
+        0x300,
+        "a rate above 10 Gb/s"
+    );
+    assert_eq!(
+        path(1 << 13, (50, &[0x80, 1])).0,
+        0x300,
+        "another partition"
+    );
+    assert_eq!(path(0, (8, &gid(9))).0, 0x500);
+    assert_eq!(rig.ask(GET_TABLE, 0x35, 0, &[]).1.len(), 16 * 64);
+}
+
+#[test]
+fn a_group_is_created_joined_and_removed_by_the_rules() {
+    let mut rig = Rig::new();
+    let (least, creating, other) = (0x1_0003, 0x1_30c7, (BROADCAST - 1).to_be_bytes());
+    let mut call = |method, mask, group: &[u8], port, state| {
+        rig.ask(
+            method,
+            0x38,
+            mask,
+            &[
+                (0, group),
+                (16, &gid(port)),
+                (40, &[0xff; 2]),
+                (48, &[state]),
+            ],
+        )
+    };
+    let (status, record) = call(SET, least, &BROADCAST.to_be_bytes(), 3, 1);
+    assert_eq!(
+        (status, &record[32..39]),
+        (0, &[0, 0, 0x0b, 0x1b, 0xc0, 0, 0x84][..])
+    );
+    assert_eq!(
+        call(SET, least, &BROADCAST.to_be_bytes(), 4, 1).0,
+        0x200,
+        "for another port"
+    );
+    assert_eq!(call(SET, least, &other, 3, 1).0, 0x600);
+    assert_eq!(call(SET, creating, &other, 3, 2).0, 0x200, "by a listener");
+    assert_eq!(call(SET, creating, &other, 3, 1).1[36..38], [0xc0, 1]);
+    assert_eq!(call(GET_TABLE, 0, &[], 0, 0).1.len(), 2 * 56);
+    for group in [other, BROADCAST.to_be_bytes()] {
+        assert_eq!(
+            [0; 2].map(|_| call(DELETE, least, &group, 3, 1).0),
+            [0, 0x200]
+        );
+    }
+    assert_eq!(call(GET_TABLE, 0, &[], 0, 0).1.len(), 56);
+}
+
+#[test]
+fn tables_are_filtered_and_the_rest_is_not_supported() {
+    let mut rig = Rig::new();
+    assert_eq!(
+        rig.ask(GET_TABLE, 0x11, 1 << 4, &[(6, &[2])]).1.len(),
+        2 * 112,
+        "switches"
+    );
+    assert_eq!(
+        rig.ask(GET_TABLE, 0x20, 1, &[(1, &[1])]).1.len(),
+        2 * 8,
+        "links from LID 1"
+    );
+    assert_eq!(rig.ask(GET, 0x11, 0, &[]).0, 0x400);
+    assert_eq!(rig.ask(GET_TABLE, 0x31, 0, &[]).0, 0x0c);
+    assert_eq!(rig.ask(SET, 0x11, 0, &[]).0, 0x0c);
+    assert_eq!(rig.ask(GET_MULTI, 0x3a, 0, &[]).0, 0x08);
+}
+
+#[test]
+fn any_request_gets_an_answer_unless_it_is_too_short() {
+    let (mut rig, mut rng) = (Rig::new(), fastrand::Rng::with_seed(1));
+    for _ in 0..20_000 {
+        let mut request: Vec<_> = (0..MAD_SIZE)
+            .map(|_| {
+                rng.choice([0, 0, 0, 1, 3, 0xff, rng.clone().u8(..)])
+                    .unwrap()
+            })
+            .collect();
+        request[..4].copy_from_slice(&[1, 3, 2, rng.choice(ALL).unwrap()]);
+        request[16..18].copy_from_slice(&[
+            0,
+            rng.choice([1, 0x11, 0x12, 0x18, 0x20, 0x35, 0x38]).unwrap(),
+        ]);
+        request[48..56].copy_from_slice(&(rng.u64(..) >> rng.u32(40..64)).to_be_bytes());
+        request[72..88].copy_from_slice(&gid(3));
+        request.truncate(rng.usize(..4 * MAD_SIZE));
+        assert_eq!(rig.answer(&request).is_some(), request.len() >= 56);
+    }
+}

@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The attributes that only a manager uses.
+
+use mad_port::{attribute, bits};
+use zerocopy::{
+    big_endian::{U16, U32, U64},
+    FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned,
+};
+
+pub const LINEAR_TABLE: u16 = 0x19;
+pub const MULTICAST_TABLE: u16 = 0x1b;
+
+/// The default partition's key, for a full member.
+pub const DEFAULT_PARTITION: u16 = 0xffff;
+pub const FULL_MEMBER: u16 = 0x8000;
+
+attribute! {
+    Partitions = 0x16, 64 bytes {
+        pub keys: [U16; 32],
+    }
+}
+
+attribute! {
+    SmInfo = 0x20, 21 bytes {
+        pub guid: U64,
+        pub key: U64,
+        pub activity: U32,
+        priority_and_state: u8,
+    }
+}
+
+impl SmInfo {
+    bits! {
+        priority, set_priority: priority_and_state[7, 4];
+        state, set_state: priority_and_state[3, 0];
+    }
+}
+
+attribute! {
+    /// The details are where traps 129 to 131 have them.
+    Notice = 0x02, 15 bytes {
+        kind: u8,
+        producer: [u8; 3],
+        pub number: U16,
+        pub issuer: U16,
+        count: U16,
+        reserved: U16,
+        lid: U16,
+        pub port: u8,
+    }
+}
+
+impl Notice {
+    bits! {
+        /// 0 for a vendor's own.
+        generic: kind[7, 7];
+    }
+}

@@ -1,0 +1,366 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Walking the subnet by directed route.
+//!
+//! Each walk makes a new [`Subnet`], and takes from the last one whatever cannot have changed. A
+//! switch notes any link that comes or goes, and a link that has been down is not Active.
+
+use crate::{
+    subnet::{Node, NodeId, Port, PortId, Subnet},
+    wire::{Answer, Purpose, Question, Request, Wire},
+};
+use mad_port::{
+    attribute::{
+        node_type, port_state, Attribute, NodeDescription, NodeInfo, PortInfo, SwitchInfo,
+    },
+    Route,
+};
+use std::collections::HashSet;
+
+#[derive(Default)]
+pub struct Discovery {
+    pub found: Subnet,
+    trusts_the_last: bool,
+    is_master: bool,
+    /// The ports that were looked out of, whose own word on their neighbour counts.
+    probed: HashSet<PortId>,
+    /// Those that two neighbours claim.
+    disputed: HashSet<PortId>,
+    pub problems: Vec<String>,
+    /// A node that had answered has fallen silent, so the subnet may be changing.
+    pub was_disturbed: bool,
+    /// A switch's note of a change was left for the master to see.
+    pub left_changes: bool,
+}
+
+/// A walk, and what it works with for one step.
+pub struct Walk<'a> {
+    pub it: &'a mut Discovery,
+    pub last: &'a Subnet,
+    pub wire: &'a mut Wire,
+}
+
+fn is_sound(info: &NodeInfo, is_local: bool) -> bool {
+    let lowest_port = u8::from(!(is_local && info.is_switch()));
+    (node_type::ADAPTER..=node_type::ROUTER).contains(&info.node_type)
+        && (1..u8::MAX).contains(&info.ports)
+        && (lowest_port..=info.ports).contains(&info.local_port)
+        && info.node_guid.get() != 0
+        && info.port_guid.get() != 0
+}
+
+impl Discovery {
+    pub fn begin(trusts_the_last: bool, is_master: bool, wire: &mut Wire) -> Self {
+        let own = Purpose::Discovery(Question::Neighbour(None));
+        wire.push(Request::get::<NodeInfo>(own, Route::LOCAL, 0));
+        Self {
+            trusts_the_last,
+            is_master,
+            ..Self::default()
+        }
+    }
+
+    /// A link that was found from its other end meanwhile needs no second look.
+    pub fn wants(&self, question: Question) -> bool {
+        match question {
+            Question::Neighbour(Some(port)) => {
+                self.found[port].peer.is_none() || self.disputed.contains(&port)
+            }
+            _ => true,
+        }
+    }
+
+    pub fn has_link(&self) -> bool {
+        let info = self
+            .found
+            .local
+            .and_then(|it| Some((it.number, self.found[it].info?)));
+        info.is_some_and(|(number, info)| number == 0 || info.has_link())
+    }
+
+    fn report_duplicate(&mut self, from: PortId, node: NodeId) {
+        self.found[from].leads_to_duplicate = true;
+        let (from, node) = (self.found.name(from), &self.found[node]);
+        self.problems.push(format!(
+            "duplicate GUID: the node behind {from} is not the {node} at route {}, and is left out",
+            node.route
+        ));
+    }
+
+    /// Keeps the links that both ends agree on, and the end ports that can be reached.
+    pub fn finish(&mut self) {
+        let mut broken = Vec::new();
+        for (node, it) in (0..).zip(&self.found.nodes) {
+            for (number, port) in (0..=u8::MAX).zip(&it.ports) {
+                let (near, Some(far)) = (PortId { node, number }, port.peer) else {
+                    continue;
+                };
+                let states = [near, far].map(|it| self.found[it].info.map(|it| it.has_link()));
+                let is_mutual = self.found[far].peer == Some(near);
+                if !is_mutual || states != [Some(true); 2] {
+                    broken.push((near, far, !is_mutual || states == [Some(true), Some(false)]));
+                }
+            }
+        }
+        for (near, far, is_duplicate) in broken {
+            self.found[near].peer = None;
+            // A link that has just gone down looks the same, until the second walk.
+            self.was_disturbed = true;
+            if is_duplicate {
+                self.report_duplicate(near, far.node);
+            }
+        }
+
+        let end_ports: Vec<_> = self
+            .found
+            .end_ports()
+            .map(|(id, port, _)| (id, port.guid))
+            .collect();
+        for (id, guid) in end_ports {
+            let is_reachable = self.found.route_to(id).is_some();
+            let owner = is_reachable.then(|| *self.found.by_port_guid.entry(guid).or_insert(id));
+            if owner == Some(id) {
+                continue;
+            }
+            if let Some(owner) = owner {
+                let (this, owner) = (self.found.name(id), self.found.name(owner));
+                self.problems.push(format!(
+                    "duplicate GUID: {this} has the port GUID of {owner}, and gets no LID"
+                ));
+            }
+            self.found[id].guid = 0;
+        }
+    }
+}
+
+impl<'a> Walk<'a> {
+    fn ask<A: Attribute>(&mut self, question: Question, route: Route, modifier: u8) {
+        self.wire.push(Request::get::<A>(
+            Purpose::Discovery(question),
+            route,
+            modifier.into(),
+        ));
+    }
+
+    fn last_seen(&self, node: NodeId) -> Option<&'a Node> {
+        let now = &self.it.found[node];
+        let before = &self.last[self.last.find(now.guid())?];
+        Some(before)
+            .filter(|it| it.info.ports == now.info.ports && it.info.node_type == now.info.node_type)
+    }
+
+    fn last_port(&self, port: PortId) -> Option<&'a Port> {
+        self.last_seen(port.node)?
+            .ports
+            .get(usize::from(port.number))
+    }
+
+    fn adopt(&mut self, port: PortId, before: &Port) {
+        let peer = self.it.found[port].peer;
+        self.it.found[port] = Port {
+            peer,
+            leads_to_duplicate: false,
+            ..before.clone()
+        };
+    }
+
+    /// Leaves the local adapter.
+    pub fn set_out(&mut self) {
+        if let Some(local) = self.it.found.local.filter(|it| it.number != 0) {
+            self.explore(local);
+        }
+    }
+
+    fn explore(&mut self, from: PortId) {
+        let port = &self.it.found[from];
+        let Some(info) = port.info.filter(|it| it.has_link() && port.peer.is_none()) else {
+            return;
+        };
+        let Some(route) = self.it.found.route_out_of(from) else {
+            return self.it.problems.push(format!(
+                "{} is too many hops away",
+                self.it.found.name(from)
+            ));
+        };
+        let is_unchanged = self.it.trusts_the_last && info.state() == port_state::ACTIVE;
+        let known = self.last_port(from).and_then(|it| it.peer);
+        match known.filter(|it| is_unchanged && !self.last[it.node].is_stale) {
+            Some(far) if self.last[self.last.end_port(far)].guid != 0 => {
+                let mut info = self.last[far.node].info;
+                info.local_port = far.number;
+                info.port_guid.set(self.last[self.last.end_port(far)].guid);
+                self.arrive(Some(from), route, info, Some(far));
+            }
+            _ => self.ask::<NodeInfo>(Question::Neighbour(Some(from)), route, 0),
+        }
+    }
+
+    /// Returns whether `to` is newly reached.
+    fn link(&mut self, from: PortId, to: PortId) -> bool {
+        self.it.probed.insert(from);
+        self.it.found[from].peer = Some(to);
+        match self.it.found[to].peer {
+            None => self.it.found[to].peer = Some(from),
+            Some(other) => {
+                let needs_asking =
+                    other != from && !self.it.probed.contains(&to) && self.it.disputed.insert(to);
+                if let Some(route) = self.it.found.route_out_of(to).filter(|_| needs_asking) {
+                    self.ask::<NodeInfo>(Question::Neighbour(Some(to)), route, 0);
+                }
+                return false;
+            }
+        }
+        true
+    }
+
+    /// `known` is the same port in the last subnet, if that still holds.
+    fn arrive(
+        &mut self,
+        from: Option<PortId>,
+        route: Route,
+        info: NodeInfo,
+        known: Option<PortId>,
+    ) {
+        let seen = self.it.found.find(info.node_guid.get());
+        let node = seen.unwrap_or_else(|| self.it.found.add(info, route));
+        let (port, first) = (
+            PortId {
+                node,
+                number: info.local_port,
+            },
+            self.it.found[node].info,
+        );
+        match from {
+            None => self.it.found.local = Some(self.it.found.end_port(port)),
+            Some(from)
+                if (first.node_type, first.ports) != (info.node_type, info.ports)
+                    || from == port =>
+            {
+                return self.it.report_duplicate(from, node);
+            }
+            Some(from) if !self.link(from, port) => return,
+            Some(_) => {}
+        }
+
+        if info.is_switch() {
+            if seen.is_none() {
+                self.it.found[PortId { node, number: 0 }].guid = info.port_guid.get();
+                self.ask::<SwitchInfo>(Question::Switch(node), route, 0);
+            }
+        } else if let Some(known) = known {
+            self.adopt(port, &self.last[known]);
+            self.it.found[node].description = self.last[known.node].description;
+        } else if self.it.found[port].guid == 0 {
+            self.it.found[port].guid = info.port_guid.get();
+            self.ask::<PortInfo>(Question::Port(port), route, port.number);
+            if seen.is_none() {
+                self.ask::<NodeDescription>(Question::Description(node), route, 0);
+            }
+        }
+    }
+
+    fn take_switch(&mut self, node: NodeId, route: Route, info: SwitchInfo) {
+        self.it.found[node].switch = Some(info);
+        let is_unchanged = self.it.trusts_the_last && info.port_state_change() == 0;
+        let Some(before) = self
+            .last_seen(node)
+            .filter(|it| is_unchanged && !it.is_stale && it.switch.is_some())
+        else {
+            self.ask::<NodeDescription>(Question::Description(node), route, 0);
+            return self.ask::<PortInfo>(Question::Port(PortId { node, number: 0 }), route, 0);
+        };
+        self.it.found[node].description = before.description;
+        for (number, port) in (0..=u8::MAX).zip(&before.ports) {
+            self.adopt(PortId { node, number }, port);
+        }
+        (1..=before.info.ports).for_each(|number| self.explore(PortId { node, number }));
+    }
+
+    fn read_ports(&mut self, node: NodeId, route: Route) {
+        for number in 1..=self.it.found[node].info.ports {
+            self.ask::<PortInfo>(Question::Port(PortId { node, number }), route, number);
+        }
+    }
+
+    fn take_port(&mut self, id: PortId, route: Route, info: PortInfo) {
+        let is_as_left = |before: &&Port| match id.number {
+            0 => before.lid == info.lid.get(),
+            _ => info.state() == port_state::ACTIVE,
+        };
+        let before = self.last_port(id).filter(is_as_left);
+        let port = &mut self.it.found[id];
+        port.info = Some(info);
+        port.is_configured = before.is_some_and(|it| it.is_configured);
+        port.is_in_partition =
+            before.is_some_and(|it| it.is_in_partition) && self.it.trusts_the_last;
+
+        match self.it.found[id.node].switch {
+            None => {}
+            Some(_) if id.number != 0 => self.explore(id),
+            Some(switch) if switch.port_state_change() == 0 => self.read_ports(id.node, route),
+            // The note is cleared before the ports are read, so that no change falls between.
+            Some(switch) if self.it.is_master || info.manager_lid.get() == 0 => {
+                let purpose = Purpose::Discovery(Question::ClearChange(id.node));
+                self.wire.push(Request::set(purpose, route, 0, &switch));
+            }
+            Some(_) => {
+                self.it.left_changes = true;
+                self.read_ports(id.node, route);
+            }
+        }
+    }
+
+    fn take_failure(&mut self, question: Question, problem: String) {
+        let node = match question {
+            Question::Neighbour(None) => {
+                return self
+                    .it
+                    .problems
+                    .push(format!("the local adapter: {problem}"))
+            }
+            Question::Neighbour(Some(from)) => {
+                self.it.was_disturbed |= self.last_port(from).is_some_and(|it| it.peer.is_some());
+                return self.it.problems.push(format!(
+                    "silent node behind {}: {problem}",
+                    self.it.found.name(from)
+                ));
+            }
+            Question::Description(node) | Question::Switch(node) | Question::ClearChange(node) => {
+                node
+            }
+            Question::Port(port) => port.node,
+        };
+        self.it.was_disturbed = true;
+        if !std::mem::replace(&mut self.it.found[node].is_stale, true) {
+            self.it
+                .problems
+                .push(format!("{}: {problem}", self.it.found[node]));
+        }
+    }
+
+    pub fn take(&mut self, question: Question, request: &Request, answer: Answer) {
+        let route = request.route;
+        if let Question::ClearChange(node) = question {
+            self.read_ports(node, route);
+        }
+        let data = match answer {
+            Ok(data) => data,
+            Err(failure) => return self.take_failure(question, format!("{failure} to {request}")),
+        };
+        match question {
+            Question::Neighbour(from) => match NodeInfo::from_data(&data) {
+                info if is_sound(&info, from.is_none()) => self.arrive(from, route, info, None),
+                _ => self.take_failure(
+                    question,
+                    format!("impossible values in the answer to {request}"),
+                ),
+            },
+            Question::Description(node) => {
+                self.it.found[node].description = Attribute::from_data(&data)
+            }
+            Question::Switch(node) => self.take_switch(node, route, Attribute::from_data(&data)),
+            Question::ClearChange(_) => {}
+            Question::Port(port) => self.take_port(port, route, Attribute::from_data(&data)),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Which of a subnet's managers is its master.
+
+use crate::attributes::SmInfo;
+use mad_port::Route;
+use std::cmp::Reverse;
+
+/// With their codes in `SMInfo`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    NotActive = 0,
+    Discovering = 1,
+    Standby = 2,
+    Master = 3,
+}
+
+/// The first five are what another manager can ask for, with their modifiers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    Handover = 1,
+    Acknowledge = 2,
+    Disable = 3,
+    Standby = 4,
+    Discover = 5,
+    DiscoveryCompleted,
+    MasterOrHigherSmDetected,
+    PollingTimeout,
+    HandoverSent,
+    WaitForHandover,
+}
+
+impl Signal {
+    pub fn of_modifier(modifier: u32) -> Option<Self> {
+        let requests = [
+            Self::Handover,
+            Self::Acknowledge,
+            Self::Disable,
+            Self::Standby,
+            Self::Discover,
+        ];
+        requests.into_iter().find(|&it| it as u32 == modifier)
+    }
+}
+
+impl State {
+    /// `None` if the signal is out of place.
+    pub fn after(self, signal: Signal) -> Option<Self> {
+        use {Signal as On, State::*};
+        Some(match (self, signal) {
+            (Discovering, On::DiscoveryCompleted) => Master,
+            (Discovering, On::MasterOrHigherSmDetected) => Standby,
+            (Standby, On::PollingTimeout | On::Discover) => Discovering,
+            (Standby, On::Disable) => NotActive,
+            (Standby, On::Acknowledge) | (NotActive, On::Standby) => Standby,
+            (Standby | Master, On::Handover) => Master,
+            (Master, On::DiscoveryCompleted | On::WaitForHandover) => Master,
+            (Master, On::HandoverSent) => Standby,
+            _ => return None,
+        })
+    }
+
+    pub fn name(code: u8) -> &'static str {
+        let names = ["not active", "discovering", "standby", "master"];
+        names.get(usize::from(code)).unwrap_or(&"unknown")
+    }
+}
+
+/// Another manager.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rival {
+    pub info: SmInfo,
+    pub route: Route,
+}
+
+fn rank(info: &SmInfo) -> impl Ord {
+    (info.priority(), Reverse(info.guid.get()))
+}
+
+impl Rival {
+    pub fn is(&self, state: State) -> bool {
+        self.info.state() == state as u8
+    }
+
+    fn outranks(&self, own: &SmInfo) -> bool {
+        rank(&self.info) > rank(own)
+    }
+
+    /// Whether it is master, or will be before us.
+    pub fn goes_before(&self, own: &SmInfo) -> bool {
+        self.is(State::Master) || (self.outranks(own) && !self.is(State::NotActive))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    Rule,
+    StandBy(Rival),
+    HandOver(Rival),
+    /// Two subnets have been joined, and the other master must give way.
+    AwaitHandover(Rival),
+}
+
+/// What to do after a discovery.
+pub fn verdict(own: &SmInfo, rivals: &[Rival]) -> Verdict {
+    let best = |fits: &dyn Fn(&Rival) -> bool| {
+        rivals
+            .iter()
+            .copied()
+            .filter(fits)
+            .max_by_key(|it| rank(&it.info))
+    };
+    let master = best(&|it| it.is(State::Master));
+    if own.state() != State::Master as u8 {
+        return master
+            .or(best(&|it| it.goes_before(own)))
+            .map_or(Verdict::Rule, Verdict::StandBy);
+    }
+    // One that is still discovering will find us, and stand by first.
+    let heir = best(&|it| it.outranks(own) && (it.is(State::Master) || it.is(State::Standby)));
+    (heir
+        .map(Verdict::HandOver)
+        .or(master.map(Verdict::AwaitHandover)))
+    .unwrap_or(Verdict::Rule)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{State::*, Verdict::*, *};
+    use zerocopy::FromZeros;
+
+    fn manager(guid: u64, priority: u8, state: State) -> Rival {
+        let mut info = SmInfo::new_zeroed();
+        info.guid.set(guid);
+        info.set_priority(priority);
+        info.set_state(state as u8);
+        Rival {
+            info,
+            route: Route::LOCAL,
+        }
+    }
+
+    #[test]
+    fn priority_decides_and_then_the_lower_guid() {
+        type Outcome = fn(Rival) -> Verdict;
+        let cases: [(State, Rival, Outcome); 9] = [
+            (Discovering, manager(9, 0, Master), StandBy),
+            (Discovering, manager(9, 6, Discovering), StandBy),
+            (Discovering, manager(1, 5, Standby), StandBy),
+            (Discovering, manager(9, 5, Standby), |_| Rule),
+            (Discovering, manager(1, 15, NotActive), |_| Rule),
+            (Master, manager(9, 6, Standby), HandOver),
+            (Master, manager(9, 6, Discovering), |_| Rule),
+            (Master, manager(1, 5, Master), HandOver),
+            (Master, manager(1, 4, Master), AwaitHandover),
+        ];
+        for (state, rival, outcome) in cases {
+            assert_eq!(
+                verdict(&manager(5, 5, state).info, &[rival]),
+                outcome(rival)
+            );
+        }
+    }
+
+    #[test]
+    fn a_master_cannot_be_told_to_stand_by() {
+        let outcomes =
+            |state: State| [1, 2, 3, 4, 5, 6].map(|it| state.after(Signal::of_modifier(it)?));
+        assert_eq!(
+            outcomes(Master),
+            [Some(Master), None, None, None, None, None]
+        );
+        assert_eq!(
+            outcomes(Standby),
+            [
+                Some(Master),
+                Some(Standby),
+                Some(NotActive),
+                None,
+                Some(Discovering),
+                None
+            ]
+        );
+    }
+}

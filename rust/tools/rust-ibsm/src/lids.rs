@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Giving each end port its LIDs, and the same ones each time.
+
+use crate::subnet::{Guid, Lid, PortId, Subnet};
+use std::{collections::BTreeMap, ops::RangeInclusive};
+
+pub const LAST_UNICAST: Lid = 0xbfff;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LidRange {
+    pub first: Lid,
+    pub last: Lid,
+}
+
+impl LidRange {
+    /// `None` unless they are unicast LIDs that start at a multiple of their number.
+    fn aligned(first: Lid, lmc: u8) -> Option<Self> {
+        let mask = (1 << lmc) - 1;
+        (first & mask == 0 && (1..=LAST_UNICAST).contains(&first)).then_some(Self {
+            first,
+            last: first | mask,
+        })
+    }
+
+    pub fn all(self) -> RangeInclusive<Lid> {
+        self.first..=self.last
+    }
+
+    fn indices(self) -> RangeInclusive<usize> {
+        self.first.into()..=self.last.into()
+    }
+}
+
+/// By port GUID. It keeps the ports that are away too.
+pub type Remembered = BTreeMap<Guid, LidRange>;
+
+/// A switch has one LID whatever the LMC.
+pub fn lmc_of(port: PortId, lmc: u8) -> u8 {
+    if port.number == 0 {
+        0
+    } else {
+        lmc
+    }
+}
+
+/// Returns the ports for which there was no room.
+///
+/// A port keeps what is remembered of it, or else what it has. With `ports_first` it is the other
+/// way round, for a subnet that another manager has been running.
+pub fn assign(
+    subnet: &mut Subnet,
+    remembered: &mut Remembered,
+    lmc: u8,
+    ports_first: bool,
+) -> Vec<PortId> {
+    let mut waiting: Vec<_> = subnet
+        .end_ports()
+        .map(|(id, port, info)| (id, port.guid, info.lid.get()))
+        .collect();
+    let mut owners: Vec<Option<PortId>> = vec![None; usize::from(LAST_UNICAST) + 1];
+    let mut reserved = vec![false; owners.len()];
+    remembered
+        .values()
+        .for_each(|it| reserved[it.indices()].fill(true));
+    let mut granted = Vec::new();
+    // Grants the first candidate that is free, and with `spare_reserved` not another port's.
+    let mut grant =
+        |id: PortId, candidates: &mut dyn Iterator<Item = Lid>, spare_reserved: bool| {
+            let is_free = |it: &LidRange| {
+                it.indices()
+                    .all(|lid| owners[lid].is_none() && !(spare_reserved && reserved[lid]))
+            };
+            let range = candidates
+                .filter_map(|first| LidRange::aligned(first, lmc_of(id, lmc)))
+                .find(is_free)?;
+            owners[range.indices()].fill(Some(id));
+            granted.push((id, range));
+            Some(range.first)
+        };
+
+    for from_port in [ports_first, !ports_first] {
+        waiting.retain(|&(id, guid, live)| {
+            let wish = if from_port {
+                Some(live)
+            } else {
+                remembered.get(&guid).map(|it| it.first)
+            };
+            grant(id, &mut wish.into_iter(), from_port && !ports_first).is_none()
+        });
+    }
+    // Only a full subnet takes the LIDs of ports that are away.
+    for spare_reserved in [true, false] {
+        let mut next = [1, 1];
+        waiting.retain(|&(id, ..)| {
+            let next = &mut next[usize::from(id.number == 0)];
+            let first = grant(id, &mut (*next..=LAST_UNICAST), spare_reserved);
+            *next = first.unwrap_or(LAST_UNICAST);
+            first.is_none()
+        });
+    }
+
+    remembered.retain(|_, range| owners[range.indices()].iter().all(Option::is_none));
+    waiting.iter().for_each(|&(id, ..)| subnet[id].lid = 0);
+    for &(id, range) in &granted {
+        subnet[id].lid = range.first;
+        remembered.insert(subnet[id].guid, range);
+    }
+    owners.truncate(
+        granted
+            .iter()
+            .map(|it| usize::from(it.1.last) + 1)
+            .max()
+            .unwrap_or(0),
+    );
+    subnet.by_lid = owners;
+    waiting.into_iter().map(|it| it.0).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::subnet::tests::Builder;
+
+    /// A switch with GUID 1, and hosts with GUIDs from 2, which have these LIDs now.
+    fn assigned(
+        live: &[Lid],
+        remembered: &[(Guid, Lid)],
+        lmc: u8,
+        ports_first: bool,
+    ) -> (Vec<Lid>, Remembered) {
+        let mut builder = Builder::with_switches(1);
+        (1..live.len()).for_each(|_| builder.host(0));
+        let subnet = &mut builder.0;
+        let ports: Vec<_> = subnet.end_ports().map(|it| it.0).collect();
+        for (&port, &lid) in ports.iter().zip(live) {
+            subnet[port].info.as_mut().unwrap().lid.set(lid);
+        }
+        let mut remembered = remembered
+            .iter()
+            .map(|&(guid, lid)| {
+                (
+                    guid,
+                    LidRange {
+                        first: lid,
+                        last: lid,
+                    },
+                )
+            })
+            .collect();
+        assert_eq!(assign(subnet, &mut remembered, lmc, ports_first), []);
+        (ports.iter().map(|&it| subnet[it].lid).collect(), remembered)
+    }
+
+    #[test]
+    fn the_file_wins_at_a_start_and_the_ports_at_a_failover() {
+        let (live, file) = ([9, 7, 7, 1], [(1, 5), (99, 1)]);
+        let (lids, kept) = assigned(&live, &file, 0, false);
+        assert_eq!((lids, kept[&99].first), (vec![5, 7, 2, 3], 1));
+        let (lids, kept) = assigned(&live, &file, 0, true);
+        assert_eq!((lids, kept.get(&99)), (vec![9, 7, 2, 1], None));
+    }
+
+    #[test]
+    fn ranges_are_aligned_and_unicast() {
+        let (lids, kept) = assigned(&[5, 3, 8, 0xc000], &[], 2, false);
+        assert_eq!(lids, [5, 12, 8, 16]);
+        assert_eq!((kept[&1].last, kept[&2].last), (5, 15));
+    }
+}

@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! An InfiniBand subnet manager.
+//!
+//! [`manager::Manager`] does no I/O: MADs and the time go in, and MADs come out. [`daemon`] connects
+//! it to a port, the clock, signals and files.
+
+#![forbid(unsafe_code)]
+
+mod administration;
+mod attributes;
+mod daemon;
+mod discovery;
+mod dump;
+mod election;
+mod files;
+mod lids;
+mod manager;
+mod multicast;
+mod ports;
+mod routing;
+mod settings;
+mod subnet;
+mod sweep;
+mod tables;
+mod traps;
+mod wire;
+
+use settings::Settings;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    cli::main::<Settings>(|| daemon::run(Settings::read()?))
+}

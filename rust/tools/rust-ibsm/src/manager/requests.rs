@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Serving other nodes: traps, other managers, and queries for the administrator.
+
+use super::Manager;
+use crate::{
+    administration::Administrator,
+    attributes::{Notice, SmInfo},
+    election::{self, Signal},
+    subnet::PortId,
+    traps::{Hearing, LINK_ERRORS, LINK_STATE, NODE_CHANGES},
+    wire::Purpose,
+};
+use mad_port::{
+    attribute::{capability, Attribute},
+    smp::{class, method, status, Smp},
+    Envelope,
+};
+use zerocopy::IntoBytes;
+
+/// Whoever is turned away asks again.
+const MOST_DEFERRED: usize = 1 << 16;
+const GENERAL_SERVICES_KEY: u32 = 0x8001_0000;
+/// Of each window of a long answer.
+const TRANSFER_RETRIES: u32 = 3;
+
+impl Manager {
+    fn reply(&mut self, envelope: Envelope, mad: &[u8]) {
+        let qkey = GENERAL_SERVICES_KEY.into();
+        self.out.push(
+            Envelope {
+                status: 0,
+                timeout_ms: 0,
+                retries: TRANSFER_RETRIES,
+                qkey,
+                ..envelope
+            },
+            mad,
+        );
+    }
+
+    pub(super) fn take_query(&mut self, envelope: Envelope, mad: &[u8]) {
+        if !self.is_routed {
+            if self.is_master() && self.deferred.len() < MOST_DEFERRED {
+                self.deferred
+                    .push_back((envelope, mad[..mad.len().min(size_of::<Smp>())].into()));
+            }
+            return;
+        }
+        self.history.queries += 1;
+        let mut administrator = Administrator {
+            own: self.own_info(),
+            subnet: &self.subnet,
+            tables: &self.tables,
+            groups: &mut self.groups,
+            settings: &self.settings,
+            rivals: &self.rivals,
+        };
+        match administrator.answer(mad, envelope.lid.get()) {
+            Some(answer) => self.reply(envelope, &answer),
+            None => self.note_bad_mad(&envelope, "a query without a header"),
+        }
+    }
+
+    pub(super) fn serve_deferred(&mut self) {
+        while self.is_routed {
+            let Some((envelope, mad)) = self.deferred.pop_front() else {
+                return;
+            };
+            self.take_query(envelope, &mad);
+        }
+    }
+
+    fn read_again(&mut self, port: PortId) {
+        self.subnet[port.node].is_stale = true;
+        // A walk that is under way may have taken it on trust already.
+        if let Some(node) = self.discovery.found.find(self.subnet[port.node].guid()) {
+            self.discovery.found[node].is_stale = true;
+        }
+        self.due.heavy_sweep = true;
+    }
+
+    fn take_trap(&mut self, notice: &Notice) {
+        let hearing = self
+            .traps
+            .hear(notice, self.now, self.settings.trap_suppression);
+        let (number, lid) = (notice.number.get(), notice.issuer.get());
+        let issuer = self.subnet.owner_of(lid);
+        let name = || issuer.map_or(format!("LID {lid}"), |it| self.subnet[it.node].to_string());
+        self.news.status |= hearing != Hearing::Muted;
+        match hearing {
+            Hearing::Heard => log::debug!("trap {number} from {}", name()),
+            Hearing::Storm => {
+                log::warn!("trap {number} from {} keeps coming, and is muted", name())
+            }
+            Hearing::Muted => {}
+        }
+        match issuer {
+            _ if notice.generic() == 0 || !self.is_master() => {}
+            Some(port) if LINK_ERRORS.contains(&number) && hearing != Hearing::Heard => {
+                let key = (self.subnet[port.node].guid(), notice.port);
+                if self
+                    .traps
+                    .unhealthy
+                    .insert(key, self.now + self.settings.unhealthy_time)
+                    .is_none()
+                {
+                    log::warn!(
+                        "port {} of {} is unhealthy, and routes avoid it",
+                        notice.port,
+                        name()
+                    );
+                    self.due.heavy_sweep = true;
+                }
+            }
+            // The next light sweep finds a link whose trap was muted.
+            _ if hearing != Hearing::Heard => {}
+            Some(port) if NODE_CHANGES.contains(&number) => self.read_again(port),
+            _ => self.due.heavy_sweep |= number == LINK_STATE || NODE_CHANGES.contains(&number),
+        }
+    }
+
+    /// Returns the status of the answer.
+    fn take_order(&mut self, sender: &SmInfo, modifier: u32) -> u16 {
+        let was_master = self.is_master();
+        let Some(signal) = Signal::of_modifier(modifier).filter(|&it| self.elect(it)) else {
+            return status::INVALID_VALUE;
+        };
+        if signal == Signal::Handover {
+            if was_master {
+                // The other's hosts know nothing of us, nor we of their groups.
+                self.subnet
+                    .nodes
+                    .iter_mut()
+                    .flat_map(|it| &mut it.ports)
+                    .for_each(|it| it.is_configured = false);
+                self.inherits = true;
+                self.sweep_afresh();
+            }
+            let known = self
+                .watched
+                .iter()
+                .map(|it| it.rival)
+                .chain(self.rivals.iter().copied());
+            if let Some(rival) = { known }.find(|it| it.info.guid == sender.guid) {
+                self.order(Purpose::Acknowledgement, &rival, Signal::Acknowledge);
+            }
+        }
+        0
+    }
+
+    fn serve_info(&mut self, envelope: &Envelope, smp: &Smp) -> (u16, SmInfo) {
+        let sender: SmInfo = smp.value();
+        let has_key = sender.key.get() == self.settings.sm_key;
+        let outcome = match smp.header.method {
+            method::GET => 0,
+            _ if has_key => self.take_order(&sender, smp.header.modifier.get()),
+            _ => {
+                self.note_bad_mad(envelope, "an order with another SM_Key");
+                status::INVALID_VALUE
+            }
+        };
+        // A manager whose arrival was not announced by a trap gives itself away by polling.
+        let port = self.subnet.by_port_guid.get(&sender.guid.get()).copied();
+        let is_unknown = |&it: &PortId| {
+            self.subnet[it]
+                .info
+                .is_some_and(|it| !it.has(capability::IS_SM))
+        };
+        if let Some(port) =
+            port.filter(|it| sender.state() == election::State::Standby as u8 && is_unknown(it))
+        {
+            self.read_again(port);
+        }
+        let mut own = self.own_info();
+        own.key.set(if has_key { self.settings.sm_key } else { 0 });
+        (outcome, own)
+    }
+
+    pub(super) fn take_request(&mut self, mut envelope: Envelope, mut smp: Smp) {
+        match (smp.header.method, smp.header.attribute.get()) {
+            (method::TRAP, Notice::ID) if smp.header.class == class::LID_ROUTED => {
+                self.take_trap(&smp.value());
+                // Muted or not, its node would go on sending it until it is repressed.
+                smp.header.method = method::TRAP_REPRESS;
+                smp.m_key.set(self.settings.m_key);
+                if envelope.lid.get() == 0 {
+                    envelope.lid.set(self.subnet.local_lid());
+                }
+                if envelope.lid.get() != 0 {
+                    self.reply(envelope, smp.as_bytes());
+                }
+            }
+            // It does not know its own GUID yet, and the asker tries again.
+            (_, SmInfo::ID) if self.guid == 0 => {}
+            (method::GET | method::SET, SmInfo::ID) => {
+                let (status, own) = self.serve_info(&envelope, &smp);
+                self.reply(envelope, smp.response(status, own.to_data()).as_bytes());
+            }
+            (method::GET | method::SET, _) => {
+                self.reply(
+                    envelope,
+                    smp.response(status::UNSUPPORTED_ATTRIBUTE, smp.data)
+                        .as_bytes(),
+                );
+            }
+            _ => self.note_bad_mad(&envelope, "an SMP with an unknown method"),
+        }
+    }
+}

@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The subnet as discovery found it.
+
+use mad_port::{
+    attribute::{NodeDescription, NodeInfo, PortInfo, SwitchInfo},
+    Route,
+};
+use std::{
+    collections::HashMap,
+    fmt,
+    ops::{Index, IndexMut},
+};
+use zerocopy::FromZeros;
+
+pub type Guid = u64;
+pub type Lid = u16;
+/// An index into [`Subnet::nodes`]. Each heavy sweep numbers them anew.
+pub type NodeId = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PortId {
+    pub node: NodeId,
+    pub number: u8,
+}
+
+#[derive(Clone, Default)]
+pub struct Port {
+    pub info: Option<PortInfo>,
+    pub peer: Option<PortId>,
+    /// Of an end port, which is an adapter's or a switch's port 0; otherwise 0.
+    pub guid: Guid,
+    /// The first that an end port is assigned, or 0.
+    pub lid: Lid,
+    /// It has had our parameters since its link came up.
+    pub is_configured: bool,
+    pub is_in_partition: bool,
+    /// Its neighbour has another node's GUID, and is left out.
+    pub leads_to_duplicate: bool,
+}
+
+pub struct Node {
+    pub info: NodeInfo,
+    pub description: NodeDescription,
+    pub switch: Option<SwitchInfo>,
+    /// For an adapter it leads to the port that was found first.
+    pub route: Route,
+    /// By number, from 0.
+    pub ports: Vec<Port>,
+    /// The next heavy sweep must read it again.
+    pub is_stale: bool,
+}
+
+impl Node {
+    pub fn guid(&self) -> Guid {
+        self.info.node_guid.get()
+    }
+}
+
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#018x} \"{}\"", self.guid(), self.description)
+    }
+}
+
+#[derive(Default)]
+pub struct Subnet {
+    pub nodes: Vec<Node>,
+    pub local: Option<PortId>,
+    by_guid: HashMap<Guid, NodeId>,
+    pub by_port_guid: HashMap<Guid, PortId>,
+    pub by_lid: Vec<Option<PortId>>,
+}
+
+impl Subnet {
+    pub fn add(&mut self, info: NodeInfo, route: Route) -> NodeId {
+        let id = self.nodes.len() as NodeId;
+        self.by_guid.insert(info.node_guid.get(), id);
+        self.nodes.push(Node {
+            info,
+            description: NodeDescription::new_zeroed(),
+            switch: None,
+            route,
+            ports: vec![Port::default(); usize::from(info.ports) + 1],
+            is_stale: false,
+        });
+        id
+    }
+
+    pub fn find(&self, guid: Guid) -> Option<NodeId> {
+        self.by_guid.get(&guid).copied()
+    }
+
+    pub fn owner_of(&self, lid: Lid) -> Option<PortId> {
+        *self.by_lid.get(usize::from(lid))?
+    }
+
+    pub fn local_lid(&self) -> Lid {
+        self.local.map_or(0, |it| self[it].lid)
+    }
+
+    /// Those that have answered.
+    pub fn switches(&self) -> impl Iterator<Item = (NodeId, &Node)> {
+        (0..).zip(&self.nodes).filter(|(_, it)| it.switch.is_some())
+    }
+
+    /// Those that have answered, with what they said.
+    pub fn ports(&self) -> impl Iterator<Item = (PortId, &Port, &PortInfo)> {
+        (0..).zip(&self.nodes).flat_map(|(node, it)| {
+            let numbered = (0..=u8::MAX).zip(&it.ports);
+            numbered.filter_map(move |(number, port)| {
+                Some((PortId { node, number }, port, port.info.as_ref()?))
+            })
+        })
+    }
+
+    pub fn end_ports(&self) -> impl Iterator<Item = (PortId, &Port, &PortInfo)> {
+        self.ports().filter(|(_, port, _)| port.guid != 0)
+    }
+
+    /// The port that has the addresses and capabilities for `port`.
+    pub fn end_port(&self, port: PortId) -> PortId {
+        match self[port.node].info.is_switch() {
+            true => PortId { number: 0, ..port },
+            false => port,
+        }
+    }
+
+    /// The route that leaves by `port`. Of adapters only the local one can be left.
+    pub fn route_out_of(&self, port: PortId) -> Option<Route> {
+        let node = &self[port.node];
+        let can_forward = node.info.is_switch() || Some(port) == self.local;
+        node.route.then(port.number).filter(|_| can_forward)
+    }
+
+    /// An adapter's port answers only for itself, so each has its own.
+    pub fn route_to(&self, port: PortId) -> Option<Route> {
+        match self[port.node].info.is_switch() || Some(port) == self.local {
+            true => Some(self[port.node].route),
+            false => self.route_out_of(self[port].peer?),
+        }
+    }
+
+    /// Of the link at `port`, in Mb/s.
+    pub fn rate(&self, port: PortId) -> Option<u32> {
+        let (info, end) = (self[port].info?, self[self.end_port(port)].info?);
+        Some(u32::from(info.lanes()) * info.lane_speed(&end))
+    }
+
+    pub fn name(&self, port: PortId) -> String {
+        format!("{} port {}", self[port.node], port.number)
+    }
+}
+
+impl Index<NodeId> for Subnet {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id as usize]
+    }
+}
+
+impl IndexMut<NodeId> for Subnet {
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.nodes[id as usize]
+    }
+}
+
+impl Index<PortId> for Subnet {
+    type Output = Port;
+
+    fn index(&self, id: PortId) -> &Port {
+        &self[id.node].ports[usize::from(id.number)]
+    }
+}
+
+impl IndexMut<PortId> for Subnet {
+    fn index_mut(&mut self, id: PortId) -> &mut Port {
+        &mut self[id.node].ports[usize::from(id.number)]
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+    use crate::lids;
+    use mad_port::attribute::{node_type, port_state};
+
+    /// Makes subnets of 4x QDR links. Each node's GUID is one more than its index.
+    pub struct Builder(pub Subnet);
+
+    impl Builder {
+        pub fn with_switches(count: usize) -> Self {
+            let mut builder = Self(Subnet::default());
+            for _ in 0..count {
+                let node = builder.node(node_type::SWITCH, 40);
+                builder.0[node].switch = Some(SwitchInfo::new_zeroed());
+                builder.open(PortId { node, number: 0 });
+            }
+            builder
+        }
+
+        fn node(&mut self, kind: u8, ports: u8) -> NodeId {
+            let mut info = NodeInfo::new_zeroed();
+            (info.node_type, info.ports) = (kind, ports);
+            info.node_guid.set(self.0.nodes.len() as u64 + 1);
+            self.0.add(info, Route::LOCAL)
+        }
+
+        fn open(&mut self, port: PortId) {
+            let mut info = PortInfo::new_zeroed();
+            info.set_state(port_state::ACTIVE);
+            info.width_active = 2;
+            info.set_speed_active(4);
+            info.set_mtu_capacity(5);
+            info.set_neighbor_mtu(5);
+            self.0[port].info = Some(info);
+            if self.0.end_port(port) == port {
+                self.0[port].guid = self.0[port.node].guid();
+                self.0.by_port_guid.insert(self.0[port].guid, port);
+            }
+        }
+
+        pub fn link(&mut self, one: NodeId, other: NodeId) {
+            let [near, far] = [one, other].map(|node| {
+                let free = self.0[node]
+                    .ports
+                    .iter()
+                    .skip(1)
+                    .position(|it| it.info.is_none());
+                let port = PortId {
+                    node,
+                    number: free.unwrap() as u8 + 1,
+                };
+                self.open(port);
+                port
+            });
+            (self.0[near].peer, self.0[far].peer) = (Some(far), Some(near));
+        }
+
+        pub fn host(&mut self, switch: NodeId) {
+            let node = self.node(node_type::ADAPTER, 1);
+            self.link(node, switch);
+            self.0.local.get_or_insert(PortId { node, number: 1 });
+        }
+
+        /// LIDs are as GUIDs.
+        pub fn finish(mut self) -> Subnet {
+            lids::assign(&mut self.0, &mut Default::default(), 0, false);
+            self.0
+        }
+    }
+}

@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! What the switches' tables hold, so that only the blocks that change are written.
+
+use crate::{
+    attributes::{LINEAR_TABLE, MULTICAST_TABLE},
+    multicast::{Masks, FIRST_LID, GROUPS_PER_BLOCK, PORTS_PER_MASK},
+    routing::NO_PATH,
+    subnet::{Guid, Lid, Node, NodeId, Subnet},
+    wire::{Purpose, Request, Wire},
+};
+use mad_port::{attribute::capability, smp::Data};
+use std::collections::{HashMap, HashSet};
+
+const BLOCK: usize = size_of::<Data>();
+
+#[derive(Default)]
+struct Written {
+    unicast: Vec<u8>,
+    /// The blocks of it whose Set failed.
+    doubtful: HashSet<u32>,
+    /// By modifier.
+    multicast: HashMap<u32, Data>,
+}
+
+#[derive(Default)]
+pub struct Tables(HashMap<Guid, Written>);
+
+fn block_of(table: &[u8], index: usize) -> Option<Data> {
+    let ports = table.chunks(BLOCK).nth(index)?;
+    let mut block = [NO_PATH; BLOCK];
+    block[..ports.len()].copy_from_slice(ports);
+    Some(block)
+}
+
+fn write(wire: &mut Wire, id: NodeId, node: &Node, attribute: u16, modifier: u32, data: Data) {
+    wire.push(Request {
+        purpose: Purpose::Table(id),
+        route: node.route,
+        attribute,
+        modifier,
+        is_set: true,
+        data,
+    });
+}
+
+impl Tables {
+    /// Forgets the switches that are gone, and those that have lost their LID in a reset.
+    pub fn prune(&mut self, subnet: &Subnet) {
+        self.0.retain(|&guid, _| {
+            subnet
+                .find(guid)
+                .is_some_and(|it| subnet[it].ports[0].is_configured)
+        });
+    }
+
+    pub fn unicast(&self, switch: Guid) -> &[u8] {
+        self.0.get(&switch).map_or(&[], |it| &it.unicast)
+    }
+
+    pub fn exit(&self, switch: Guid, lid: Lid) -> Option<u8> {
+        self.unicast(switch)
+            .get(usize::from(lid))
+            .copied()
+            .filter(|&it| it != NO_PATH)
+    }
+
+    /// Returns what is wrong if the switch has no room for it.
+    pub fn write_unicast(
+        &mut self,
+        wire: &mut Wire,
+        id: NodeId,
+        node: &Node,
+        mut table: Vec<u8>,
+        packet_life: u8,
+    ) -> Option<String> {
+        let mut info = node.switch?;
+        let (written, capacity) = (
+            self.0.entry(node.guid()).or_default(),
+            usize::from(info.linear_capacity.get()),
+        );
+        let problem =
+            (table.len() > capacity).then(|| format!("{node} has room for only {capacity} LIDs"));
+        // It never shrinks, since that would only cost SMPs.
+        table.resize(
+            table.len().max(written.unicast.len()).min(capacity),
+            NO_PATH,
+        );
+
+        for (modifier, index) in (0..).zip(0..table.len().div_ceil(BLOCK)) {
+            let block = block_of(&table, index);
+            if written.doubtful.remove(&modifier) || block != block_of(&written.unicast, index) {
+                write(wire, id, node, LINEAR_TABLE, modifier, block?);
+            }
+        }
+        info.set_port_state_change(0);
+        let before = info;
+        info.linear_top.set(table.len().saturating_sub(1) as Lid);
+        info.set_packet_life(packet_life);
+        if node.ports[0]
+            .info
+            .is_some_and(|it| it.has(capability::MULTICAST_TOP))
+        {
+            info.multicast_top.set(
+                (FIRST_LID - 1)
+                    .saturating_add(info.multicast_capacity.get())
+                    .min(Lid::MAX - 1),
+            );
+        }
+        if info != before {
+            wire.push(Request::set(Purpose::Switch(id), node.route, 0, &info));
+        }
+        written.unicast = table;
+        problem
+    }
+
+    /// `groups` is how many multicast LIDs have ever been in use.
+    pub fn write_multicast(
+        &mut self,
+        wire: &mut Wire,
+        subnet: &Subnet,
+        masks: &Masks,
+        groups: usize,
+    ) {
+        for (id, node) in subnet.switches() {
+            let written = &mut self.0.entry(node.guid()).or_default().multicast;
+            let groups = groups.min(
+                node.switch
+                    .map_or(0, |it| it.multicast_capacity.get().into()),
+            );
+            for block in 0..groups.div_ceil(GROUPS_PER_BLOCK) {
+                for position in 0..=node.info.ports / PORTS_PER_MASK {
+                    let data = masks.block(id, block, position);
+                    let modifier = (u32::from(position) << 28) | block as u32;
+                    if written.insert(modifier, data) != Some(data) {
+                        write(wire, id, node, MULTICAST_TABLE, modifier, data);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Has the next sweep write the block again.
+    pub fn doubt(&mut self, switch: Guid, request: &Request) {
+        let written = self.0.entry(switch).or_default();
+        match request.attribute {
+            LINEAR_TABLE => drop(written.doubtful.insert(request.modifier)),
+            _ => drop(written.multicast.remove(&request.modifier)),
+        }
+    }
+}

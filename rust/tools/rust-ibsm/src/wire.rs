@@ -1,0 +1,309 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Our directed-route requests: a window of them on the wire, their timeouts and their retries.
+
+use crate::{
+    settings::Settings,
+    subnet::{NodeId, PortId},
+};
+use mad_port::{
+    attribute::Attribute,
+    smp::{method, Data, Smp},
+    Batch, Route,
+};
+use std::{
+    collections::VecDeque,
+    fmt, mem,
+    time::{Duration, Instant},
+};
+use zerocopy::IntoBytes;
+
+/// Who takes the answer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    Discovery(Question),
+    /// A light sweep's look at a switch, at the local port, or out of a port without a neighbour.
+    LightSwitch,
+    LightLocal,
+    LightProbe,
+    Rival,
+    Poll,
+    Handover,
+    Acknowledgement,
+    Port(PortId),
+    Partitions(PortId),
+    Switch(NodeId),
+    Table(NodeId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Question {
+    /// Who is behind this port, or who are we?
+    Neighbour(Option<PortId>),
+    Description(NodeId),
+    Switch(NodeId),
+    ClearChange(NodeId),
+    Port(PortId),
+}
+
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub purpose: Purpose,
+    pub route: Route,
+    pub attribute: u16,
+    pub modifier: u32,
+    pub is_set: bool,
+    pub data: Data,
+}
+
+impl Request {
+    pub fn get<A: Attribute>(purpose: Purpose, route: Route, modifier: u32) -> Self {
+        Self {
+            purpose,
+            route,
+            attribute: A::ID,
+            modifier,
+            is_set: false,
+            data: [0; 64],
+        }
+    }
+
+    pub fn set<A: Attribute>(purpose: Purpose, route: Route, modifier: u32, value: &A) -> Self {
+        Self {
+            is_set: true,
+            data: value.to_data(),
+            ..Self::get::<A>(purpose, route, modifier)
+        }
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = if self.is_set { "Set" } else { "Get" };
+        write!(
+            f,
+            "{verb} {:#x}/{:#x} at route {}",
+            self.attribute, self.modifier, self.route
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Failure {
+    Silence,
+    Status(u16),
+    /// The answer is about something else.
+    Malformed,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Silence => f.write_str("no answer"),
+            Self::Status(status) => write!(f, "status {status:#06x}"),
+            Self::Malformed => f.write_str("a malformed answer"),
+        }
+    }
+}
+
+pub type Answer = Result<Data, Failure>;
+
+struct Flight {
+    request: Request,
+    transaction: u32,
+    deadline: Instant,
+    retries: u8,
+}
+
+pub struct Wire {
+    agent: u32,
+    m_key: u64,
+    timeout: Duration,
+    retries: u8,
+    most: usize,
+    /// It halves at a timeout, since switches drop the SMPs that they have no room for.
+    window: usize,
+    answers_in_a_row: usize,
+    queue: VecDeque<Request>,
+    flights: Vec<Flight>,
+    again: Vec<Flight>,
+    finished: VecDeque<(Request, Answer)>,
+    pub sent: u64,
+    pub timeouts: u64,
+}
+
+impl Wire {
+    pub fn new(agent: u32, settings: &Settings) -> Self {
+        Self {
+            agent,
+            m_key: settings.m_key,
+            timeout: settings.timeout,
+            retries: settings.retries,
+            most: settings.window,
+            window: settings.window,
+            answers_in_a_row: 0,
+            queue: VecDeque::new(),
+            flights: Vec::new(),
+            again: Vec::new(),
+            finished: VecDeque::new(),
+            sent: 0,
+            timeouts: 0,
+        }
+    }
+
+    pub fn push(&mut self, request: Request) {
+        self.queue.push_back(request);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty()
+            && self.flights.is_empty()
+            && self.again.is_empty()
+            && self.finished.is_empty()
+    }
+
+    /// Forgets what has not been sent, and its memory.
+    pub fn clear(&mut self) {
+        (self.queue, self.again) = Default::default();
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.flights.iter().map(|it| it.deadline).min()
+    }
+
+    pub fn next_finished(&mut self) -> Option<(Request, Answer)> {
+        self.finished.pop_front()
+    }
+
+    /// Fills the window with the requests that are still wanted.
+    pub fn send(&mut self, now: Instant, out: &mut Batch, is_wanted: impl Fn(&Request) -> bool) {
+        while self.flights.len() < self.window {
+            let (request, retries) = match self.again.pop() {
+                Some(flight) => (flight.request, flight.retries),
+                None => match self.queue.pop_front() {
+                    Some(request) if is_wanted(&request) => (request, self.retries),
+                    Some(_) => continue,
+                    None => return,
+                },
+            };
+            self.sent += 1;
+            let transaction = self.sent as u32;
+            let method = if request.is_set {
+                method::SET
+            } else {
+                method::GET
+            };
+            let mut smp =
+                Smp::directed(&request.route, method, request.attribute, request.modifier);
+            smp.header.transaction.set(transaction.into());
+            smp.m_key.set(self.m_key);
+            smp.data = request.data;
+            out.push(
+                Batch::directed(self.agent, self.timeout.as_millis() as u32),
+                smp.as_bytes(),
+            );
+            // The kernel reports a timeout, but not a send that failed.
+            let deadline = now + 2 * self.timeout;
+            self.flights.push(Flight {
+                request,
+                transaction,
+                deadline,
+                retries,
+            });
+        }
+    }
+
+    fn land(&mut self, transaction: u64) -> Option<Flight> {
+        let at = self
+            .flights
+            .iter()
+            .position(|it| it.transaction == transaction as u32)?;
+        Some(self.flights.swap_remove(at))
+    }
+
+    pub fn answered(&mut self, smp: &Smp) {
+        let Some(Flight { request, .. }) = self.land(smp.header.transaction.get()) else {
+            return;
+        };
+        self.answers_in_a_row += 1;
+        if self.answers_in_a_row > 4 * self.window {
+            (self.window, self.answers_in_a_row) = (self.most.min(self.window + 1), 0);
+        }
+        let answer = match smp.status() {
+            0 if smp.header.attribute.get() == request.attribute => Ok(smp.data),
+            0 => Err(Failure::Malformed),
+            status => Err(Failure::Status(status)),
+        };
+        self.finished.push_back((request, answer));
+    }
+
+    pub fn timed_out(&mut self, transaction: u64) {
+        let Some(mut flight) = self.land(transaction) else {
+            return;
+        };
+        self.timeouts += 1;
+        // A second silence is the node's, and says nothing of buffers.
+        if flight.retries == self.retries {
+            (self.window, self.answers_in_a_row) =
+                (self.window.div_ceil(2).max(self.most.div_ceil(4)), 0);
+        }
+        if let Some(retries) = flight.retries.checked_sub(1) {
+            flight.retries = retries;
+            return self.again.push(flight);
+        }
+        let failed = flight.request;
+        self.finished.push_back((failed, Err(Failure::Silence)));
+        // A manager that has gone says nothing of its node.
+        if failed.attribute == crate::attributes::SmInfo::ID {
+            return;
+        }
+        // Each of a dead switch's blocks would otherwise wait out its own timeouts.
+        for request in mem::take(&mut self.queue) {
+            match request.route == failed.route {
+                true => self.finished.push_back((request, Err(Failure::Silence))),
+                false => self.queue.push_back(request),
+            }
+        }
+    }
+
+    pub fn expire(&mut self, now: Instant) {
+        while let Some(late) = self.flights.iter().find(|it| it.deadline <= now) {
+            self.timed_out(late.transaction.into());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use mad_port::attribute::NodeInfo;
+    use zerocopy::FromBytes;
+
+    #[test]
+    fn a_silent_node_costs_its_retries_once_and_holds_nobody_up() {
+        let mut wire = Wire::new(0, &Settings::of("--window 2 --retries 1"));
+        let [dead, alive] = [1, 2].map(|port| Route::through(&[port]).unwrap());
+        for route in [dead; 50].into_iter().chain([alive]) {
+            wire.push(Request::get::<NodeInfo>(Purpose::LightProbe, route, 0));
+        }
+        let (mut now, mut answers) = (Instant::now(), Vec::new());
+        while !wire.is_idle() {
+            let mut out = Batch::default();
+            wire.send(now, &mut out, |_| true);
+            assert!(out.len() <= 2);
+            for smp in out
+                .iter()
+                .map(|(_, mad)| Smp::read_from_bytes(mad).unwrap())
+            {
+                if smp.initial_path[1] == 2 {
+                    wire.answered(&smp.response(0, [7; 64]));
+                }
+            }
+            now += Duration::from_secs(1);
+            wire.expire(now);
+            answers.extend(std::iter::from_fn(|| wire.next_finished()).map(|it| it.1));
+        }
+        assert_eq!((answers.len(), wire.sent), (51, 5));
+        assert_eq!(Vec::from_iter(answers.into_iter().flatten()), [[7; 64]]);
+    }
+}
