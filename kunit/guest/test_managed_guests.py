@@ -129,12 +129,18 @@ def test_rds_outlasts_a_lost_link_and_a_failover_each_way(pair):
         second.run("ip neighbour flush dev ib0")
         first.run("ip neighbour flush dev ib0")
         connects_anew(2)
+
+        first.run("opensm --daemon --timeout 2000 --priority 9 > /dev/null")
+        pair.manager.expect("after HandoverSent")
+        eventually(lambda: rules(first), "OpenSM has taken the handover")
+        flows()
     assert [lid(host) for host in pair] == lids
 
 
 def test_an_m_key_keeps_others_out(pair):
     first, second = pair
     pair.manager.kill()
+    first.stop_manager()
     second.run("rust-ibsm --timeout 2000 --once --m-key 0x1234 --m-key-protection-level 2")
     ask = "smpquery -D nodedesc 0,1"
     assert first.start(f"{ask} --timeout 300").wait() != 0

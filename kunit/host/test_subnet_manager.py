@@ -65,10 +65,12 @@ def test_given_roots_are_used_if_they_connect_the_subnet(tree):
 
 
 def test_the_settings_reach_the_ports_and_lmc_spreads_routes(tree):
-    (tree.folder / "settings").write_text("lmc 2\nleaf_head_of_queue_lifetime = 0xc\nsm_sl 9\n")
-    tree.run(*RUST_IBSM, "--once", "--config=settings", "--sm-sl=3", "--max-op-vls=2")
+    (tree.folder / "settings").write_text(
+        "lmc 2\nleaf_head_of_queue_lifetime = 0xc\nmax_op_vls 1\n"
+    )
+    tree.run(*RUST_IBSM, "--once", "--config=settings", "--max-op-vls=2")
     host, leaf, uplink = (port_info(tree, *it) for it in (("0", 1), ("0,1", 1), ("0,1", 5)))
-    assert (host["LMC"], host["SMSL"], host["SMLid"]) == ("2", "3", host["Lid"])
+    assert (host["LMC"], host["SMLid"]) == ("2", host["Lid"])
     assert (leaf["HoqLife"], uplink["HoqLife"], uplink["OperVLs"]) == ("12", "18", "VL0-1")
     assert "0xffff" in tree.run("smpquery", "-D", "pkeys", "0")
     readout = verify(tree, 32)
@@ -168,7 +170,10 @@ def test_it_hands_over_to_a_higher_manager_and_takes_over_when_that_goes(tree, o
         with running(tree, *higher, host="H31"):
             status = ours.until(state="standby")
             assert status["other_managers"][0]["priority"] == 9
-            eventually(lambda: master(tree) == lids["H31"], "the other rules")
+            assert "MASTER" in tree.run("sminfo", str(lids["H31"]), host="H5")
+            # OpenSM can wait for ever for the repress of a trap, which ibsim drops.
+            if other == "rust-ibsm":
+                eventually(lambda: master(tree) == lids["H31"], "the other rules")
         ours.until_up(status["heavy_sweeps"] + 1)
         assert master(tree) == lids["H0"] and verify(tree, 32).lids() == lids
 

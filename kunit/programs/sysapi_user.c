@@ -14,7 +14,7 @@
 
 #define MOST_NODES 256
 #define MOST_PORTS 40
-#define MOST_ROUTES 256
+#define MOST_ROUTES 1024
 #define ROW 65
 #define UNTOUCHED 12345
 

@@ -84,7 +84,8 @@ fn unicast(out: &mut dyn Write, manager: &Manager) -> Result<()> {
             "dump_ucast_routes: Switch {:#018x}\nLID    : Port : Hops : Optimal",
             node.guid()
         )?;
-        for (lid, port) in (0..).zip(manager.tables.unicast(node.guid())).skip(1) {
+        let table = (0..).zip(manager.tables.unicast(node.guid()));
+        for (lid, port) in table.take(manager.subnet.by_lid.len()).skip(1) {
             match hops(manager, id, lid) {
                 Some(hops) => writeln!(out, "0x{lid:04X} : {port:03}  : {hops:02}   : yes")?,
                 None => writeln!(out, "0x{lid:04X} : UNREACHABLE")?,

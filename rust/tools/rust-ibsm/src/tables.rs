@@ -81,11 +81,12 @@ impl Tables {
         );
         let problem =
             (table.len() > capacity).then(|| format!("{node} has room for only {capacity} LIDs"));
-        // It never shrinks, since that would only cost SMPs.
-        table.resize(
-            table.len().max(written.unicast.len()).min(capacity),
-            NO_PATH,
-        );
+        // It never shrinks, and grows by whole blocks, since anything else would only cost SMPs.
+        let length = table
+            .len()
+            .next_multiple_of(BLOCK)
+            .max(written.unicast.len());
+        table.resize(length.min(capacity), NO_PATH);
 
         for (modifier, index) in (0..).zip(0..table.len().div_ceil(BLOCK)) {
             let block = block_of(&table, index);

@@ -42,12 +42,15 @@ impl Manager {
     }
 
     fn take_rival(&mut self, rival: Rival) {
-        let key = rival.info.key.get();
-        if key != 0 && key != self.settings.sm_key {
+        if rival.info.key.get() != self.settings.sm_key {
             self.progress.problems.push(format!(
                 "the manager {:#018x} has another SM_Key",
                 rival.info.guid.get()
             ));
+            // It is never handed the subnet, but one that has it is not fought either.
+            if !rival.is(election::State::Master) {
+                return;
+            }
         }
         let verdict = election::verdict(&self.own_info(), &[rival]);
         self.due.heavy_sweep |= self.state == State::SweepLight && verdict != Verdict::Rule;

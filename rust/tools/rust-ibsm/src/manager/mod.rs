@@ -130,7 +130,10 @@ impl Manager {
         Self {
             now,
             out: Batch::default(),
-            news: News::default(),
+            news: News {
+                status: true,
+                ..News::default()
+            },
             stepping: if settings.step {
                 Stepping::Break
             } else {

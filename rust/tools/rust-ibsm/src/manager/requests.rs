@@ -173,7 +173,10 @@ impl Manager {
             self.read_again(port);
         }
         let mut own = self.own_info();
-        own.key.set(if has_key { self.settings.sm_key } else { 0 });
+        // OpenSM asks without its own key, and ignores a manager that does not show this one.
+        let is_trusted = [0, smp.m_key.get()].contains(&self.settings.m_key);
+        own.key
+            .set(if is_trusted { self.settings.sm_key } else { 0 });
         (outcome, own)
     }
 

@@ -240,6 +240,10 @@ impl Manager {
     pub(super) fn order(&mut self, purpose: Purpose, rival: &Rival, signal: election::Signal) {
         let mut own = self.own_info();
         own.key.set(self.settings.sm_key);
+        if signal == election::Signal::Acknowledge {
+            // It comes from the standby that took the handover.
+            own.set_state(election::State::Standby as u8);
+        }
         self.wire
             .push(Request::set(purpose, rival.route, signal as u32, &own));
     }
