@@ -27,19 +27,19 @@ class CleanHost:
         subprocess.run(["cp", "-a", tree / "etc", tree / "var", root], check=True)
         for name in sandbox.USR_LINKS:
             (root / name).symlink_to(f"usr/{name}")
-        for name in ("boot", "root", "run", "tmp"):
+        for name in ("boot", "proc", "root", "run", "tmp"):
             (root / name).mkdir()
         self.install(debian_kernel.installable(debian_kernel.ensure()))
         self.run(f"depmod {self.release}")
 
     def attempt(self, script, shares=()):
-        command = ["bwrap", "--bind", self.root, "/", "--dev", "/dev", "--proc", "/proc"]
-        command += ["--unshare-net", "--unshare-pid", "--die-with-parent", "--chdir", "/root"]
-        command += [] if os.geteuid() == 0 else ["--unshare-user", "--uid", "0", "--gid", "0"]
-        for folder in shares:
-            command += ["--bind", folder, folder]
+        command = ["unshare", "--mount", "--net", "--pid", "--kill-child"]
+        command += [] if os.geteuid() == 0 else ["--map-root-user"]
+        enter = 'for it; do mount --mkdir --rbind "$it" ".$it"; done'
+        enter += '; mount -t proc proc proc; exec chroot . sh -ec "cd; $0"'
         return subprocess.run(
-            [*command, "sh", "-ec", script],
+            [*command, "sh", "-ec", enter, script, "/dev", *shares],
+            cwd=self.root,
             env={"PATH": PATH, "HOME": "/root", "DEBIAN_FRONTEND": "noninteractive"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """Gives each test its guests, and fails it on any report from their kernels."""
 
+import os
+
 import pytest
-from lab import RIGS, TWINS, Lab
+from lab import DEBUG_TWINS, RIGS, TWINS, Lab
 from raw_peer import RawPeer
 
 PASSED = pytest.StashKey[bool]()
@@ -12,6 +14,8 @@ def pytest_generate_tests(metafunc):
     if "hosts" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("on")
         twins = [] if marker.kwargs.get("only") else [TWINS.get(rig, rig) for rig in marker.args]
+        if marker.kwargs.get("debug") or os.environ.get("RUST_IB_DEBUG_TESTS") == "all":
+            twins += [DEBUG_TWINS.get(rig, rig) for rig in marker.args]
         rigs = [
             pytest.param(rig, marks=[pytest.mark.debug] if RIGS[rig].kernel == "debug" else [])
             for rig in dict.fromkeys([*marker.args, *twins])
@@ -57,9 +61,10 @@ def lab():
 
 @pytest.fixture
 def hosts(request, lab):
-    """The rig's hosts, with freshly loaded transports."""
+    """The rig's hosts, with freshly loaded transports unless the test does without."""
     hosts = lab.hosts(request.param)
-    if not hosts[0].runs_c and RIGS[request.param].umad:
+    is_fresh = request.node.get_closest_marker("on").kwargs.get("fresh", True)
+    if is_fresh and not hosts[0].runs_c and RIGS[request.param].umad:
         hosts.reload()
     for host in hosts:
         host.forget_log()

@@ -148,7 +148,8 @@ def failing_verb_of_a_connect(campaign, host):
 
 
 @fault(12, lambda host: host.is_debug)
-def failing_allocations(campaign, host):
+def failing_allocations(campaign, _):
+    host = campaign.hosts[0]
     allocator = campaign.random.choice(injection.ALLOCATORS)
     times, probability = campaign.random.randint(1, 20), campaign.random.randint(5, 100)
     injection.aim(host, allocator)

@@ -17,33 +17,38 @@ from rig.guest import COMMAND_SECONDS
 SEED = int(os.environ.get("RUST_IB_SEED", "1"))
 ON_MLX4 = Config(fabric="cx3", nodes=2, model=cx3.Options(strict=SEED))
 
+# The debug kernel is some twenty times slower, so only the first guest runs it.
+DEBUG = Config(kernel="debug", stock_peer=True, nodes=2)
+# Every DMA buffer has a second copy, and the debug kernel checks each use of the DMA API.
+BOUNCE = replace(
+    ON_MLX4, kernel="debug", stock_peer=True, memory="5G", kernel_arguments=["swiotlb=force"]
+)
+
+# Neighbours that differ only in their transports share one boot.
 RIGS = {
-    # rust_ib on the debug kernel at both ends
-    "debug": Config(kernel="debug", nodes=2),
-    # rust_ib on the debug kernel, and rds_rdma on the stock one
-    "mixed": Config(kernel="debug", transport="mixed", nodes=2),
-    # Bulk traffic and outside clients, which the debug kernel is too slow for
-    "stock-mixed": Config(transport="mixed", nodes=2),
+    # Soft-RoCE, with rust_ib at both ends, and with rds_rdma at the second
+    "debug": DEBUG,
+    "debug-mixed": replace(DEBUG, transport="mixed"),
+    "pair": Config(nodes=2),
+    "mixed": Config(transport="mixed", nodes=2),
     "stock-single": Config(),
     "no-ipv6": Config(kernel_arguments=["ipv6.disable=1"]),
-    # The strict adapter model, under rds_rdma, under rust_ib, and under one of each
-    "cx3-c": replace(ON_MLX4, transport="c"),
+    # The strict adapter model, under rust_ib, under one of each, and under rds_rdma
     "cx3": ON_MLX4,
     "cx3-mixed": replace(ON_MLX4, transport="mixed"),
+    "cx3-c": replace(ON_MLX4, transport="c"),
     "cx3-basic": Config(fabric="cx3", model=cx3.Options(strict=SEED, capabilities="basic")),
-    # Every DMA buffer has a second copy, and the debug kernel checks each use of the DMA API
-    "cx3-bounce": replace(
-        ON_MLX4, kernel="debug", transport="mixed", memory="5G", kernel_arguments=["swiotlb=force"]
-    ),
+    "cx3-bounce": replace(BOUNCE, transport="mixed"),
+    "cx3-debug": BOUNCE,
 }
 # Those reload rust_ib for each test, which a manager on its MAD device would prevent.
 RIGS = {name: replace(config, umad=True) for name, config in RIGS.items()}
 # One guest without ib_umad, as scripts/vm boots it
 RIGS["cx3-mad"] = Config(fabric="cx3", model=cx3.Options(strict=SEED))
-# Two such guests on the debug kernel
-RIGS["cx3-debug"] = replace(ON_MLX4, kernel="debug")
 # A test for a pair of guests on Soft-RoCE runs on the adapter model too, unless it says `only`.
-TWINS = {"debug": "cx3", "mixed": "cx3-mixed", "stock-mixed": "cx3-mixed"}
+TWINS = {"pair": "cx3", "mixed": "cx3-mixed"}
+# It runs on the debug kernel too if it says `debug`, or with RUST_IB_DEBUG_TESTS=all.
+DEBUG_TWINS = {"pair": "debug", "mixed": "debug-mixed"}
 
 ADDR1, ADDR2 = cluster.ADDRESSES["ADDR1"], cluster.ADDRESSES["ADDR2"]
 PROGRAMS = paths.CHECKOUT / "kunit/programs"
@@ -127,7 +132,7 @@ class Host:
         # Soft-RoCE fails a QP for good, even QP1, if the interface refuses one of its packets. That
         # happens while a queueing discipline is being replaced, so this one stays.
         if config.nodes == 2 and not self.on_mlx4:
-            self.run(_netem("add", {}))
+            self.run(f"{_netem('change', {})} 2>/dev/null || {_netem('add', {})}")
 
     # Each program that is started costs the debug kernel most of a second.
     UNLOAD = f"(. {PROGRAMS}/unload)"
@@ -328,17 +333,19 @@ class Lab:
     def __init__(self):
         self._stack = ExitStack()
         self._name = None
-        self._hosts = None
+        self._guests = self._hosts = None
         self._boots = Counter()
 
     def hosts(self, name):
         if name != self._name:
-            self.close()
-            config = RIGS[name]
-            self._boots[name] += 1
-            logs = paths.BUILD / f"logs/test/{name}-{self._boots[name]}"
-            guests = self._stack.enter_context(cluster.boot(config, logs))
-            self._hosts = Hosts(Host(g, n, config) for n, g in enumerate(guests, 1))
+            config, booted = RIGS[name], RIGS.get(self._name)
+            is_alike = booted and replace(booted, transport=config.transport) == config
+            if not is_alike or config.runs_c(1):
+                self.close()
+                self._boots[name] += 1
+                logs = paths.BUILD / f"logs/test/{name}-{self._boots[name]}"
+                self._guests = self._stack.enter_context(cluster.boot(config, logs))
+            self._hosts = Hosts(Host(g, n, config) for n, g in enumerate(self._guests, 1))
             self._name = name
         return self._hosts
 

@@ -41,6 +41,7 @@ def main():
     print(repeat, flush=True)
     config = cluster.Config(
         kernel=options.kernel,
+        stock_peer=True,
         fabric=options.fabric,
         transport=options.transport,
         nodes=2,

@@ -22,7 +22,7 @@ def everything(host):
     return PLAIN + RDMA + AS_INITIATOR + AS_TARGET + atomics(host)
 
 
-@pytest.mark.on("debug")
+@pytest.mark.on("pair")
 def test_between_two_hosts(hosts):
     first, second = hosts
     conform(first, second, everything(first))
@@ -52,13 +52,13 @@ def test_through_bounce_buffers(hosts):
     conform(ours, ours, ["write", "read", "get-mr", "invalidate"])
 
 
-@pytest.mark.on("stock-mixed")
+@pytest.mark.on("mixed")
 def test_as_the_initiator_against_rds_rdma(hosts):
     ours, peer = hosts
     conform(ours, peer, PLAIN + RDMA + AS_INITIATOR)
 
 
-@pytest.mark.on("stock-mixed")
+@pytest.mark.on("mixed")
 def test_as_the_target_of_rds_rdma(hosts):
     ours, peer = hosts
     # It posts only masked atomics, which Soft-RoCE lacks.
@@ -79,12 +79,12 @@ def test_within_one_host(hosts, target, local_delivery):
     assert (host.counters()["ib_rx_cq_event"] == 0) == bool(local_delivery)
 
 
-@pytest.mark.on("debug")
+@pytest.mark.on("pair")
 def test_within_one_of_two_hosts(hosts):
     conform(hosts[0], hosts[0], everything(hosts[0]))
 
 
-@pytest.mark.on("cx3", "stock-mixed", only=True)
+@pytest.mark.on("cx3", "mixed", only=True)
 def test_over_link_local_and_global_ipv6(hosts):
     first, second = hosts
     cases = ["messages", "use-once"]

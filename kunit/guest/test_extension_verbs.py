@@ -50,7 +50,7 @@ def failure(host, command):
     return job.stderr
 
 
-@pytest.mark.on("cx3-basic", "cx3-bounce")
+@pytest.mark.on("cx3-basic", "cx3-bounce", fresh=False)
 def test_a_c_module_moves_data_over_each_type_of_qp(hosts):
     host = hosts[0]
     log = run_c_module(host)

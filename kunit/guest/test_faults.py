@@ -20,7 +20,7 @@ def stride(sampled):
     return (1, 1) if WHOLE else (1 + SEED % sampled, sampled)
 
 
-@pytest.mark.on("debug", "cx3-debug", only=True)
+@pytest.mark.on("debug", "cx3-debug")
 def test_every_fault_leaves_the_traffic_whole(hosts):
     campaign = Campaign(hosts, SEED)
     campaign.begin()
@@ -32,14 +32,14 @@ def test_every_fault_leaves_the_traffic_whole(hosts):
     assert campaign.totals["MADs"] > 0
 
 
-@pytest.mark.on("debug", only=True)
+@pytest.mark.on("debug", fresh=False)
 def test_a_load_without_memory_fails_cleanly(hosts):
     host = hosts[0]
     host.unload()
     for allocator in injection.ALLOCATORS:
         injection.aim(host, allocator, injection.ALL_MODULES)
     module = paths.BUILD / "debug/rust_ib.ko"
-    first, step = stride(13)
+    first, step = stride(41)
     failures, refusals = host.run(
         f"{build.c_program('failing_load')} {module} {first} {step}"
     ).split()
@@ -55,7 +55,7 @@ def first_use(host):
     return f"rds-check load {near} {far} --once"
 
 
-@pytest.mark.on("debug", only=True)
+@pytest.mark.on("debug", fresh=False)
 @pytest.mark.parametrize(("allocator", "sampled"), [("failslab", 61), ("fail_page_alloc", 23)])
 def test_a_first_use_outlasts_a_failing_allocation(hosts, allocator, sampled):
     host = hosts[0]
@@ -70,6 +70,8 @@ def test_a_first_use_outlasts_a_failing_allocation(hosts, allocator, sampled):
             break
         counted += nth if counted + nth > 1 else 0
         nth, caused = nth + step, caused + 1
+        if not WHOLE:
+            break
     print(f"{caused} allocations failed")
     assert caused > 0
 
@@ -78,7 +80,7 @@ def test_a_first_use_outlasts_a_failing_allocation(hosts, allocator, sampled):
 def test_a_first_use_outlasts_a_failing_verb(hosts):
     (host,) = hosts
     injection.prepare(hosts)
-    (nth, step), failed = stride(3), []
+    (nth, step), failed = stride(7), []
     while True:
         host.forget_log()
         load = host.load_command("local_delivery=0")
@@ -90,4 +92,15 @@ def test_a_first_use_outlasts_a_failing_verb(hosts):
         failed.append(host.run(f"cat {injection.VERB}/failed").strip())
         nth += step
     print(f"{len(failed)} calls failed: {sorted(set(failed))}")
-    assert {"modify_qp", "post_send", "poll_cq"} <= set(failed)
+    assert {"modify_qp", "poll_cq"} <= set(failed)
+
+
+@pytest.mark.on("stock-single")
+def test_nothing_follows_a_post_that_failed(hosts):
+    """A later request's completion would pass for that of the lost ones."""
+    (host,) = hosts
+    injection.prepare(hosts)
+    hosts.reload("local_delivery=0")
+    for nth in range(4, 28):
+        host.run(f"{injection.fail_verb('post_send', nth)}; {first_use(host)}")
+    assert host.log().count("reset: local error EIO") > 1

@@ -21,7 +21,7 @@ def declared_suites():
 SUITES = declared_suites()
 
 
-@pytest.mark.on("debug", only=True)
+@pytest.mark.on("debug", fresh=False)
 @pytest.mark.parametrize("suite", SUITES)
 def test_suite(hosts, suite):
     host = hosts[0]

@@ -16,7 +16,7 @@ def test_a_chassis_is_checked_whole_and_with_a_link_cut(tmp_path):
     (tmp_path / "chassis.net").write_bytes(subprocess.check_output(export))
     model = cx3.Options(strict=SEED, topology=tmp_path / "chassis.net")
     logs = paths.BUILD / "logs/test/chassis"
-    with cluster.boot(cluster.Config(fabric="cx3", model=model), logs) as (guest,):
+    with cluster.boot(cluster.Config(fabric="cx3", managed=False, model=model), logs) as (guest,):
         whole = guest.run(f"test ! -d /sys/module/ib_umad; {CHECK}")
         assert whole == "IS5100, entered at L4/P2: 9 of 9 chips, and 108 of 108 links good\n"
 

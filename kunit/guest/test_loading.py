@@ -47,7 +47,7 @@ def test_the_sysctls_are_those_of_rds_rdma(hosts):
     assert ours == host.run(f"rmmod rust_ib; modprobe rds_rdma; {SYSCTLS}")
 
 
-@pytest.mark.on("debug")
+@pytest.mark.on("pair")
 def test_only_an_adapters_address_can_be_bound(hosts):
     host, other = hosts
     host.run("modprobe veth; ip link add plain type veth; ip address add 198.51.100.1/32 dev plain")
@@ -58,7 +58,7 @@ def test_only_an_adapters_address_can_be_bound(hosts):
     host.run("ip link del plain")
 
 
-@pytest.mark.on("debug", "mixed")
+@pytest.mark.on("pair", "mixed")
 def test_a_socket_holds_the_module_and_a_peer_does_not(hosts):
     ours, peer = hosts
     exchange = Exchange(peer, ours, "--count 10 --until /tmp/never --sizes 64,30000")
@@ -73,7 +73,7 @@ def test_a_socket_holds_the_module_and_a_peer_does_not(hosts):
     exchange.jobs[0].kill()
 
 
-@pytest.mark.on("debug")
+@pytest.mark.on("pair")
 def test_a_message_on_another_transports_socket_holds_the_module(hosts):
     ours, peer = hosts
     ours.run("rmmod rust_ib; modprobe rds_tcp")
@@ -104,6 +104,6 @@ def test_a_bind_to_a_used_port_leaks_a_reference_with_either_transport(hosts):
 
 
 @pytest.mark.last
-@pytest.mark.on("debug", "mixed", "cx3-bounce", "cx3-debug", only=True)
+@pytest.mark.on("debug-mixed", "cx3-debug", fresh=False)
 def test_nothing_has_leaked_and_the_checkers_still_run(hosts):
     hosts.unload_and_check_for_leaks()

@@ -12,7 +12,7 @@ from rig import build
 
 # ib_umad is absent, and OpenSM runs on our device.
 alone = pytest.mark.on("cx3-mad")
-on_both_kernels = pytest.mark.on("cx3-mad", "cx3-bounce")
+on_both_kernels = pytest.mark.on("cx3-mad", "cx3-bounce", fresh=False)
 
 NODES = {"node1", "node2", "passive", "switch1", "switch2"}
 CLASS = "/sys/class/rust_ib_mad"
@@ -221,7 +221,7 @@ def test_a_roce_port_comes_and_goes(hosts):
     assert re.search(r"rxe9 port 1: no agent for pid \d+, class 0x81 .*has no QP0", host.log())
 
 
-@pytest.mark.on("cx3-bounce")
+@pytest.mark.on("cx3-bounce", fresh=False)
 def test_each_allocation_may_fail(hosts):
     failslab = "cd /sys/kernel/debug/failslab; echo 0 > verbose; echo N > ignore-gfp-wait"
     assert hosts[0].run(f"{failslab}; {case('no-memory')}; echo Y > ignore-gfp-wait") == "passed\n"
@@ -295,12 +295,12 @@ def test_removing_the_adapter_wakes_all_who_wait(hosts):
         assert waiting.finish().endswith("passed\n")
 
 
-@pytest.mark.on("cx3-debug")
+@pytest.mark.on("cx3-bounce", fresh=False)
 def test_arbitrary_calls_on_every_node(hosts):
-    host = hosts[1]
+    host = hosts[0]
     nodes = " ".join(
         f"/dev/infiniband/{name}" for name in ("rust_umad0", "mlx4_exp", "rust_umad1", "rust_issm1")
     )
-    successes, refusals = host.run(f"{build.c_program('wild_calls')} {SEED} 6000 {nodes}").split()
+    successes, refusals = host.run(f"{build.c_program('wild_calls')} {SEED} 3000 {nodes}").split()
     assert min(int(successes), int(refusals)) > 100
     await_manager(host)

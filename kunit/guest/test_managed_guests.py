@@ -3,6 +3,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pytest
 from lab import ADDR1, ADDR2, ON_MLX4, Host, Hosts, eventually, traffic
@@ -17,11 +18,9 @@ SAQUERY = "saquery --timeout 5000"
 @pytest.fixture(scope="module")
 def pair():
     """The second guest's manager rules. The tests share them, in order."""
-    with cluster.boot(ON_MLX4, paths.BUILD / "logs/test/rust-ibsm") as guests:
-        pair = Hosts(Host(guest, number, ON_MLX4) for number, guest in enumerate(guests, 1))
-        pair[0].stop_manager()
-        # Reset adapters, so that nothing is left of OpenSM's work on them.
-        pair.everywhere(lambda _: "modprobe -r ib_ipoib mlx4_ib mlx4_core; modprobe mlx4_ib")
+    config = replace(ON_MLX4, managed=False)
+    with cluster.boot(config, paths.BUILD / "logs/test/rust-ibsm") as guests:
+        pair = Hosts(Host(guest, number, config) for number, guest in enumerate(guests, 1))
         pair.manager = pair[1].start(f"{RUST_IBSM} --priority 5")
         pair.manager.expect("SUBNET UP")
         pair.everywhere(lambda _: f"MANAGER=no {cluster.GUEST_SCRIPTS}/fabric-cx3")
@@ -69,7 +68,7 @@ def test_saquery_gets_what_the_fabric_itself_says(pair):
     assert sorted(it.split()[0] for it in values("NodeDescription", "NR")) == names
     links = first.run("ibnetdiscover --ports").count(" - '")
     assert len(values("FromLID", "LR")) == links == 12
-    assert len(values("PortState", "PIR") or values("LinkState:", "PIR")) == 4 + 2 * 9
+    assert len(values(r"\bLinkState:", "PIR")) == 4 + 2 * 9
     assert values("SMState", "SMIR") == ["3"]
     assert values("EndPortLid", "-s") == [str(lid(second))]
     assert "ff12:401b:ffff::ffff:ffff" in values("MGID", "-g")

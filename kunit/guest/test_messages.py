@@ -14,11 +14,12 @@ def in_roles(hosts, role):
     return hosts if role == "active" else hosts[::-1]
 
 
-@pytest.mark.on("debug", "mixed")
+@pytest.mark.on("pair", "mixed", debug=True)
 @pytest.mark.parametrize(("role", "family"), [("active", "ipv4"), ("passive", "ipv6")])
 def test_every_size_arrives_in_order(hosts, role, family):
     v6 = family == "ipv6"
-    exchange = Exchange(*in_roles(hosts, role), f"--count 23 --sizes {EDGES},1048576", v6=v6)
+    largest = 70000 if hosts[0].is_debug else 1 << 20
+    exchange = Exchange(*in_roles(hosts, role), f"--count 23 --sizes {EDGES},{largest}", v6=v6)
     assert exchange.finish() == [23, 23]
 
     (connection,) = hosts[0].connections()
@@ -30,7 +31,7 @@ def test_every_size_arrives_in_order(hosts, role, family):
     assert "last_reset" not in connection
 
 
-@pytest.mark.on("stock-mixed")
+@pytest.mark.on("mixed")
 @both_ways
 @pytest.mark.parametrize(
     ("count", "sizes", "v6"), [(5000, "64", False), (60, f"{EDGES},1048576", True)]
@@ -42,7 +43,7 @@ def test_bulk_traffic(hosts, role, count, sizes, v6):
     assert counters["ib_tx_cq_event"] < counters["ib_rx_cq_event"] / 4, "signalling is sparse"
 
 
-@pytest.mark.on("cx3", "stock-mixed")
+@pytest.mark.on("cx3", "mixed")
 def test_each_type_of_service_has_a_connection(hosts):
     ours, peer = hosts
     ours.run(f"rds-check ping {ours.address} {peer.address} --tos 4")
@@ -51,7 +52,7 @@ def test_each_type_of_service_has_a_connection(hosts):
     assert found == {("4", "active", "up"), ("8", "passive", "up")}
 
 
-@pytest.mark.on("cx3", "stock-mixed")
+@pytest.mark.on("cx3", "mixed")
 @both_ways
 def test_a_slow_reader_holds_the_sender_back(hosts, role):
     sender, reader = in_roles(hosts, role)
@@ -63,7 +64,7 @@ def test_a_slow_reader_holds_the_sender_back(hosts, role):
     assert sender.counters()["cong_update_received"] >= before["cong_update_received"] + 3
 
 
-@pytest.mark.on("debug", "mixed")
+@pytest.mark.on("pair", "mixed")
 @pytest.mark.parametrize(("sends", "receives"), [(1, 1), (7, 3)])
 def test_rings_smaller_than_a_message(hosts, sends, receives):
     ours, peer = hosts
@@ -73,7 +74,7 @@ def test_rings_smaller_than_a_message(hosts, sends, receives):
     assert "last_reset" not in ours.connection(peer.address)
 
 
-@pytest.mark.on("debug")
+@pytest.mark.on("pair")
 def test_the_memory_limit_delays_messages_and_loses_none(hosts):
     sender, reader = hosts
     reader.sysctl(max_recv_allocation=4, max_recv_wr=8)
@@ -82,7 +83,7 @@ def test_the_memory_limit_delays_messages_and_loses_none(hosts):
     assert exchange.finish() == [20, 20]
 
 
-@pytest.mark.on("debug")
+@pytest.mark.on("pair")
 def test_a_host_reaches_its_own_address_through_the_adapter(hosts):
     host = hosts[0]
     hosts.reload("local_delivery=0")

@@ -68,7 +68,7 @@ def test_status_shows_mad_queues_and_escapes_a_description(hosts):
     assert (queues["command"], queues["dropped"]) == ("opensm", 0) and "qp1_receive" in queues
 
 
-@pytest.mark.on("stock-mixed", only=True)
+@pytest.mark.on("mixed", only=True)
 def test_stress_ping_and_stats_work_with_either_transport(hosts):
     for client, server in (hosts, hosts[::-1]):
         assert ask(client, f"rust-ib ping {server.address} -c 2 -i 0.01 -W 180")["answered"] == 2

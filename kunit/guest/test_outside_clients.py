@@ -27,7 +27,7 @@ def test_the_kernels_selftest(hosts, loss):
     host.run("rdma link add rxe0 type rxe netdev eth0; rdma link add rxe1 type rxe netdev eth1")
 
 
-@pytest.mark.on("stock-mixed")
+@pytest.mark.on("mixed")
 @pytest.mark.parametrize("peer_module", ["rds_rdma", "rust_ib"])
 def test_qperf(hosts, peer_module):
     ours, peer = hosts

@@ -42,7 +42,7 @@ def test_the_defaults(hosts):
     assert first.counters()["ib_tx_gathered"] == 0
 
 
-@pytest.mark.on("debug")
+@pytest.mark.on("pair")
 @pytest.mark.parametrize("role", ["active", "passive"])
 def test_other_values(hosts, role):
     tuned, plain = hosts

@@ -5,7 +5,7 @@ import pytest
 from lab import Exchange, eventually, traffic
 
 
-@pytest.mark.on("debug", "mixed", only=True)
+@pytest.mark.on("pair", "mixed", only=True)
 def test_simultaneous_connects_end_in_one_connection(hosts):
     ours, peer = hosts
     ours.run(f"ping -c 1 {peer.address}")
@@ -37,7 +37,7 @@ def test_data_stands_in_for_a_lost_confirmation(hosts):
     assert "last_reset" not in passive.connection(active.address)
 
 
-@pytest.mark.on("debug", "mixed")
+@pytest.mark.on("pair", "mixed")
 def test_an_outage_loses_and_repeats_nothing(hosts):
     ours, peer = hosts
     # About a second to give up.
@@ -57,7 +57,7 @@ def test_an_outage_loses_and_repeats_nothing(hosts):
     assert ours.counters()["ib_qp_error"] > 0
 
 
-@pytest.mark.on("debug", "mixed", "cx3", only=True)
+@pytest.mark.on("pair", "mixed", "cx3", only=True)
 def test_a_peer_that_has_forgotten_the_connection_gets_a_new_one(hosts):
     ours, peer = hosts
     peer.ping(ours)
@@ -74,7 +74,7 @@ def test_a_peer_that_has_forgotten_the_connection_gets_a_new_one(hosts):
     assert ours.counters()["ib_listen_closed_stale"] == (0 if peer.runs_c else 1)
 
 
-@pytest.mark.on("debug")
+@pytest.mark.on("pair")
 def test_messages_wait_for_a_peer_that_is_not_listening(hosts):
     ours, peer = hosts
     peer.unload()
@@ -85,7 +85,7 @@ def test_messages_wait_for_a_peer_that_is_not_listening(hosts):
     assert "reset" not in ours.log(), "failed attempts are not logged"
 
 
-@pytest.mark.on("debug", "mixed", only=True)
+@pytest.mark.on("pair", "mixed", only=True)
 def test_removing_the_adapter_loses_nothing(hosts):
     ours, peer = hosts
     with traffic(ours, peer) as flows:

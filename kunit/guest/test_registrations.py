@@ -15,7 +15,7 @@ def test_the_pool_is_bounded_and_used_again(hosts):
     assert "registrations are refused at the limit of rds_ib_mr_1m_pool_size" in host.log()
 
 
-@pytest.mark.on("debug", only=True)
+@pytest.mark.on("pair", only=True)
 def test_an_adapter_goes_and_comes_back_under_live_registrations(hosts):
     host, other = hosts
     pinned = host.pinned_pages()

@@ -5,7 +5,7 @@ import pytest
 from lab import ADDR1, ADDR2, Exchange, eventually, unread
 
 
-@pytest.mark.on("stock-mixed")
+@pytest.mark.on("mixed")
 def test_the_records_mirror_those_of_rds_rdma(hosts):
     ours, peer = hosts
     ours.run(f"rds-check ping {ADDR1} {ADDR2} --tos 3")
@@ -25,7 +25,7 @@ def test_the_records_mirror_those_of_rds_rdma(hosts):
             assert (record["sl"], record["max_send_sge"]) == (record["tos"], "1")
 
 
-@pytest.mark.on("debug")
+@pytest.mark.on("pair")
 def test_credits_hold_the_sender_back_before_the_adapter_must(hosts):
     sender, reader = hosts
     sender.sysctl(flow_control=1)
@@ -38,7 +38,7 @@ def test_credits_hold_the_sender_back_before_the_adapter_must(hosts):
     assert all(host.counters()["ib_rx_credit_updates"] for host in hosts)
 
 
-@pytest.mark.on("stock-mixed")
+@pytest.mark.on("mixed")
 def test_rds_rdma_runs_on_our_credits(hosts):
     ours, peer = hosts
     for host in hosts:

@@ -26,10 +26,14 @@ class Config:
     """The choices that scripts/vm offers, and a few more for tests."""
 
     kernel: str = "stock"
+    # Whether the second guest has the stock kernel, whatever the first has.
+    stock_peer: bool = False
     fabric: str = "rxe"
     transport: str = "rust"
     # Whether ib_umad is loaded beside rust_ib, and serves OpenSM and the diagnostics.
     umad: bool = False
+    # Without it only the adapter's driver is loaded: there is no OpenSM, and no IPoIB.
+    managed: bool = True
     nodes: int = 1
     parameters: Sequence[str] = ()
     shares: Sequence[Path] = ()
@@ -48,14 +52,14 @@ class Config:
 
     def kernel_of(self, node: int) -> str:
         # rds_rdma trips lockdep on its first connection.
-        return "stock" if self.transport == "mixed" and node == 2 else self.kernel
+        is_stock = node == 2 and (self.stock_peer or self.transport == "mixed")
+        return "stock" if is_stock else self.kernel
 
 
 def _setup_script(config: Config, node: int, machine: Machine) -> str:
     variables = ADDRESSES | {
         "NODE": str(node),
         "NODES": str(config.nodes),
-        "TRANSPORT": "c" if config.runs_c(node) else "rust",
         "UMAD": "no" if config.runs_mad_device(node) else "yes",
         "KERNEL_SOURCE": str(machine.kernel.source),
         "PATH": f"{paths.BUILD}/bin:/run/bin:/usr/sbin:/usr/bin",
@@ -76,6 +80,8 @@ def _setup_script(config: Config, node: int, machine: Machine) -> str:
         shlex.join([f"{GUEST_SCRIPTS}/setup", str(module), *config.parameters]),
     ]
     fabric = shlex.join([f"{GUEST_SCRIPTS}/fabric-{config.fabric}"])
+    if not config.managed:
+        fabric = "modprobe mlx4_ib"
     load = "modprobe rust_ib || { dmesg | grep rust_ib: >&2; exit 1; }"
     if config.runs_c(node):
         load = "modprobe -a rds_rdma ib_umad"
@@ -89,7 +95,8 @@ def boot(config: Config, logs: Path) -> Iterator[list[Guest]]:
     nodes = range(1, config.nodes + 1)
     kernel_of = {node: kernels.BY_NAME[config.kernel_of(node)]() for node in nodes}
     if not config.runs_c(1):
-        build.module(kernel_of[1])
+        for kernel in dict.fromkeys(kernel_of.values()):
+            build.module(kernel)
     build.tools()
     shares = sorted({paths.CHECKOUT, *config.shares})
     tree = sandbox.current_tree()

@@ -41,7 +41,13 @@ def make() -> list[Path]:
     with tempfile.TemporaryDirectory() as scratch:
         _stage(Path(scratch, "source"))
         done = subprocess.run(
-            ["dpkg-buildpackage", "--build=binary", "--no-sign", "--no-pre-clean"],
+            [
+                "dpkg-buildpackage",
+                "--build=binary",
+                "--no-sign",
+                "--no-pre-clean",
+                "--ignore-builtin-builddeps",
+            ],
             cwd=Path(scratch, "source"),
             env=os.environ | {"DEB_BUILD_OPTIONS": "noautodbgsym"},
             stdout=subprocess.PIPE,

@@ -9,7 +9,10 @@ use super::{
     route::{Followup, Route},
     Connection,
 };
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    time::{delay::fsleep, Delta},
+};
 use proto::rds::Framing;
 use rdma::{
     cm::Notifier,
@@ -24,7 +27,13 @@ const BUDGET: usize = 4;
 /// A step adds 32 KiB of receive buffers.
 const GROWTH_STEPS: usize = 4;
 
+/// How often a link that is closing looks for the refusal of an operation, and how long between.
+const REFUSAL_LOOKS: usize = 25;
+const REFUSAL_PAUSE: Delta = Delta::from_millis(4);
+
 pub(super) struct Receiver {
+    /// Whether an operation's failure has been seen.
+    has_blamed: bool,
     inbox: Inbox,
     queue: ReceiveQueue,
     early_data: Option<Loan<Notifier>>,
@@ -39,6 +48,7 @@ impl Receiver {
         early_data: Option<Loan<Notifier>>,
     ) -> Result<Self> {
         Ok(Self {
+            has_blamed: false,
             inbox: Inbox::new(framing)?,
             queue,
             early_data,
@@ -77,7 +87,14 @@ impl Receiver {
         Ok(Next::Soon)
     }
 
-    fn blame(&self, failure: Failure) {
+    fn has_operations(&self) -> bool {
+        let mut route = self.connection.peer().route.lock();
+        let queue = Option::as_mut(&mut route).and_then(Route::queue);
+        queue.is_some_and(|queue| queue.oldest_operation().is_some())
+    }
+
+    fn blame(&mut self, failure: Failure) {
+        self.has_blamed |= failure.operation_turn().is_some();
         if let Some(Route::Wire(sender)) = &mut *self.connection.peer().route.lock() {
             sender.queue.blame(failure);
         }
@@ -136,8 +153,14 @@ impl Receiver {
 impl Drop for Receiver {
     fn drop(&mut self) {
         // A peer that refuses an operation also disconnects, which may be heard of first.
-        if let Some(failure) = self.queue.find_failed_send() {
-            self.blame(failure);
+        for _ in 0..REFUSAL_LOOKS {
+            if let Some(failure) = self.queue.find_failed_send() {
+                self.blame(failure);
+            }
+            if self.has_blamed || !self.has_operations() {
+                break;
+            }
+            fsleep(REFUSAL_PAUSE);
         }
     }
 }
