@@ -14,21 +14,24 @@ BEGIN {
 }
 
 {
-	text = text $0
+	statement = statement $0
+}
+
+/;$/ {
+	gsub(/[ \t]/, "", statement)
+	if (match(statement, /size_of::<[A-Za-z0-9_]+>\(\)-[0-9]+usize/)) {
+		split(substr(statement, RSTART, RLENGTH), part, /[<>]|\(\)-|usize$/)
+		name = part[2]
+		# C cannot name an anonymous type. The size of its parent covers it.
+		if (name ~ BOUND && name !~ /__bindgen_ty_/) {
+			printf "static_assert(sizeof(%s %s) == %s);\n", keyword[name], name, part[4]
+			checked++
+		}
+	}
+	statement = ""
 }
 
 END {
-	gsub(/[ \t]/, "", text)
-	while (match(text, /size_of::<[A-Za-z0-9_]+>\(\)-[0-9]+usize/)) {
-		split(substr(text, RSTART, RLENGTH), part, /[<>]|\(\)-|usize$/)
-		text = substr(text, RSTART + RLENGTH)
-		name = part[2]
-		# C cannot name an anonymous type. The size of its parent covers it.
-		if (name !~ BOUND || name ~ /__bindgen_ty_/)
-			continue
-		printf "static_assert(sizeof(%s %s) == %s);\n", keyword[name], name, part[4]
-		checked++
-	}
 	if (!checked)
 		print "#error \"bindgen's layout assertions were not recognised\""
 }
