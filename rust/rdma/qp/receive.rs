@@ -58,7 +58,7 @@ impl Failure {
     }
 
     /// The turn of the send that caused it, as opposed to one that was cut short by it.
-    pub(super) fn operation_turn(self) -> Option<u64> {
+    pub fn operation_turn(self) -> Option<u64> {
         self.request
             .filter(|id| id & RECEIVE_BIT == 0 && !self.is_flush())
     }
