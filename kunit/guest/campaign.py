@@ -64,7 +64,7 @@ class Campaign:
         self.load.tell("pause", [self.load.ends[self.hosts.index(host)]])
 
     def announce(self, host):
-        """Stand in for the gratuitous ARP that follows a change of an IPoIB address's port or QP."""
+        """Stand in for the gratuitous ARP that follows an IPoIB address's change of port or QP."""
         self.other(host).run("ip neighbour flush dev ib0")
 
     def draw(self):

@@ -18,6 +18,7 @@ mod parameters;
 mod rds;
 
 #[cfg(RUST_IB_KUNIT)]
+#[expect(clippy::indexing_slicing, reason = "no outside input reaches a suite")]
 #[path = "../../kunit/suites/mod.rs"]
 mod suites;
 

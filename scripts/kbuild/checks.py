@@ -64,7 +64,7 @@ def _rustc(kernel: Kernel) -> str:
     found = answer(candidates[0], "--version") or "missing"
     raise Obstacle(
         f"the kernel was built with {wanted}, but {candidates[0]} is {found}",
-        "install that very compiler (on Debian: apt install rustc rust-src), or name it with RUSTC=",
+        "install that compiler (on Debian: apt install rustc rust-src), or name it with RUSTC=",
     )
 
 

@@ -17,5 +17,5 @@ def program() -> Path:
 
 def run(*arguments: str, ours: bool) -> subprocess.CompletedProcess[str]:
     variables = os.environ | ({"LD_LIBRARY_PATH": str(build.LIBRARIES)} if ours else {})
-    command = [program(), *arguments]
+    command = [str(program()), *arguments]
     return subprocess.run(command, env=variables, capture_output=True, text=True, check=False)

@@ -256,8 +256,8 @@ pub unsafe extern "C" fn ibSysGetRemoteNodePort(
 ) -> c_int {
     query(|loaded| {
         // SAFETY: It is null or a C string.
-        let (node, far_node, far_port) =
-            (unsafe { text(node) }?, given(far_node)?, given(far_port)?);
+        let node = unsafe { text(node) }?;
+        let (far_node, far_port) = (given(far_node)?, given(far_port)?);
         let chip = &loaded.system.chips()[loaded.chip(node)?];
         *far_node = ptr::null();
         let Some(Wire::Internal(far, _)) = u8::try_from(port).ok().and_then(|it| chip.wire(it))
