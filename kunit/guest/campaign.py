@@ -33,8 +33,7 @@ class Campaign:
     def begin(self):
         injection.prepare(self.hosts)
         for host in self.hosts:
-            if not host.runs_c:
-                self.reload(host, 1)
+            self.reload(host, 1)
             host.forget_log()
         self._pinned = [host.pinned_pages() for host in self.hosts]
         self.start_traffic()

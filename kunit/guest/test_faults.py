@@ -13,6 +13,14 @@ from rig import build, paths
 # A sweep tries every step with RUST_IB_SWEEP=all, and otherwise a few that the seed chooses.
 WHOLE = os.environ.get("RUST_IB_SWEEP") == "all"
 TRIES = 3
+# Those that free the most behind the traffic's back. The debug kernel is too slow for all.
+ON_DEBUG = {
+    "failing verb",
+    "failing allocations",
+    "simultaneous connects",
+    "adapter removal",
+    "killed processes",
+}
 
 
 def stride(sampled):
@@ -20,11 +28,12 @@ def stride(sampled):
     return (1, 1) if WHOLE else (1 + SEED % sampled, sampled)
 
 
-@pytest.mark.on("debug", "cx3-debug")
+@pytest.mark.on("pair", "debug", "cx3-debug", fresh=False)
 def test_every_fault_leaves_the_traffic_whole(hosts):
     campaign = Campaign(hosts, SEED)
     campaign.begin()
-    for fault in campaign.faults:
+    is_short = hosts[0].is_debug and not WHOLE
+    for fault in (it for it in campaign.faults if it.name in ON_DEBUG or not is_short):
         assert any(campaign.inject(fault) for _ in range(TRIES)), f"{fault.name} never struck"
     campaign.conclude()
     campaign.report()

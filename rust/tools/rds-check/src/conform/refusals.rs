@@ -90,6 +90,9 @@ pub fn recverr(it: &mut Initiator) -> Result<()> {
     it.written(window, 0, &[0..100]);
     it.expect_model()?;
     it.free(window)?;
+    // Until the write's message is acknowledged, the reset below would report it as dropped. The
+    // first few answers may leave before their sender has got round to that.
+    (0..2).try_for_each(|_| it.settle())?;
     expect_refusal(it, NOWHERE, 0, 100, WRITE)?;
     Ok(it
         .socket

@@ -43,10 +43,13 @@ impl Manager {
 
     fn take_rival(&mut self, rival: Rival) {
         if rival.info.key.get() != self.settings.sm_key {
-            self.progress.problems.push(format!(
+            let problem = format!(
                 "the manager {:#018x} has another SM_Key",
                 rival.info.guid.get()
-            ));
+            );
+            if !self.progress.problems.contains(&problem) {
+                self.progress.problems.push(problem);
+            }
             // It is never handed the subnet, but one that has it is not fought either.
             if !rival.is(election::State::Master) {
                 return;
