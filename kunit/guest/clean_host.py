@@ -32,13 +32,13 @@ class CleanHost:
         self.install(debian_kernel.installable(debian_kernel.ensure()))
         self.run(f"depmod {self.release}")
 
-    def attempt(self, script, shares=()):
+    def attempt(self, script):
         command = ["unshare", "--mount", "--net", "--pid", "--kill-child"]
         command += [] if os.geteuid() == 0 else ["--map-root-user"]
-        enter = 'for it; do mount --mkdir --rbind "$it" ".$it"; done'
-        enter += '; mount -t proc proc proc; exec chroot . sh -ec "cd; $0"'
+        enter = "mount --mkdir --rbind /dev dev; mount -t proc proc proc"
+        enter += '; exec chroot . sh -ec "cd; $0"'
         return subprocess.run(
-            [*command, "sh", "-ec", enter, script, "/dev", *shares],
+            [*command, "sh", "-ec", enter, script],
             cwd=self.root,
             env={"PATH": PATH, "HOME": "/root", "DEBIAN_FRONTEND": "noninteractive"},
             stdin=subprocess.DEVNULL,
@@ -48,8 +48,8 @@ class CleanHost:
             check=False,
         )
 
-    def run(self, script, shares=()):
-        done = self.attempt(script, shares)
+    def run(self, script):
+        done = self.attempt(script)
         logs = self.root.glob("var/lib/dkms/**/make.log") if done.returncode else ()
         assert done.returncode == 0, done.stdout + "".join(log.read_text() for log in logs)
         return done.stdout

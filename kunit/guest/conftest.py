@@ -1,10 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """Gives each test its guests, and fails it on any report from their kernels."""
 
-import os
-
 import pytest
-from lab import DEBUG_TWINS, RIGS, TWINS, Lab
+from lab import DEBUG_TWINS, RIGS, THOROUGH, TWINS, Lab
 from raw_peer import RawPeer
 
 PASSED = pytest.StashKey[bool]()
@@ -14,7 +12,7 @@ def pytest_generate_tests(metafunc):
     if "hosts" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("on")
         twins = [] if marker.kwargs.get("only") else [TWINS.get(rig, rig) for rig in marker.args]
-        if marker.kwargs.get("debug") or os.environ.get("RUST_IB_DEBUG_TESTS") == "all":
+        if marker.kwargs.get("debug") or THOROUGH:
             twins += [DEBUG_TWINS.get(rig, rig) for rig in marker.args]
         rigs = [
             pytest.param(rig, marks=[pytest.mark.debug] if RIGS[rig].kernel == "debug" else [])

@@ -15,6 +15,8 @@ from rig.errors import RigError
 from rig.guest import COMMAND_SECONDS
 
 SEED = int(os.environ.get("RUST_IB_SEED", "1"))
+# A run of some hours, with far more on the debug kernel.
+THOROUGH = os.environ.get("RUST_IB_TESTS") == "all"
 ON_MLX4 = Config(fabric="cx3", nodes=2, model=cx3.Options(strict=SEED))
 
 # The debug kernel is some twenty times slower, so only the first guest runs it.
@@ -47,7 +49,7 @@ RIGS = {name: replace(config, umad=True) for name, config in RIGS.items()}
 RIGS["cx3-mad"] = Config(fabric="cx3", model=cx3.Options(strict=SEED))
 # A test for a pair of guests on Soft-RoCE runs on the adapter model too, unless it says `only`.
 TWINS = {"pair": "cx3", "mixed": "cx3-mixed"}
-# It runs on the debug kernel too if it says `debug`, or with RUST_IB_DEBUG_TESTS=all.
+# It runs on the debug kernel too if it says `debug`, or in a thorough run.
 DEBUG_TWINS = {"pair": "debug", "mixed": "debug-mixed"}
 
 ADDR1, ADDR2 = cluster.ADDRESSES["ADDR1"], cluster.ADDRESSES["ADDR2"]

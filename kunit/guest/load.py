@@ -68,5 +68,6 @@ class SideLoad(Dialogue):
 
 def side_loads(host, other):
     """MADs, each of which must complete exactly once, and an administrator who keeps looking."""
-    target = "" if host.on_mlx4 else f"::ffff:{other.address}"
+    # On RoCE the MAD core matches no reply that comes over IPv4.
+    target = "" if host.on_mlx4 else f"fe80::5054:ff:fe00:{other.node.removeprefix('node')}"
     return [SideLoad(host, "MADs", "mad_load", target), SideLoad(host, "inspections", "info_load")]

@@ -1,17 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """Each fault of the campaign once, and a failure at each step of loading and connecting."""
 
-import os
-
 import injection
 import pytest
 from campaign import Campaign
-from lab import SEED, free_ports
+from lab import SEED, THOROUGH, free_ports
 
 from rig import build, paths
 
-# A sweep tries every step with RUST_IB_SWEEP=all, and otherwise a few that the seed chooses.
-WHOLE = os.environ.get("RUST_IB_SWEEP") == "all"
 TRIES = 3
 # Those that free the most behind the traffic's back. The debug kernel is too slow for all.
 ON_DEBUG = {
@@ -24,15 +20,15 @@ ON_DEBUG = {
 
 
 def stride(sampled):
-    """The first step that fails, and the distance to the next."""
-    return (1, 1) if WHOLE else (1 + SEED % sampled, sampled)
+    """The first step that fails, and the distance to the next. A thorough run tries them all."""
+    return (1, 1) if THOROUGH else (1 + SEED % sampled, sampled)
 
 
 @pytest.mark.on("pair", "debug", "cx3-debug", fresh=False)
 def test_every_fault_leaves_the_traffic_whole(hosts):
     campaign = Campaign(hosts, SEED)
     campaign.begin()
-    is_short = hosts[0].is_debug and not WHOLE
+    is_short = hosts[0].is_debug and not THOROUGH
     for fault in (it for it in campaign.faults if it.name in ON_DEBUG or not is_short):
         assert any(campaign.inject(fault) for _ in range(TRIES)), f"{fault.name} never struck"
     campaign.conclude()
@@ -79,7 +75,7 @@ def test_a_first_use_outlasts_a_failing_allocation(hosts, allocator, sampled):
             break
         counted += nth if counted + nth > 1 else 0
         nth, caused = nth + step, caused + 1
-        if not WHOLE:
+        if not THOROUGH:
             break
     print(f"{caused} allocations failed")
     assert caused > 0

@@ -8,7 +8,9 @@ import subprocess
 import pytest
 from clean_host import CleanHost
 
-from rig import cache, deb, kernels, paths, sandbox
+from rig import cache, deb, kernels, paths
+
+pytestmark = pytest.mark.installing
 
 EXCHANGE = """rust-ib stress --server --local $ADDR2 --once > /dev/null &
 rust-ib stress $ADDR2 --local $ADDR1 --count 200 --json; wait"""
@@ -83,15 +85,13 @@ def test_from_a_clone_with_a_distributions_metadata(host):
     commit_working_tree(host.root / "root/origin.git")
 
     host.run("git clone --quiet file:///root/origin.git rust_ib")
-    # The crates that it depends on need not be fetched and compiled again.
-    (host.root / "root/rust_ib/build/cargo").mkdir(parents=True)
-    release = paths.BUILD / "cargo/release"
-    subprocess.run(["cp", "-a", release, host.root / "root/rust_ib/build/cargo"], check=True)
-    variables = f"{sandbox.TREE_VARIABLE}=/ CARGO_HOME={paths.CACHE}/cargo"
-    variables += " CARGO_TARGET_DIR=/root/rust_ib/build/cargo"
-    make = f"cd rust_ib; {variables} make -j2 KDIR=/lib/modules/{host.release}/build"
+    # `make tools` has run in the checkout, on the same source.
+    (host.root / "root/rust_ib/build").mkdir()
+    built = [paths.BUILD / name for name in ("bin", "lib", "share")]
+    subprocess.run(["cp", "-a", *built, host.root / "root/rust_ib/build"], check=True)
+    make = f"cd rust_ib; make -j2 KDIR=/lib/modules/{host.release}/build"
     assert "RDS headers" in host.run(make)
-    host.run(f"{make} tools; make install", shares=[paths.CACHE / "cargo"])
+    host.run(f"{make} install")
     check_installed(host, "clone", "/usr/local")
     host.run(f"{make} uninstall")
     check_removed(host, "clone-removed")

@@ -17,8 +17,6 @@
 #define WINDOW 4
 #define TIMEOUT_MS 300
 #define REST_MS 100
-/* The one before it is link-local. */
-#define FIRST_IPV4_GID 1
 
 static long answered;
 
@@ -36,7 +34,6 @@ static struct record question(int id, const char *gid, uint32_t number)
 	if (gid) {
 		CHECK(inet_pton(AF_INET6, gid, record.header.gid) == 1);
 		record.header.grh_present = 1;
-		record.header.gid_index = FIRST_IPV4_GID;
 		record.header.hop_limit = 64;
 	}
 	return record;

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import build, cx3, fabrics, kernels, paths, sandbox
-from .guest import MEMORY, Guest, Machine
+from .guest import BOOT_SECONDS, MEMORY, Guest, Machine
 
 # Ranges reserved for documentation. No packet leaves the guests.
 ADDRESSES = {
@@ -128,5 +128,5 @@ def boot(config: Config, logs: Path) -> Iterator[list[Guest]]:
             setups.append(guest.start(_setup_script(config, node, guest.machine)))
             setups[-1].script = "set-up"
         for setup in setups:
-            setup.finish()
+            setup.finish(BOOT_SECONDS)
         yield guests

@@ -20,8 +20,9 @@ from . import initramfs, paths, sandbox
 from .errors import RigError
 from .kernels import Kernel
 
-BOOT_SECONDS = 400
-COMMAND_SECONDS = 600
+# The debug kernel on a busy host takes many minutes to boot, and to load the drivers.
+BOOT_SECONDS = 1200
+COMMAND_SECONDS = 900
 MEMORY = "2G"
 
 KERNEL_ARGUMENTS = (

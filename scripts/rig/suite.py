@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from xml.etree import ElementTree
 
 from . import build, kernels, lint, paths
@@ -70,24 +70,32 @@ def check() -> int:
     return tally.close()
 
 
-def _with_debug_kernel() -> Tally:
-    tally = Tally()
-    build.module(kernels.debug())
-    _lint(tally, kernels.debug())
+def _on_stock_guests(tally: Tally) -> None:
+    build.module(kernels.stock())
+    build.tools()
+    _pytest(tally, "host")
+    _pytest(tally, "guest", "not debug and not installing")
+
+
+def _on_debug_guests(tally: Tally) -> None:
+    kernels.debug()
     _pytest(tally, "guest", "debug")
-    return tally
+
+
+def _compiling(tally: Tally) -> None:
+    # The debug kernel's tests end last, so its build gets the cores before these do.
+    _lint(tally, kernels.debug())
+    _cargo_tests(tally)
+    _pytest(tally, "guest", "installing")
 
 
 def test() -> int:
-    build.module(kernels.stock())
-    build.tools()
+    kernels.stock()
     shutil.rmtree(paths.BUILD / "logs/test", ignore_errors=True)
-    # Guests spend much of their time waiting for each other, so two sets share the cores.
+    # Guests spend much of their time waiting for each other, so several sets share the cores.
+    tallies = {lane: Tally() for lane in (_on_debug_guests, _on_stock_guests, _compiling)}
     with ThreadPoolExecutor() as pool:
-        beside = pool.submit(_with_debug_kernel)
-        tally = Tally()
-        _cargo_tests(tally)
-        _pytest(tally, "host")
-        _pytest(tally, "guest", "not debug")
-        tally.add(beside.result().passed, beside.result().failed, 0)
-    return tally.close()
+        for running in [pool.submit(lane, tally) for lane, tally in tallies.items()]:
+            running.result()
+    passed, failed = (sum(column) for column in zip(*map(astuple, tallies.values()), strict=True))
+    return Tally(passed, failed).close()
