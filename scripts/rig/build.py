@@ -100,8 +100,9 @@ def tools() -> None:
         for archive in release.glob("lib*.a"):
             _install(archive, LIBRARIES / archive.name)
         for name in DOCUMENTED:
-            command = (paths.BUILD / "bin" / name, "--write-manual", paths.BUILD / "share")
-            _run_quietly(f"writing the manual of {name}", *command)
+            program, last = paths.BUILD / "bin" / name, paths.BUILD / f"share/fish/{name}.fish"
+            if not last.exists() or last.stat().st_mtime < program.stat().st_mtime:
+                _run_quietly("writing a manual", program, "--write-manual", paths.BUILD / "share")
 
 
 def compile_c(program: Path, *arguments: str | Path) -> Path:
