@@ -2,8 +2,9 @@
 """What connections cost: to keep, to make, to end, and to have many of."""
 
 from .. import cluster
+from ..errors import RigError
 from ..guest import Guest
-from .common import THROUGH_THE_ADAPTER, boot, print_table, ratio, switch
+from .common import THROUGH_THE_ADAPTER, boot, figure, print_table, ratio, switch
 
 CONNECTIONS = 256
 # One pair of addresses has only 256 types of service.
@@ -22,10 +23,16 @@ def _free_kib(guest: Guest) -> int:
     return int(guest.run(f"{refresh}; grep MemFree /proc/meminfo").split()[1])
 
 
+def _load(guest: Guest, module: str) -> None:
+    switch(guest, module)
+    # At the default, a third of the memory, rds_rdma's empty rings stall the 249th connection.
+    guest.run("echo 1200000 > /proc/sys/net/rds/ib/max_recv_allocation")
+
+
 def _measure(module: str) -> dict[str, int]:
     """Each has a guest of its own, since rds_rdma can leave a warning when it is unloaded."""
     with boot("scale", cluster.Config(icount=True, memory="6G")) as (guest,):
-        switch(guest, module)
+        _load(guest, module)
         guest.run(ADD_SECOND_PAIR)
         costs = {}
         for connections in (32, 320):
@@ -35,15 +42,20 @@ def _measure(module: str) -> dict[str, int]:
                 guest.run(command)
             )
 
-        switch(guest, module)
+        _load(guest, module)
         free = _free_kib(guest)
         ping = f"rds-check ping $ADDR1 $ADDR2 --connections {CONNECTIONS}"
         costs["Connect and first ping, us"] = _nanoseconds(guest, ping) // CONNECTIONS // 10**3
         used = free - _free_kib(guest)
         costs["One end of an idle connection, KiB"] = used // (2 * CONNECTIONS)
         guest.check_kernel()
-        unload = _nanoseconds(guest, f"rmmod {module.split()[0]}")
-        costs[f"Unload with {CONNECTIONS} connections, ms"] = unload // 10**6
+        unload = f"Unload with {CONNECTIONS} connections, ms"
+        try:
+            costs[unload] = _nanoseconds(guest, f"rmmod {module.split()[0]}") // 10**6
+        except RigError:
+            # rds_rdma can take the kernel down here. Its column then has no figure.
+            if module != "rds_rdma":
+                raise
         return costs
 
 
@@ -51,7 +63,8 @@ def run() -> None:
     ours, theirs = _measure(f"rust_ib {THROUGH_THE_ADAPTER}"), _measure("rds_rdma")
     rows = [["", "rust_ib", "rds_rdma", "rds_rdma/rust_ib"]]
     for name, rust in ours.items():
-        rows.append([name, f"{rust:,}", f"{theirs[name]:,}", ratio([theirs[name]], [rust])])
+        c = [theirs[name]] if name in theirs else []
+        rows.append([name, figure([rust]), figure(c), ratio(c, [rust])])
     print_table(
         "Connections through Soft-RoCE, one run. Times are on a clock that runs one instruction\n"
         "a nanosecond, and include waiting.",
