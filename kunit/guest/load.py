@@ -13,7 +13,10 @@ class Load:
 
     def __init__(self, hosts):
         port = free_ports(3)
-        operations = "rdma" if any(host.runs_c for host in hosts) else "rdma-and-atomics"
+        # Through a bounce buffer the target does not see what an atomic alone has done.
+        is_bounced = "swiotlb=force" in hosts[0].config.kernel_arguments
+        has_atomics = not is_bounced and not any(host.runs_c for host in hosts)
+        operations = "rdma-and-atomics" if has_atomics else "rdma"
         # It would take all of a slow guest's time, and draw each fault's commands out.
         program = "exec nice -n 19 rds-check load"
         command = f"{program} {{0}}:{port} {{1}}:{port} --operations {operations}"

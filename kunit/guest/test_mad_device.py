@@ -6,7 +6,7 @@ import re
 from contextlib import contextmanager
 
 import pytest
-from lab import SEED, eventually
+from lab import SEED, THOROUGH, eventually
 
 from rig import build
 
@@ -193,7 +193,7 @@ def test_a_stopped_manager_under_a_flood(hosts):
         assert slab() - before < 4 * MIB
 
 
-@on_both_kernels
+@(on_both_kernels if THOROUGH else alone)
 def test_a_killed_manager_leaves_nothing_and_restarts_at_once(hosts):
     host = hosts[0]
     with without_manager(host):
