@@ -3,7 +3,7 @@
 
 from .. import cluster
 from ..guest import Guest
-from .common import WORKS, Runs, Work, boot, figure, print_table, ratio, spread, switch
+from .common import WORKS, Work, boot, figure, print_table, ratio, spread, switch
 
 RUNS = 5
 PAIRS = {
@@ -26,26 +26,25 @@ def _once(leader: Guest, follower: Guest, work: Work) -> list[int]:
     return [int(each) // 1000 for each in nanoseconds]
 
 
-def _measure(guests: list[Guest], modules: tuple[str, str]) -> dict[str, Runs]:
+def _measure(guests: list[Guest], modules: tuple[str, str], times: dict[str, list[int]]) -> None:
     for guest, module in zip(guests, modules, strict=True):
         switch(guest, module)
-    times: dict[str, Runs] = {}
     for work in WORKS:
         if work.needs_rdma and "rds_tcp" in modules:
             continue
-        mean, *percentiles = zip(
-            *(_once(guests[0], guests[1], work) for _ in range(RUNS)), strict=True
-        )
-        if percentiles:
-            times[f"{work.name}, median"], times[f"{work.name}, p99"] = percentiles
-        else:
-            times[work.name] = mean
-    return times
+        mean, *percentiles = _once(guests[0], guests[1], work)
+        names = [f"{work.name}, median", f"{work.name}, p99"] if percentiles else [work.name]
+        for name, time in zip(names, percentiles or [mean], strict=True):
+            times.setdefault(name, []).append(time)
 
 
 def run() -> None:
+    times: dict[str, dict[str, list[int]]] = {name: {} for name in PAIRS}
     with boot("two-guests", cluster.Config(nodes=2)) as guests:
-        times = {name: _measure(guests, modules) for name, modules in PAIRS.items()}
+        # In turns, since the host's speed drifts by more than the transports differ.
+        for _ in range(RUNS):
+            for name, modules in PAIRS.items():
+                _measure(guests, modules, times[name])
         for guest in guests:
             guest.check_kernel()
 
