@@ -47,7 +47,7 @@ def main():
         nodes=2,
         model=cx3.Options(strict=options.seed),
     )
-    logs = paths.BUILD / f"logs/soak/{options.fabric}-{options.kernel}-{options.transport}"
+    logs = paths.BUILD / f"logs/soak/{options.fabric}-{options.seed}"
     with cluster.boot(config, logs) as guests:
         hosts = Hosts(Host(guest, number, config) for number, guest in enumerate(guests, 1))
         campaign = Campaign(hosts, options.seed)
