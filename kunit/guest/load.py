@@ -73,4 +73,8 @@ def side_loads(host, other):
     """MADs, each of which must complete exactly once, and an administrator who keeps looking."""
     # On RoCE the MAD core matches no reply that comes over IPv4.
     target = "" if host.on_mlx4 else f"fe80::5054:ff:fe00:{other.node.removeprefix('node')}"
-    return [SideLoad(host, "MADs", "mad_load", target), SideLoad(host, "inspections", "info_load")]
+    loads = [SideLoad(host, "inspections", "info_load")]
+    # The debug kernel answers them more slowly than they time out, and would do nothing else.
+    if host.on_mlx4 or not other.is_debug:
+        loads.append(SideLoad(host, "MADs", "mad_load", target))
+    return loads

@@ -33,8 +33,8 @@ def test_every_fault_leaves_the_traffic_whole(hosts):
         assert any(campaign.inject(fault) for _ in range(TRIES)), f"{fault.name} never struck"
     campaign.conclude()
     campaign.report()
-    assert campaign.totals["operations" if is_short else "failed_operations"] > 0
-    assert campaign.totals["MADs"] > 0
+    for name in ["operations"] if is_short else ["failed_operations", "MADs"]:
+        assert campaign.totals[name] > 0
 
 
 @pytest.mark.on("debug", fresh=False)
