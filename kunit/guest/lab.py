@@ -8,8 +8,9 @@ import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
-from rig import cluster, cx3, paths
+from rig import cluster, cx3, paths, waiting
 from rig.cluster import Config
 from rig.errors import RigError
 from rig.guest import COMMAND_SECONDS
@@ -62,13 +63,7 @@ cat /sys/kernel/debug/rust_ib/connections; rdma resource show cm_id; dmesg | tai
 _ports = itertools.cycle(range(10000, 20000, 2))
 
 
-def eventually(condition, what):
-    """Wait until `condition` returns something true, and return that."""
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.1)
-    return result
+eventually = partial(waiting.eventually, seconds=PATIENCE)
 
 
 def free_ports(count):

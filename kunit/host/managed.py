@@ -3,10 +3,10 @@
 
 import json
 import re
-import time
 from contextlib import contextmanager, suppress
+from functools import partial
 
-from rig import ibsim
+from rig import ibsim, waiting
 
 PATIENCE = 60
 # A busy machine must not look like a silent node.
@@ -14,12 +14,7 @@ RUST_IBSM = ("rust-ibsm", "--timeout=2000")
 OPENSM = ("opensm", "--log_file=opensm.log", "--timeout=2000")
 
 
-def eventually(condition, what):
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.05)
-    return result
+eventually = partial(waiting.eventually, seconds=PATIENCE)
 
 
 class Running:

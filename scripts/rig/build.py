@@ -78,8 +78,9 @@ def _install_library(library: Path) -> None:
     text = (WORKSPACE / library.stem / f"{library.stem}.pc.in").read_text()
     for name, value in values.items():
         text = text.replace(f"@{name}@", str(value))
-    PKG_CONFIG.mkdir(exist_ok=True)
-    (PKG_CONFIG / f"{library.stem}.pc").write_text(text)
+    fresh = library.with_suffix(".pc")
+    fresh.write_text(text)
+    _install(fresh, PKG_CONFIG / fresh.name)
 
 
 def tools() -> None:

@@ -120,7 +120,8 @@ const _: () = assert!(cfg!(target_endian = "little"));
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes)]
 #[repr(C)]
 pub struct RegisterAgent2 {
-    _id: u32,
+    /// Written back by the device.
+    pub id: u32,
     pub(super) qpn: u32,
     pub(super) class: u8,
     pub(super) class_version: u8,
@@ -137,6 +138,22 @@ impl RegisterAgent2 {
     pub const USER_RMPP: u32 = 1;
     /// Where the known flags are written back after an unknown one.
     pub const FLAGS_OFFSET: usize = core::mem::offset_of!(Self, flags);
+
+    /// A caller's request, without flags or an OUI.
+    pub fn new(qpn: u32, class: u8, class_version: u8, methods: u128, rmpp_version: u8) -> Self {
+        Self {
+            id: 0,
+            qpn,
+            class,
+            class_version,
+            _gap: 0,
+            flags: 0,
+            method_mask: methods.to_le_bytes(),
+            oui: 0,
+            rmpp_version,
+            _reserved: [0; 3],
+        }
+    }
 }
 
 /// `struct rust_ib_mad_batch`.
@@ -156,6 +173,17 @@ impl Batch {
     const MAX: u32 = 1024;
     const DONT_WAIT: u32 = 1;
     const RECORD_ALIGNMENT: usize = 8;
+
+    /// A caller's request, without flags.
+    pub fn new(buffer: u64, size: u32, count: u32) -> Self {
+        Self {
+            buffer,
+            size,
+            count,
+            flags: 0,
+            reserved: [0; 3],
+        }
+    }
 
     /// Whether it uses nothing that is reserved.
     pub fn is_valid(&self) -> bool {
@@ -193,6 +221,15 @@ pub struct QueueSizes {
 
 impl QueueSizes {
     const MAX: u32 = 262_144;
+
+    /// A caller's request, in the header's order.
+    pub fn new(sizes: [u32; 4]) -> Self {
+        Self {
+            sizes,
+            flags: 0,
+            reserved: [0; 3],
+        }
+    }
 
     /// The sizes in the order of [`super::ledger::Queue::ALL`], unless a field is out of range.
     pub fn checked(&self) -> Option<[u32; 4]> {

@@ -212,13 +212,11 @@ impl PortInfo {
         speed_enabled, set_speed_enabled: speeds[3, 0];
         neighbor_mtu, set_neighbor_mtu: mtu_and_sl[7, 4];
         manager_sl, set_manager_sl: mtu_and_sl[3, 0];
-        vl_capacity, set_vl_capacity: lanes_and_init[7, 4];
+        vl_capacity: lanes_and_init[7, 4];
         mtu_capacity, set_mtu_capacity: init_and_mtu[3, 0];
         vl_stall_count, set_vl_stall_count: stall_and_life[7, 5];
         head_of_queue_life, set_head_of_queue_life: stall_and_life[4, 0];
         operational_vls, set_operational_vls: lanes_and_filters[7, 4];
-        /// A bit for each direction.
-        partition_enforcement: lanes_and_filters[3, 2];
         client_reregister, set_client_reregister: reregister_and_timeout[7, 7];
         subnet_timeout, set_subnet_timeout: reregister_and_timeout[4, 0];
         physical_error_threshold, set_physical_error_threshold: error_thresholds[7, 4];

@@ -3,12 +3,12 @@
 //! The way through rust_ib's MAD device: `include/uapi/rust_ib_mad.h`.
 
 use crate::{
-    port::Channel,
+    port::{Channel, RECEIVE_RECORDS},
     smp::{class, MAD_SIZE},
     Agent, Backend, Batch, Port, QueueSizes,
 };
 use anyhow::{ensure, Context, Result};
-use proto::mad::abi::HEADER_SIZE;
+use proto::mad::abi::{self, HEADER_SIZE};
 use std::{
     fs::{self, File},
     io,
@@ -18,45 +18,12 @@ use std::{
 
 const CLASS: &str = "/sys/class/rust_ib_mad";
 const NODES: &str = "/dev/infiniband";
-const RECEIVE_RECORDS: usize = 128;
 
 const MAGIC: u32 = 0x1b;
-const REGISTER_AGENT2: libc::Ioctl = libc::_IOWR::<Registration>(MAGIC, 4);
-const SEND_BATCH: libc::Ioctl = libc::_IOW::<Records>(MAGIC, 0xc0);
-const RECEIVE_BATCH: libc::Ioctl = libc::_IOW::<Records>(MAGIC, 0xc1);
-const SET_QUEUES: libc::Ioctl = libc::_IOW::<Queues>(MAGIC, 0xc2);
-
-/// `struct ib_user_mad_reg_req2`.
-#[derive(Default)]
-#[repr(C)]
-struct Registration {
-    id: u32,
-    qpn: u32,
-    class: u8,
-    class_version: u8,
-    gap: u16,
-    flags: u32,
-    method_mask: [u64; 2],
-    oui: u32,
-    rmpp_version: u8,
-    reserved: [u8; 3],
-}
-
-/// `struct rust_ib_mad_batch`.
-#[repr(C)]
-struct Records {
-    buffer: u64,
-    size: u32,
-    count: u32,
-    flags_and_reserved: [u32; 4],
-}
-
-/// `struct rust_ib_mad_queues`.
-#[repr(C)]
-struct Queues {
-    sizes: QueueSizes,
-    flags_and_reserved: [u32; 4],
-}
+const REGISTER_AGENT2: libc::Ioctl = libc::_IOWR::<abi::RegisterAgent2>(MAGIC, 4);
+const SEND_BATCH: libc::Ioctl = libc::_IOW::<abi::Batch>(MAGIC, 0xc0);
+const RECEIVE_BATCH: libc::Ioctl = libc::_IOW::<abi::Batch>(MAGIC, 0xc1);
+const SET_QUEUES: libc::Ioctl = libc::_IOW::<abi::QueueSizes>(MAGIC, 0xc2);
 
 /// A port with QP0, which is one that has an IsSM node.
 struct Candidate {
@@ -136,13 +103,9 @@ impl Device {
     }
 
     fn transfer(&self, request: libc::Ioctl, buffer: &mut [u8], count: usize) -> io::Result<usize> {
-        let mut records = Records {
-            buffer: buffer.as_mut_ptr() as u64,
-            size: buffer.len().try_into().unwrap_or(u32::MAX),
-            count: count.try_into().unwrap_or(u32::MAX),
-            flags_and_reserved: [0; 4],
-        };
-        // SAFETY: Both batch requests take `Records`, and these name no more than `buffer`.
+        let [size, count] = [buffer.len(), count].map(|it| it.try_into().unwrap_or(u32::MAX));
+        let mut records = abi::Batch::new(buffer.as_mut_ptr() as u64, size, count);
+        // SAFETY: Both batch requests take this structure, and it names no more than `buffer`.
         unsafe { self.ioctl(request, &mut records) }
     }
 
@@ -160,15 +123,11 @@ impl Device {
 
 impl Channel for Device {
     fn register(&mut self, agent: &Agent) -> io::Result<u32> {
-        let mut registration = Registration {
-            qpn: (!matches!(agent.class, class::LID_ROUTED | class::DIRECTED)).into(),
-            class: agent.class,
-            class_version: agent.class_version,
-            method_mask: agent.method_mask(),
-            rmpp_version: agent.rmpp.into(),
-            ..Registration::default()
-        };
-        // SAFETY: The request takes a `Registration`, which names no memory.
+        let qpn = (!matches!(agent.class, class::LID_ROUTED | class::DIRECTED)).into();
+        let (methods, rmpp) = (agent.method_mask(), agent.rmpp.into());
+        let mut registration =
+            abi::RegisterAgent2::new(qpn, agent.class, agent.class_version, methods, rmpp);
+        // SAFETY: The request takes this structure, which names no memory.
         unsafe { self.ioctl(REGISTER_AGENT2, &mut registration) }?;
         Ok(registration.id)
     }
@@ -195,11 +154,14 @@ impl Channel for Device {
     }
 
     fn set_queues(&mut self, sizes: QueueSizes) -> io::Result<()> {
-        let mut queues = Queues {
-            sizes,
-            flags_and_reserved: [0; 4],
-        };
-        // SAFETY: The request takes `Queues`, which name no memory.
+        let sizes = [
+            sizes.qp0_send,
+            sizes.qp0_receive,
+            sizes.qp1_send,
+            sizes.qp1_receive,
+        ];
+        let mut queues = abi::QueueSizes::new(sizes);
+        // SAFETY: The request takes this structure, which names no memory.
         unsafe { self.ioctl(SET_QUEUES, &mut queues) }.map(drop)
     }
 }

@@ -33,22 +33,23 @@ pub struct Agent<'a> {
 }
 
 impl Agent<'_> {
-    pub(crate) fn method_mask(&self) -> [u64; 2] {
+    pub(crate) fn method_mask(&self) -> u128 {
         let bit = |method: u8| 1u128.checked_shl(method.into()).unwrap_or(0);
-        let mask = self.methods.iter().fold(0, |mask, &it| mask | bit(it));
-        [mask as u64, (mask >> 64) as u64]
+        self.methods.iter().fold(0, |mask, &it| mask | bit(it))
     }
 }
 
 /// In messages. 0 is the device's default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C)]
 pub struct QueueSizes {
     pub qp0_send: u32,
     pub qp0_receive: u32,
     pub qp1_send: u32,
     pub qp1_receive: u32,
 }
+
+/// So that a flood of requests does not keep the caller from answering any.
+pub(crate) const RECEIVE_RECORDS: usize = 128;
 
 pub(crate) trait Channel {
     fn register(&mut self, agent: &Agent) -> io::Result<u32>;

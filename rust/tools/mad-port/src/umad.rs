@@ -2,7 +2,11 @@
 
 //! The way through libibumad, which leads to `ib_umad` or to a simulator.
 
-use crate::{port::Channel, smp::MAD_SIZE, Agent, Backend, Batch, Envelope, Port, QueueSizes};
+use crate::{
+    port::{Channel, RECEIVE_RECORDS},
+    smp::MAD_SIZE,
+    Agent, Backend, Batch, Envelope, Port, QueueSizes,
+};
 use anyhow::{ensure, Context, Result};
 use libloading::Library;
 use proto::mad::abi::HEADER_SIZE;
@@ -14,8 +18,6 @@ use zerocopy::IntoBytes;
 
 const LIBRARY: &str = "libibumad.so.3";
 const NAME_SIZE: usize = 20;
-/// So that a flood of requests does not keep the caller from answering any.
-const RECEIVE_RECORDS: usize = 128;
 
 /// `umad_port_t`.
 #[repr(C)]
@@ -158,7 +160,8 @@ impl Umad {
 impl Channel for Umad {
     fn register(&mut self, agent: &Agent) -> io::Result<u32> {
         let (class, version) = (agent.class.into(), agent.class_version.into());
-        let (rmpp, mut mask) = (agent.rmpp.into(), agent.method_mask());
+        let (rmpp, methods) = (agent.rmpp.into(), agent.method_mask());
+        let mut mask = [methods as u64, (methods >> 64) as u64];
         // SAFETY: The port is open, and `mask` has the 128 bits that are read.
         let id = unsafe { (self.library.umad_register)(self.id, class, version, rmpp, &mut mask) };
         checked(id).map(|id| id as u32)

@@ -138,14 +138,8 @@ impl Groups {
             let index = usize::from(group.record.lid.get() - FIRST_LID);
             let mut joined = HashSet::new();
             for (guid, state) in &group.members {
-                let attachment = |&it: &PortId| {
-                    if it.number == 0 {
-                        Some(it)
-                    } else {
-                        subnet[it].peer
-                    }
-                };
-                let Some(mut at) = subnet.by_port_guid.get(guid).and_then(attachment) else {
+                let port = subnet.by_port_guid.get(guid);
+                let Some(mut at) = port.and_then(|&it| subnet.attachment(it)) else {
                     continue;
                 };
                 if state & (join::FULL | join::LISTENER) != 0 {

@@ -126,6 +126,15 @@ impl Subnet {
         }
     }
 
+    /// Where packets for an end port leave their last switch: a switch's own port 0, or the
+    /// adapter's neighbour.
+    pub fn attachment(&self, port: PortId) -> Option<PortId> {
+        match port.number {
+            0 => Some(port),
+            _ => self[port].peer,
+        }
+    }
+
     /// The route that leaves by `port`. Of adapters only the local one can be left.
     pub fn route_out_of(&self, port: PortId) -> Option<Route> {
         let node = &self[port.node];

@@ -2,15 +2,16 @@
 
 //! A query's template, and which of its components count.
 
+use mad_port::smp::status;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The status of an answer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u16)]
 pub enum Refusal {
-    BadVersion = 0x0004,
-    UnsupportedMethod = 0x0008,
-    UnsupportedAttribute = 0x000c,
+    BadVersion = status::BAD_VERSION,
+    UnsupportedMethod = status::UNSUPPORTED_METHOD,
+    UnsupportedAttribute = status::UNSUPPORTED_ATTRIBUTE,
     NoResources = 0x0100,
     Invalid = 0x0200,
     NoRecords = 0x0300,

@@ -50,7 +50,7 @@ impl Manager {
             if !self.progress.problems.contains(&problem) {
                 self.progress.problems.push(problem);
             }
-            // It is never handed the subnet, but one that has it is not fought either.
+            // Only one that is master already takes part in the election.
             if !rival.is(election::State::Master) {
                 return;
             }

@@ -86,13 +86,7 @@ impl Graph {
             }
         }
 
-        let attachment = |port: PortId| {
-            if port.number == 0 {
-                Some(port)
-            } else {
-                subnet[port].peer
-            }
-        };
+        let attachment = |port| subnet.attachment(port);
         let mut graph = Self {
             home: subnet.local.and_then(attachment).and_then(switch_of),
             ..Self::default()
