@@ -252,10 +252,11 @@ impl<'a> Walk<'a> {
             self.it.found[node].description = self.last[known.node].description;
         } else if self.it.found[port].guid == 0 {
             self.it.found[port].guid = info.port_guid.get();
-            self.ask::<PortInfo>(Question::Port(port), route, port.number);
+            // The name first, for the report of anything that then goes wrong.
             if seen.is_none() {
                 self.ask::<NodeDescription>(Question::Description(node), route, 0);
             }
+            self.ask::<PortInfo>(Question::Port(port), route, port.number);
         }
     }
 

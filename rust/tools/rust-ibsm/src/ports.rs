@@ -21,11 +21,15 @@ pub struct Ports<'a> {
 }
 
 impl Ports<'_> {
-    fn give_addresses(&self, id: PortId, info: &mut PortInfo) {
+    fn give_key(&self, info: &mut PortInfo) {
         let settings = self.settings;
         info.m_key.set(settings.m_key);
         info.m_key_lease.set(settings.m_key_lease_period);
         info.set_m_key_protection(settings.m_key_protection_level);
+    }
+
+    fn give_addresses(&self, id: PortId, info: &mut PortInfo) {
+        let settings = self.settings;
         info.gid_prefix.set(settings.subnet_prefix);
         info.lid.set(self.subnet[id].lid);
         info.set_lmc(lmc_of(id, settings.lmc));
@@ -64,6 +68,10 @@ impl Ports<'_> {
     }
 
     fn wanted(&self, id: PortId, mut info: PortInfo) -> PortInfo {
+        // Also to a port without a LID: a key that was misread and written back locks us out.
+        if self.subnet.end_port(id) == id {
+            self.give_key(&mut info);
+        }
         if self.subnet[id].lid != 0 {
             self.give_addresses(id, &mut info);
         }

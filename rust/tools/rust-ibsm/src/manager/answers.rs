@@ -50,8 +50,8 @@ impl Manager {
             if !self.progress.problems.contains(&problem) {
                 self.progress.problems.push(problem);
             }
-            // Only one that is master already takes part in the election.
-            if !rival.is(election::State::Master) {
+            // A newcomer leaves it its subnet, but nobody hands it one: that shows it our key.
+            if self.is_master() || !rival.is(election::State::Master) {
                 return;
             }
         }

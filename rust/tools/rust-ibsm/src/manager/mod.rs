@@ -8,6 +8,8 @@ mod answers;
 mod requests;
 mod status;
 mod steps;
+#[cfg(test)]
+mod tests;
 
 use crate::{
     attributes::SmInfo,
