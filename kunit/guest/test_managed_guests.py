@@ -13,6 +13,15 @@ from rig import cluster, paths
 RUST_IBSM = "exec rust-ibsm --timeout 2000 --polling-interval 500 --polling-retries 2 -s 2"
 OPENSM_SETTINGS = "sminfo_polling_timeout 500\npolling_retry_number 2\nsweep_interval 2"
 SAQUERY = "saquery --timeout 5000"
+# systemd as process 1 of a namespace, with no unit but ours.
+SYSTEMD = f"""mkdir -p /run/units /run/sbin; ln -s "$(command -v rust-ibsm)" /run/sbin
+sed s,@PREFIX@,/run, {paths.CHECKOUT}/scripts/system/rust-ibsm.service.in \
+    > /run/units/rust-ibsm.service
+echo '[Unit]' > /run/units/sysinit.target
+export container=test SYSTEMD_UNIT_PATH=/run/units
+exec unshare --pid --kill-child --mount-proc \
+    sh -c 'mount --bind /run /run; exec /usr/lib/systemd/systemd --unit=rust-ibsm.service'"""
+SYSTEMCTL = 'nsenter --pid --mount --target "$(pgrep -x systemd)" systemctl'
 
 
 @pytest.fixture(scope="module")
@@ -136,10 +145,32 @@ def test_rds_outlasts_a_lost_link_and_a_failover_each_way(pair):
     assert [lid(host) for host in pair] == lids
 
 
-def test_an_m_key_keeps_others_out(pair):
+def test_systemd_starts_reloads_restarts_and_stops_it(pair):
     first, second = pair
     pair.manager.kill()
     first.stop_manager()
+
+    def unit(name):
+        return second.run(f"{SYSTEMCTL} show --value --property {name} rust-ibsm").strip()
+
+    def rules():
+        return " state 3 " in first.run(f"sminfo --timeout 5000 {lid(second)} || true")
+
+    systemd = second.start(SYSTEMD)
+    eventually(rules, "it rules within the unit's restrictions")
+    eventually(lambda: lid(first, "sm_lid") == lid(second), "the hosts know")
+    process = unit("MainPID")
+    second.run(f"{SYSTEMCTL} reload rust-ibsm")
+    assert rules() and unit("MainPID") == process
+    second.run(f"{SYSTEMCTL} kill --signal KILL rust-ibsm")
+    eventually(lambda: unit("NRestarts") == "1" and rules(), "it is restarted")
+    second.run(f"{SYSTEMCTL} stop rust-ibsm")
+    assert unit("Result") == "success" and not rules()
+    systemd.kill()
+
+
+def test_an_m_key_keeps_others_out(pair):
+    first, second = pair
     second.run("rust-ibsm --timeout 2000 --once --m-key 0x1234 --m-key-protection-level 2")
     ask = "smpquery -D nodedesc 0,1"
     assert first.start(f"{ask} --timeout 300").wait() != 0
