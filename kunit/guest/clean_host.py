@@ -14,6 +14,8 @@ from rig import cluster, debian_kernel, kernels, paths, sandbox
 from rig.guest import Guest, Hardware, Machine
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
+# An ordinary user's namespace has no user but root.
+APT = "apt-get --yes --option APT::Sandbox::User=root"
 
 
 class CleanHost:
@@ -57,7 +59,7 @@ class CleanHost:
     def install(self, packages):
         for package in packages:
             shutil.copy(package, self.root / "tmp")
-        return self.run("dpkg --install /tmp/*.deb; rm /tmp/*.deb")
+        return self.run(f"{APT} install /tmp/*.deb; rm /tmp/*.deb")
 
     def files(self):
         """Those of ours, wherever they are."""

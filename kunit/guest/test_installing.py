@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from clean_host import CleanHost
+from clean_host import APT, CleanHost
 
 from rig import cache, deb, kernels, paths
 
@@ -22,6 +22,14 @@ it.bind((near, 0)); it.sendto(b"", (far, 0)); print(it.recvfrom(1)[1][0] == far)
 LINK = """echo '#include <infiniband/mlx4exp.h>
 int main(void) { return !mlx4exp_query_device(NULL, NULL); }' > /tmp/user.c
 gcc -o /tmp/user /tmp/user.c $(pkg-config --cflags --libs libmlx4exp); /tmp/user"""
+SIGN = """openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=site -keyout key -out certificate
+strip --strip-debug rust_ib/build/module/rust_ib.ko
+/lib/modules/{}/build/scripts/sign-file sha256 key certificate rust_ib/build/module/rust_ib.ko"""
+# The guest's /etc is read-only.
+BESIDE_RDS_RDMA = """mount -t tmpfs none /etc/modprobe.d
+echo 'options rust_ib rds=0' > /etc/modprobe.d/rust_ib.conf
+modprobe rust_ib; modprobe rds_rdma
+test -d /sys/module/rds_rdma; test -d /sys/class/rust_ib_mad/rust_umad0"""
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +55,8 @@ def check_installed(host, name, prefix):
         assert json.loads(run(EXCHANGE))["round_trips"] == 200
         assert "by-port/rxe0-1-umad" in run("udevadm test /sys/class/rust_ib_mad/rust_umad0 2>&1")
         run("modprobe -r rust_ib; modprobe rds_rdma; test -d /sys/module/rust_ib")
+        run(f"modprobe -r rust_ib; {BESIDE_RDS_RDMA}")
+        assert run(PING) == "True\n"
 
 
 def check_removed(host, name):
@@ -61,7 +71,7 @@ def test_from_the_packages(host):
     assert f"{host.release}, x86_64: installed" in host.run("dkms status")
     assert host.run(f"modinfo -k {host.release} -F signer rust_ib").strip()
     check_installed(host, "packages", "/usr")
-    host.run("dpkg --purge rust-ib rust-ib-dkms")
+    host.run(f"{APT} purge rust-ib rust-ib-dkms")
     check_removed(host, "packages-removed")
 
 
@@ -91,7 +101,9 @@ def test_from_a_clone_with_a_distributions_metadata(host):
     subprocess.run(["cp", "-a", *built, host.root / "root/rust_ib/build"], check=True)
     make = f"cd rust_ib; make -j2 KDIR=/lib/modules/{host.release}/build"
     assert "RDS headers" in host.run(make)
+    host.run(SIGN.format(host.release))
     host.run(f"{make} install")
+    assert host.run(f"modinfo -k {host.release} -F signer rust_ib") == "site\n"
     check_installed(host, "clone", "/usr/local")
     host.run(f"{make} uninstall")
     check_removed(host, "clone-removed")
