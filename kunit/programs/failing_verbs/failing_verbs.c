@@ -71,11 +71,12 @@ static bool fails(const char *name, const struct rdma_restrack_entry *object)
 
 VERBS(DEFINE)
 
-/* A chain can also fail after its first request. */
+/* A chain can also fail after its first request. Soft-RoCE's user doorbell is an empty one. */
 static int failing_post_chain(struct ib_qp *qp, const struct ib_send_wr *wr,
 			      const struct ib_send_wr **bad)
 {
-	struct ib_send_wr *first = (struct ib_send_wr *)wr, *rest = first->next;
+	struct ib_send_wr *first = (struct ib_send_wr *)wr;
+	struct ib_send_wr *rest = first ? first->next : NULL;
 	int error;
 
 	if (!rest || !fails("post_chain", &qp->res))
