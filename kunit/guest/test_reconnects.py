@@ -18,7 +18,8 @@ def test_simultaneous_connects_end_in_one_connection(hosts):
     for ping in pings:
         ping.finish()
     assert Exchange(ours, peer, "--count 20").finish() == [20, 20]
-    assert ours.connection(peer.address)["state"] == "up"
+    # A request that was still on the wire may reset it once more.
+    eventually(lambda: ours.connection(peer.address)["state"] == "up", "it is up")
 
 
 @pytest.mark.on("cx3")
