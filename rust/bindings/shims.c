@@ -85,13 +85,16 @@ SHIM(bool, netdev_has_ipv6, (const struct net_device *netdev, const struct in6_a
 /* Management datagrams */
 SHIM(u32, start_port, (const struct ib_device *device), return rdma_start_port(device))
 SHIM(u32, end_port, (const struct ib_device *device), return rdma_end_port(device))
-SHIM(bool, cap_ib_mad, (const struct ib_device *device, u32 port), return rdma_cap_ib_mad(device, port))
-SHIM(bool, cap_ib_smi, (const struct ib_device *device, u32 port), return rdma_cap_ib_smi(device, port))
+SHIM(bool, cap_ib_mad, (const struct ib_device *device, u32 port),
+     return rdma_cap_ib_mad(device, port))
+SHIM(bool, cap_ib_smi, (const struct ib_device *device, u32 port),
+     return rdma_cap_ib_smi(device, port))
 SHIM(struct device *, device_parent, (const struct ib_device *device), return device->dev.parent)
 SHIM(enum rdma_ah_attr_type, ah_find_type, (struct ib_device *device, u32 port),
      return rdma_ah_find_type(device, port))
 SHIM(void, ah_set_dlid, (struct rdma_ah_attr *attr, u32 lid), rdma_ah_set_dlid(attr, lid))
-SHIM(void, ah_set_path_bits, (struct rdma_ah_attr *attr, u8 bits), rdma_ah_set_path_bits(attr, bits))
+SHIM(void, ah_set_path_bits, (struct rdma_ah_attr *attr, u8 bits),
+     rdma_ah_set_path_bits(attr, bits))
 SHIM(void, ah_set_grh,
      (struct rdma_ah_attr *attr, union ib_gid *gid, u32 flow, u8 index, u8 hops, u8 class),
      rdma_ah_set_grh(attr, gid, flow, index, hops, class))
@@ -129,7 +132,8 @@ SHIM(void, put_page, (struct page *page), put_page(page))
 SHIM(struct kmem_cache *, create_cache,
      (const char *name, unsigned int size, unsigned int align, unsigned int user_offset,
       unsigned int user_size, void (*constructor)(void *)),
-     return kmem_cache_create_usercopy(name, size, align, SLAB_HWCACHE_ALIGN, user_offset, user_size, constructor))
+     return kmem_cache_create_usercopy(name, size, align, SLAB_HWCACHE_ALIGN, user_offset,
+				       user_size, constructor))
 SHIM(void *, cache_alloc_atomic, (struct kmem_cache *cache),
      return kmem_cache_alloc(cache, GFP_ATOMIC | __GFP_NOWARN))
 SHIM(unsigned long, totalram_pages, (void), return totalram_pages())
@@ -137,7 +141,8 @@ SHIM(unsigned long, totalram_pages, (void), return totalram_pages())
 /* Deferred work, locks and waiting */
 SHIM(void, init_delayed_work, (struct delayed_work *work, work_func_t function),
      INIT_DELAYED_WORK(work, function))
-SHIM(void, init_bh_work, (struct work_struct *work, work_func_t function), INIT_WORK(work, function))
+SHIM(void, init_bh_work, (struct work_struct *work, work_func_t function),
+     INIT_WORK(work, function))
 SHIM(void, queue_bh_work, (struct work_struct *work), queue_work(system_bh_wq, work))
 SHIM(void, queue_delayed_work, (struct delayed_work *work, unsigned long delay),
      queue_delayed_work(system_dfl_wq, work, delay))
@@ -153,7 +158,8 @@ SHIM(void, spin_unlock_bh, (spinlock_t *lock), spin_unlock_bh(lock))
 SHIM(bool, spin_trylock_bh, (spinlock_t *lock), return spin_trylock_bh(lock))
 SHIM(void, wait_for_zero, (atomic_t *count), wait_var_event(count, !atomic_read_acquire(count)))
 SHIM(void, decrement_and_wake, (atomic_t *count), atomic_dec_and_wake_up(count))
-SHIM(void, list_add_tail, (struct list_head *item, struct list_head *list), list_add_tail(item, list))
+SHIM(void, list_add_tail, (struct list_head *item, struct list_head *list),
+     list_add_tail(item, list))
 SHIM(void, list_del, (struct list_head *item), list_del(item))
 
 /* Counters, clocks and logging */

@@ -41,7 +41,8 @@ pub trait Handler: Send + 'static {
 /// # Invariants
 ///
 /// `raw` is null only before `new` has returned, and otherwise a queue that only `drop` destroys.
-/// `work` is disabled unless a [`Poller`] exists. Only `work` touches `handler` while it is enabled.
+/// `work` is disabled unless a [`Poller`] exists. Only `work` touches `handler` while it is
+/// enabled.
 #[pin_data(PinnedDrop)]
 pub struct CompletionQueue {
     raw: Atomic<*mut bindings::ib_cq>,

@@ -67,7 +67,8 @@ impl cm::Acceptor for Acceptor {
     }
 }
 
-/// Deals with what is in the way of a request, which is rejected, so that the peer's next one is not.
+/// Deals with what is in the way of a request, which is rejected, so that the peer's next one is
+/// not.
 fn make_way(connection: &Connection, control: &mut Control) {
     let yields = connection.local().ip > connection.remote().ip;
     if yields {

@@ -146,7 +146,8 @@ impl Sender {
         Ok(())
     }
 
-    /// Sees to an open frame for a record with up to `payload` bytes. Returns false if that must wait.
+    /// Sees to an open frame for a record with up to `payload` bytes. Returns false if that must
+    /// wait.
     #[inline]
     fn make_room(&mut self, payload: usize) -> Result<bool> {
         if self.queue.room() >= HEADER_SIZE + payload.min(SMALLEST_FRAGMENT) {

@@ -98,7 +98,8 @@ impl Acknowledger {
         self.owed != Need::None
     }
 
-    /// Decides, given whether an ack-only frame is still on its way. It never pauses twice in a row.
+    /// Decides, given whether an ack-only frame is still on its way. It never pauses twice in a
+    /// row.
     #[inline]
     pub fn decide(&mut self, in_flight: bool) -> Decision {
         match self.owed {

@@ -10,8 +10,8 @@ use kernel::{page::PAGE_SIZE, prelude::*};
 ///
 /// # Invariants
 ///
-/// `entries` is a `kmalloc` array of `count` whole pages, each pinned once, and is ours during `'a`.
-/// `range` lies within them, and starts in the first.
+/// `entries` is a `kmalloc` array of `count` whole pages, each pinned once, and is ours during
+/// `'a`. `range` lies within them, and starts in the first.
 pub struct OfferedPages<'a> {
     pub(super) entries: *mut bindings::scatterlist,
     pub(super) count: usize,

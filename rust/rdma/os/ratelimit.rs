@@ -22,7 +22,9 @@ impl RateLimit {
     pub fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             // SAFETY: The slot is valid for writes, and is initialised in full.
-            state <- Opaque::ffi_init(|slot| unsafe { bindings::rust_ib_ratelimit_init(slot, 5, 10) }),
+            state <- Opaque::ffi_init(|slot| unsafe {
+                bindings::rust_ib_ratelimit_init(slot, 5, 10);
+            }),
         })
     }
 

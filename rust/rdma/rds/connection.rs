@@ -245,7 +245,8 @@ impl<T: Transport> Connection<T> {
         let pages = unsafe { (*(*self.raw).c_lcong).m_page_addrs };
         let words = PAGE_SIZE.min(CONGESTION_MAP_SIZE) / size_of::<u64>();
         pages.into_iter().flat_map(move |page| {
-            // SAFETY: The word lies within the page, which others change with atomic bit operations.
+            // SAFETY: The word lies within the page, which others change with atomic bit
+            // operations.
             let word = move |at| unsafe { atomic_load((page as *mut u64).add(at), Relaxed) };
             (0..words).map(word).map(u64::from_le)
         })

@@ -29,8 +29,8 @@ use kernel::{
 /// # Invariants
 ///
 /// `table` holds the callbacks for `T`. `connections` is a list of the `link` of each live
-/// [`Connection`], and `lock` guards it and holds its length. One that was ever in use stays on it until the
-/// [`Registration`] is dropped, which waits for every loan of `self` first.
+/// [`Connection`], and `lock` guards it and holds its length. One that was ever in use stays on it
+/// until the [`Registration`] is dropped, which waits for every loan of `self` first.
 pub struct Registered<T: Transport> {
     table: Opaque<bindings::rds_transport>,
     connections: Opaque<bindings::list_head>,

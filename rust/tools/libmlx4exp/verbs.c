@@ -5,6 +5,9 @@
 #include <infiniband/mlx4dv.h>
 #include <infiniband/verbs.h>
 
-int shim_poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wc) { return ibv_poll_cq(cq, most, wc); }
-int shim_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad) { return ibv_post_recv(qp, wr, bad); }
-int shim_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad) { return ibv_post_send(qp, wr, bad); }
+int shim_poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wc)
+{ return ibv_poll_cq(cq, most, wc); }
+int shim_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{ return ibv_post_recv(qp, wr, bad); }
+int shim_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{ return ibv_post_send(qp, wr, bad); }

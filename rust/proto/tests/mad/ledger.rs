@@ -66,7 +66,8 @@ proptest! {
         ledger.resize(sizes);
         let mut held: [VecDeque<Charge>; 4] = Default::default();
         let (mut peaks, mut peak_bytes) = ([0; 4], 0);
-        let bytes = |held: &VecDeque<Charge>| held.iter().map(|it| it.bytes as usize).sum::<usize>();
+        let bytes = |held: &VecDeque<Charge>|
+            held.iter().map(|it| it.bytes as usize).sum::<usize>();
 
         for (at, segments) in steps {
             let queue = Queue::ALL[at];

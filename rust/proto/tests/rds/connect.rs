@@ -134,10 +134,13 @@ proptest! {
 
     #[test]
     fn both_sides_agree(here in any_ends(), proposed in any_version(), tos: u8, padding: Vec<u8>) {
-        let request = [far_side(here).encode(&Terms::plain(proposed, tos)).as_slice(), &padding].concat();
+        let request = far_side(here).encode(&Terms::plain(proposed, tos));
+        let request = [request.as_slice(), &padding].concat();
         let version = if proposed == Version::V3_1 { proposed } else { Version::V4_1 };
-        prop_assert_eq!(here.negotiate(&request), Ok(Terms::plain(version, tos)));
-        prop_assert_eq!(far_side(here).conclude(here.encode(&Terms::plain(version, tos)).as_slice()), Ok(Terms::plain(version, tos)));
+        let terms = Terms::plain(version, tos);
+        let reply = here.encode(&terms);
+        prop_assert_eq!(here.negotiate(&request), Ok(terms));
+        prop_assert_eq!(far_side(here).conclude(reply.as_slice()), Ok(terms));
     }
 
     #[test]
@@ -158,8 +161,11 @@ proptest! {
     }
 
     #[test]
-    fn no_terms_lead_to_an_unknown_version(here in any_ends(), major in 0..6u8, minor in 0..3u8, rest: [u8; 22]) {
-        let mut data = far_side(here).encode(&Terms::plain(Version(major, minor), 0)).as_slice().to_vec();
+    fn no_terms_lead_to_an_unknown_version(
+        here in any_ends(), major in 0..6u8, minor in 0..3u8, rest: [u8; 22]
+    ) {
+        let terms = Terms::plain(Version(major, minor), 0);
+        let mut data = far_side(here).encode(&terms).as_slice().to_vec();
         data.splice(data.len() - rest.len().., rest);
         let results = [here.negotiate(&data), here.conclude(&data)];
         for Terms { version, .. } in results.into_iter().flatten() {

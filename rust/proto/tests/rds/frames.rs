@@ -339,7 +339,10 @@ proptest! {
 
     #[test]
     fn arbitrary_frames_yield_only_bounded_messages(
-        wire in prop::collection::vec((any_header(), 0..3u32, prop_oneof![0..3usize, Just(4096)]), 0..10),
+        wire in prop::collection::vec(
+            (any_header(), 0..3u32, prop_oneof![0..3usize, Just(4096)]),
+            0..10,
+        ),
     ) {
         let wire: Vec<_> = wire.into_iter().map(|(bytes, small, size)| {
             let mut header = Header::from_bytes(bytes);
@@ -349,7 +352,8 @@ proptest! {
             }
             frame(header, &vec![1; size])
         }).collect();
-        for (end, framing) in (0..=wire.len()).flat_map(|end| [(end, Framing::Single), (end, Framing::Packed)]) {
+        let both = |end| [(end, Framing::Single), (end, Framing::Packed)];
+        for (end, framing) in (0..=wire.len()).flat_map(both) {
             let messages = receive_as(framing, &wire[..end]).unwrap_or_default();
             prop_assert!(messages.iter().all(|message| message.len() <= MAX_MESSAGE_SIZE));
         }

@@ -36,7 +36,9 @@ proptest! {
     #[test]
     fn a_peer_that_answers_is_kept(
         timeout in 1..=100u32,
-        answer in prop::sample::select(vec![(Sign::AckTaken, false), (Sign::Frame, true), (Sign::Progress, true)]),
+        answer in prop::sample::select(
+            vec![(Sign::AckTaken, false), (Sign::Frame, true), (Sign::Progress, true)],
+        ),
     ) {
         prop_assert!(!verdicts(timeout, 5 * timeout + 5, Some(answer)).contains(&Verdict::Silent));
     }

@@ -70,7 +70,10 @@ proptest! {
 
     #[test]
     fn what_is_owed_is_sent_after_one_pause_at_most(
-        events in prop::collection::vec((prop::sample::select(vec![Need::None, Need::Routine, Need::Urgent]), any::<bool>()), 1..20),
+        events in prop::collection::vec(
+            (prop::sample::select(vec![Need::None, Need::Routine, Need::Urgent]), any::<bool>()),
+            1..20,
+        ),
     ) {
         let (mut acks, mut asked) = (Acknowledger::default(), false);
         for (sequence, (need, replies)) in (1..).zip(events) {

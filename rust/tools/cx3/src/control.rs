@@ -34,7 +34,8 @@ pub struct Repeat {
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u64).range(1..))]
     count: u64,
     /// The least time between two, in microseconds
-    #[arg(long, default_value_t = 500, value_parser = value_parser!(u64).range(1..=MAX_MICROSECONDS))]
+    #[arg(long, default_value_t = 500)]
+    #[arg(value_parser = value_parser!(u64).range(1..=MAX_MICROSECONDS))]
     gap: u64,
 }
 

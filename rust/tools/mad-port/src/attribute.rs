@@ -48,7 +48,9 @@ macro_rules! attribute {
 /// Declares a getter, and perhaps a setter, for bits `high` to `low` of a byte.
 #[macro_export]
 macro_rules! bits {
-    ($($(#[$doc:meta])* $get:ident $(, $set:ident)?: $byte:ident[$high:literal, $low:literal];)*) => {$(
+    ($(
+        $(#[$doc:meta])* $get:ident $(, $set:ident)?: $byte:ident[$high:literal, $low:literal];
+    )*) => {$(
         $(#[$doc])*
         pub fn $get(&self) -> u8 {
             self.$byte << (7 - $high) >> (7 - $high + $low)

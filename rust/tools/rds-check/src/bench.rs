@@ -18,7 +18,8 @@ use std::{
 
 const FIRST_PORT: u16 = 4100;
 
-/// Never full. `rds_rdma` does not wake a sender when a port on the same host stops being congested.
+/// Never full. `rds_rdma` does not wake a sender when a port on the same host stops being
+/// congested.
 const RECEIVE_BUFFER: usize = 1 << 29;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -101,7 +101,14 @@ impl<'a> Report<'a> {
     }
 
     fn to_json(&self) -> Value {
-        let file = |it: &&OpenFile| json!({"pid": it.pid, "fd": it.fd, "command": it.command, "counters": it.counters});
+        let file = |it: &&OpenFile| {
+            json!({
+                "pid": it.pid,
+                "fd": it.fd,
+                "command": it.command,
+                "counters": it.counters,
+            })
+        };
         json!({
             "node": self.node,
             "device": self.device,

@@ -25,7 +25,8 @@ pub struct Arguments {
     /// Also check the way to this host
     peer: Option<String>,
     /// Time to wait for its answer
-    #[arg(short = 'W', long, value_name = "SECONDS", default_value = "10", value_parser = endpoint::seconds)]
+    #[arg(short = 'W', long, value_name = "SECONDS", default_value = "10")]
+    #[arg(value_parser = endpoint::seconds)]
     timeout: Duration,
     /// Print JSON: a list of checks
     #[arg(long)]
@@ -245,7 +246,8 @@ fn examine(arguments: &Arguments) -> Result<Vec<Check>> {
     if !host::is_in_initial_network_namespace() {
         return Ok(vec![fault(
             "this is not the initial network namespace, the only one in which RDS uses RDMA",
-            "run the program in the host's: nsenter --target 1 --net, or a container with --network=host",
+            "run the program in the host's: nsenter --target 1 --net, \
+             or a container with --network=host",
         )]);
     }
     let mut checks = vec![module()];

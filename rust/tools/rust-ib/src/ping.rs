@@ -32,10 +32,12 @@ pub struct Arguments {
     #[arg(short, long, default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..))]
     count: u32,
     /// Time from one to the next
-    #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = endpoint::seconds)]
+    #[arg(short, long, value_name = "SECONDS", default_value = "1")]
+    #[arg(value_parser = endpoint::seconds)]
     interval: Duration,
     /// Time to wait for each answer
-    #[arg(short = 'W', long, value_name = "SECONDS", default_value = "5", value_parser = endpoint::seconds)]
+    #[arg(short = 'W', long, value_name = "SECONDS", default_value = "5")]
+    #[arg(value_parser = endpoint::seconds)]
     timeout: Duration,
     /// Type of service
     #[arg(long, default_value_t = 0)]

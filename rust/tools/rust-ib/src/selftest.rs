@@ -65,7 +65,8 @@ const CASES: [(&str, u64, u64); 20] = {
 /// Run the conformance suite against a server, and print a report to send back
 ///
 /// It checks messages, congestion, RDMA, atomics, refusals and inline receive. A case that a
-/// transport or an adapter cannot do is skipped, with the reason. The exit status is 3 if any fails.
+/// transport or an adapter cannot do is skipped, with the reason. The exit status is 3 if any
+/// fails.
 ///
 /// The refusal cases reset the connection between the two addresses, which fails the RDMA
 /// operations that other programs have in flight on it.

@@ -31,14 +31,16 @@ pub struct Arguments {
     /// Serve one client only
     #[arg(long, requires = "server", conflicts_with = "peer")]
     once: bool,
-    /// This host's address [default: the one on the route to the peer, or the first of an RDMA port]
+    /// This host's address [default: the one on the route to the peer, or the first of an RDMA
+    /// port]
     #[arg(short = 'I', long, value_name = "ADDRESS")]
     local: Option<String>,
     /// The server's RDS port [default: 4000 for stress, 4001 for selftest]
     #[arg(short, long, value_parser = clap::value_parser!(u16).range(2..))]
     port: Option<u16>,
     /// How long the other end may be silent
-    #[arg(short = 'W', long, value_name = "SECONDS", default_value = "30", value_parser = endpoint::seconds)]
+    #[arg(short = 'W', long, value_name = "SECONDS", default_value = "30")]
+    #[arg(value_parser = endpoint::seconds)]
     timeout: Duration,
 }
 

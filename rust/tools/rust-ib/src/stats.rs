@@ -23,7 +23,8 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
   rust-ib stats --json | jq .conn_reset")]
 pub struct Arguments {
     /// Keep showing those that change, with their rates
-    #[arg(long, value_name = "SECONDS", num_args = 0..=1, default_missing_value = "1", value_parser = endpoint::seconds)]
+    #[arg(long, value_name = "SECONDS", num_args = 0..=1)]
+    #[arg(default_missing_value = "1", value_parser = endpoint::seconds)]
     watch: Option<Duration>,
     /// Stop watching after so many intervals
     #[arg(short, long, requires = "watch")]

@@ -231,7 +231,8 @@ fn print_check(settings: &Settings, lids: &Remembered, roots: &[Guid]) -> io::Re
         .iter()
         .map(|(guid, it)| (hex(guid), json!([it.first, it.last])))
         .collect();
-    let report = json!({"settings": settings.given, "roots": Vec::from_iter(roots.iter().map(hex)), "lids": lids});
+    let roots = Vec::from_iter(roots.iter().map(hex));
+    let report = json!({"settings": settings.given, "roots": roots, "lids": lids});
     writeln!(io::stdout(), "{report:#}")
 }
 

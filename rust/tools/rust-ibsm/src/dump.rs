@@ -27,8 +27,8 @@ fn end(subnet: &Subnet, port: PortId) -> String {
         ""
     };
     format!(
-        "{{ {kind}{role} Ports:{:02X} SystemGUID:{:016x} NodeGUID:{:016x} PortGUID:{:016x} VenID:{:06X} \
-         DevID:{:04X} Rev:{:08X} {{{}}} LID:{:04X} PN:{:02X} }}",
+        "{{ {kind}{role} Ports:{:02X} SystemGUID:{:016x} NodeGUID:{:016x} PortGUID:{:016x} \
+         VenID:{:06X} DevID:{:04X} Rev:{:08X} {{{}}} LID:{:04X} PN:{:02X} }}",
         info.ports,
         info.system_guid.get(),
         node.guid(),

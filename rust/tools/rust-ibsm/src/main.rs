@@ -2,8 +2,8 @@
 
 //! An InfiniBand subnet manager.
 //!
-//! [`manager::Manager`] does no I/O: MADs and the time go in, and MADs come out. [`daemon`] connects
-//! it to a port, the clock, signals and files.
+//! [`manager::Manager`] does no I/O: MADs and the time go in, and MADs come out. [`daemon`]
+//! connects it to a port, the clock, signals and files.
 
 #![forbid(unsafe_code)]
 

@@ -57,8 +57,8 @@ fn milliseconds(text: &str) -> Result<Duration, String> {
   rust-ibsm --device mlx4_0 --port 2 --priority 10
   ibsim-run rust-ibsm --once --dump
 
-Exit status: 0 if all is well, 1 if it could not start or lost its port, 2 for a wrong call, and 3 if
-with --once the subnet did not come up under it.")]
+Exit status: 0 if all is well, 1 if it could not start or lost its port, 2 for a wrong call, and
+3 if with --once the subnet did not come up under it.")]
 pub struct Settings {
     /// The settings file [default: /etc/rust-ibsm.conf, if there is one]
     #[arg(short = 'F', long, value_name = "FILE")]
@@ -86,10 +86,12 @@ pub struct Settings {
     #[arg(long, value_enum, default_value = "auto", help_heading = "Port")]
     pub backend: Backend,
     /// The most unanswered SMPs
-    #[arg(long, alias = "maxsmps", alias = "max-wire-smps", default_value = "8", value_parser = within::<usize>(1..=128), help_heading = "Port")]
+    #[arg(long, alias = "maxsmps", alias = "max-wire-smps")]
+    #[arg(default_value = "8", value_parser = within::<usize>(1..=128), help_heading = "Port")]
     pub window: usize,
     /// Time to wait for the answer to an SMP
-    #[arg(short, long, alias = "transaction-timeout", value_name = "MS", default_value = "200", value_parser = milliseconds, help_heading = "Port")]
+    #[arg(short, long, alias = "transaction-timeout", value_name = "MS")]
+    #[arg(default_value = "200", value_parser = milliseconds, help_heading = "Port")]
     pub timeout: Duration,
     /// Tries after the first
     #[arg(
@@ -100,27 +102,33 @@ pub struct Settings {
     )]
     pub retries: u8,
     /// The size of each of the MAD device's QP0 queues, or 0 for the device's own bound
-    #[arg(long, value_name = "MADS", default_value = "256", value_parser = within::<u32>(0..=1 << 18), help_heading = "Port")]
+    #[arg(long, value_name = "MADS", default_value = "256")]
+    #[arg(value_parser = within::<u32>(0..=1 << 18), help_heading = "Port")]
     pub qp0_queue: u32,
     /// The same for QP1
-    #[arg(long, value_name = "MADS", default_value = "0", value_parser = within::<u32>(0..=1 << 18), help_heading = "Port")]
+    #[arg(long, value_name = "MADS", default_value = "0")]
+    #[arg(value_parser = within::<u32>(0..=1 << 18), help_heading = "Port")]
     pub qp1_queue: u32,
 
     /// 0 to 15. The manager with the highest is master, and among equals the lowest GUID
-    #[arg(short, long, alias = "sm-priority", default_value = "0", value_parser = within::<u8>(0..=15), help_heading = "Election")]
+    #[arg(short, long, alias = "sm-priority", default_value = "0")]
+    #[arg(value_parser = within::<u8>(0..=15), help_heading = "Election")]
     pub priority: u8,
     /// The key that managers show each other
     #[arg(long, default_value = "1", value_parser = number::<u64>, help_heading = "Election")]
     pub sm_key: u64,
     /// Time between a standby's polls of the master
-    #[arg(long, alias = "sminfo-polling-timeout", value_name = "MS", default_value = "10000", value_parser = milliseconds, help_heading = "Election")]
+    #[arg(long, alias = "sminfo-polling-timeout", value_name = "MS")]
+    #[arg(default_value = "10000", value_parser = milliseconds, help_heading = "Election")]
     pub polling_interval: Duration,
     /// Unanswered polls after which it takes over
-    #[arg(long, alias = "polling-retry-number", default_value = "4", value_parser = within::<u32>(1..=1000), help_heading = "Election")]
+    #[arg(long, alias = "polling-retry-number", default_value = "4")]
+    #[arg(value_parser = within::<u32>(1..=1000), help_heading = "Election")]
     pub polling_retries: u32,
 
     /// Time between light sweeps, or 0 for none
-    #[arg(short, long, value_name = "SECONDS", default_value = "10", value_parser = seconds, help_heading = "Subnet")]
+    #[arg(short, long, value_name = "SECONDS", default_value = "10")]
+    #[arg(value_parser = seconds, help_heading = "Subnet")]
     pub sweep_interval: Duration,
     /// How to route
     #[arg(
@@ -135,10 +143,12 @@ pub struct Settings {
     #[arg(short = 'a', long, value_name = "FILE", help_heading = "Subnet")]
     pub root_guid_file: Option<PathBuf>,
     /// Give each adapter port two to this power LIDs
-    #[arg(short, long, default_value = "0", value_parser = within::<u8>(0..=7), help_heading = "Subnet")]
+    #[arg(short, long, default_value = "0")]
+    #[arg(value_parser = within::<u8>(0..=7), help_heading = "Subnet")]
     pub lmc: u8,
     /// The first half of each GID
-    #[arg(long, default_value = "0xfe80000000000000", value_parser = number::<u64>, help_heading = "Subnet")]
+    #[arg(long, default_value = "0xfe80000000000000")]
+    #[arg(value_parser = number::<u64>, help_heading = "Subnet")]
     pub subnet_prefix: u64,
     /// The key that protects ports from other managers, or 0 for none
     #[arg(long, default_value = "0", value_parser = number::<u64>, help_heading = "Subnet")]
@@ -147,7 +157,8 @@ pub struct Settings {
     #[arg(long, default_value = "0", value_parser = within::<u8>(0..=3), help_heading = "Subnet")]
     pub m_key_protection_level: u8,
     /// Time after a refused request for which a port waits for its manager, or 0 for ever
-    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = number::<u16>, help_heading = "Subnet")]
+    #[arg(long, value_name = "SECONDS", default_value = "0")]
+    #[arg(value_parser = number::<u16>, help_heading = "Subnet")]
     pub m_key_lease_period: u16,
     /// The service level for talking to the manager
     #[arg(long, default_value = "0", value_parser = within::<u8>(0..=15), help_heading = "Subnet")]
@@ -156,16 +167,20 @@ pub struct Settings {
     #[arg(long, default_value = "5", value_parser = within::<u8>(1..=5), help_heading = "Subnet")]
     pub max_op_vls: u8,
     /// The longest trip through the subnet. This and the three lifetimes are 4.096 us times 2^N
-    #[arg(long, default_value = "0x12", value_parser = within::<u8>(0..=31), help_heading = "Subnet")]
+    #[arg(long, default_value = "0x12")]
+    #[arg(value_parser = within::<u8>(0..=31), help_heading = "Subnet")]
     pub subnet_timeout: u8,
     /// The longest stay in a switch; above 19 there is no limit
-    #[arg(long, default_value = "0x12", value_parser = within::<u8>(0..=31), help_heading = "Subnet")]
+    #[arg(long, default_value = "0x12")]
+    #[arg(value_parser = within::<u8>(0..=31), help_heading = "Subnet")]
     pub packet_life_time: u8,
     /// The longest wait at the head of a switch's queue
-    #[arg(long, default_value = "0x12", value_parser = within::<u8>(0..=31), help_heading = "Subnet")]
+    #[arg(long, default_value = "0x12")]
+    #[arg(value_parser = within::<u8>(0..=31), help_heading = "Subnet")]
     pub head_of_queue_lifetime: u8,
     /// The same towards an adapter
-    #[arg(long, default_value = "0x10", value_parser = within::<u8>(0..=31), help_heading = "Subnet")]
+    #[arg(long, default_value = "0x10")]
+    #[arg(value_parser = within::<u8>(0..=31), help_heading = "Subnet")]
     pub leaf_head_of_queue_lifetime: u8,
     /// Packets dropped in a row that stall a lane
     #[arg(long, default_value = "7", value_parser = within::<u8>(1..=7), help_heading = "Subnet")]
@@ -177,10 +192,12 @@ pub struct Settings {
     #[arg(long, default_value = "8", value_parser = within::<u8>(0..=15), help_heading = "Subnet")]
     pub error_threshold: u8,
     /// The quiet time after which a trap no longer counts as a repeat
-    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds, help_heading = "Subnet")]
+    #[arg(long, value_name = "SECONDS", default_value = "5")]
+    #[arg(value_parser = seconds, help_heading = "Subnet")]
     pub trap_suppression: Duration,
     /// Time for which routes avoid a port that keeps reporting errors
-    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds, help_heading = "Subnet")]
+    #[arg(long, value_name = "SECONDS", default_value = "60")]
+    #[arg(value_parser = seconds, help_heading = "Subnet")]
     pub unhealthy_time: Duration,
 
     /// Where guid2lid is kept

@@ -35,8 +35,8 @@ fn boards_rates_and_attributes_come_out_as_written() {
 
 #[test]
 fn a_nested_board_is_configured_by_its_path() {
-    let text = "SYSTEM B\nNODE HCA 1 c U\n1->P\nSYSTEM A\nSUBSYSTEM B b1\nCFG: x=y\nP->P\nSUBSYSTEM B b2\n\
-                TOPSYSTEM T\nSUBSYSTEM A a1\nP->Front\n";
+    let text = "SYSTEM B\nNODE HCA 1 c U\n1->P\nSYSTEM A\nSUBSYSTEM B b1\nCFG: x=y\nP->P\n\
+                SUBSYSTEM B b2\nTOPSYSTEM T\nSUBSYSTEM A a1\nP->Front\n";
     let names = |configuration| {
         Vec::from_iter(
             build(text, configuration)

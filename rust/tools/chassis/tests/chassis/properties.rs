@@ -59,15 +59,20 @@ proptest! {
     #![proptest_config(config())]
 
     #[test]
-    fn the_routes_are_all_the_shortest_walks_in_order(links in vec((0..CHIPS, 0..CHIPS), 0..12), from in 0..CHIPS, to in 0..CHIPS) {
+    fn the_routes_are_all_the_shortest_walks_in_order(
+        links in vec((0..CHIPS, 0..CHIPS), 0..12), from in 0..CHIPS, to in 0..CHIPS
+    ) {
         let system = build(&graph(&links), "").unwrap();
         prop_assert_eq!(system.links().count(), links.len());
-        let shortest = (0..CHIPS).map(|hops| walks(&system, from, to, hops)).find(|it| !it.is_empty());
+        let mut by_length = (0..CHIPS).map(|hops| walks(&system, from, to, hops));
+        let shortest = by_length.find(|it| !it.is_empty());
         prop_assert_eq!(Vec::from_iter(system.routes(from, to)), shortest.unwrap_or_default());
     }
 
     #[test]
-    fn a_damaged_file_gives_a_sound_system_or_a_place_in_it(edits in vec((any::<prop::sample::Index>(), "[ -~\n\té]{0,3}"), 1..4)) {
+    fn a_damaged_file_gives_a_sound_system_or_a_place_in_it(
+        edits in vec((any::<prop::sample::Index>(), "[ -~\n\té]{0,3}"), 1..4)
+    ) {
         let mut letters: Vec<String> = director().chars().map(String::from).collect();
         for (place, new) in edits {
             *place.get_mut(&mut letters) = new;
@@ -76,11 +81,13 @@ proptest! {
         match build(&text, "") {
             Ok(system) => for link in system.links() {
                 let [near, far] = link.ends;
-                prop_assert!(system.chips()[far.chip].links().any(|it| it == (far.port, near, link.rate)));
+                let mut back = system.chips()[far.chip].links();
+                prop_assert!(back.any(|it| it == (far.port, near, link.rate)));
             },
             Err(error) => {
                 let at = error.position.unwrap();
-                prop_assert!(at.column <= text.lines().nth(at.line - 1).unwrap().chars().count() + 1);
+                let line = text.lines().nth(at.line - 1).unwrap();
+                prop_assert!(at.column <= line.chars().count() + 1);
             }
         }
     }

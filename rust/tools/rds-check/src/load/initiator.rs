@@ -65,7 +65,8 @@ impl Initiator<'_> {
             started |= step::ADD;
         }
         // rds_rdma, which has no atomics, needs the fence. The read comes last because Soft-RoCE
-        // stops for good if it has to resend a fenced message that another read or an atomic follows.
+        // stops for good if it has to resend a fenced message that another read or an atomic
+        // follows.
         let is_fenced = !has_atomics || round % 2 == 1;
         self.transfer(step::READ, round, cookie, if is_fenced { FENCE } else { 0 })?;
         Ok(started)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Two-way verified messages, RDMA and atomics, which go on through any fault that spares the hosts.
+//! Two-way verified messages, RDMA and atomics, which go on through any fault that spares the
+//! hosts.
 //!
 //! Each end uses three ports in a row. It prints "ready", and then answers each line of its input:
 //!

@@ -49,7 +49,8 @@ pub struct Arguments {
     #[arg(long, default_value = "0", value_parser = cli::number::<u64>)]
     m_key: u64,
     /// Time to wait for each answer
-    #[arg(short = 'W', long, value_name = "SECONDS", default_value = "1", value_parser = endpoint::seconds)]
+    #[arg(short = 'W', long, value_name = "SECONDS", default_value = "1")]
+    #[arg(value_parser = endpoint::seconds)]
     timeout: Duration,
 }
 
@@ -258,9 +259,13 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
         "the route {route} leads to an adapter, not to a switch"
     );
     let entries = entries(system, arguments.entry.as_deref(), &first)?;
-    let survey = survey::survey(system, &mut live, first.node_guid.get(), &entries)?.with_context(|| {
+    let survey = survey::survey(system, &mut live, first.node_guid.get(), &entries)?;
+    let survey = survey.with_context(|| {
         let (name, port, ports) = (system.name(), first.local_port, first.ports);
-        format!("the route {route} enters port {port} of a {ports}-port switch, and no panel port of {name} does")
+        format!(
+            "the route {route} enters port {port} of a {ports}-port switch, \
+             and no panel port of {name} does"
+        )
     })?;
 
     let faults: Vec<_> = survey
@@ -292,7 +297,11 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
         }))?;
     } else {
         let (name, good) = (system.name(), survey.good_links);
-        writeln!(io::stdout(), "{name}, entered at {entry}: {found} of {chips} chips, and {good} of {links} links good")?;
+        writeln!(
+            io::stdout(),
+            "{name}, entered at {entry}: {found} of {chips} chips, \
+             and {good} of {links} links good"
+        )?;
         table::print(&faults, false)?;
     }
     ensure!(

@@ -126,7 +126,10 @@ fn types() -> Vec<Value> {
     for (name, file) in library.types() {
         files.entry(file).or_default().push(name);
     }
-    let row = |(file, names): (&std::path::Path, _)| json!({"file": file.to_string_lossy(), "names": names});
+    let row = |(file, names): (&std::path::Path, _)| {
+        let file = file.to_string_lossy();
+        json!({"file": file, "names": names})
+    };
     files.into_iter().map(row).collect()
 }
 

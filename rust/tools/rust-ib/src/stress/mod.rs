@@ -40,22 +40,26 @@ pub struct Arguments {
     #[command(flatten)]
     session: session::Arguments,
     /// Bytes in each request and reply
-    #[arg(short, long, default_value_t = 64, value_parser = clap::value_parser!(u32).range(8..=1 << 20))]
+    #[arg(short, long, default_value_t = 64)]
+    #[arg(value_parser = clap::value_parser!(u32).range(8..=1 << 20))]
     size: u32,
     /// Requests in flight
-    #[arg(short, long, default_value_t = 16, value_parser = clap::value_parser!(u32).range(1..=4096))]
+    #[arg(short, long, default_value_t = 16)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=4096))]
     depth: u32,
     /// Have the server write or read this host's memory for each request
     #[arg(long, value_enum)]
     rdma: Option<Rdma>,
     /// Bytes in each RDMA operation
-    #[arg(long, default_value_t = 65536, requires = "rdma", value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
+    #[arg(long, default_value_t = 65536, requires = "rdma")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
     rdma_size: u32,
     /// How long to run
     #[arg(short = 't', long, default_value = "10", value_parser = endpoint::seconds)]
     seconds: Duration,
     /// Send so many requests instead, however long that takes
-    #[arg(short, long, conflicts_with = "seconds", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(short, long, conflicts_with = "seconds")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
     /// Type of service
     #[arg(long, default_value_t = 0)]

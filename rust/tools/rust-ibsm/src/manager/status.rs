@@ -11,7 +11,11 @@ fn hex(guid: Guid) -> String {
 }
 
 fn manager(info: &SmInfo) -> Value {
-    json!({"guid": hex(info.guid.get()), "priority": info.priority(), "state": election::State::name(info.state())})
+    json!({
+        "guid": hex(info.guid.get()),
+        "priority": info.priority(),
+        "state": election::State::name(info.state()),
+    })
 }
 
 impl Manager {
@@ -51,7 +55,10 @@ impl Manager {
             "multicast_groups": self.groups.by_gid.len(),
             "heavy_sweeps": self.history.heavy_sweeps,
             "light_sweeps": self.history.light_sweeps,
-            "last_heavy_sweep": {"milliseconds": self.history.last.0.as_millis(), "smps": self.history.last.1},
+            "last_heavy_sweep": {
+                "milliseconds": self.history.last.0.as_millis(),
+                "smps": self.history.last.1,
+            },
             "smps": self.wire.sent,
             "timeouts": self.wire.timeouts,
             "queries": self.history.queries,

@@ -398,7 +398,11 @@ impl Manager {
         self.history.heavy_sweeps += 1;
         if outcome.is_ok() {
             let (switches, adapters) = self.census();
-            log::info!("SUBNET UP: {switches} switches and {adapters} adapter ports, in {} ms and {smps} SMPs", time.as_millis());
+            log::info!(
+                "SUBNET UP: {switches} switches and {adapters} adapter ports, \
+                 in {} ms and {smps} SMPs",
+                time.as_millis()
+            );
             self.history.failures_in_a_row = 0;
         } else {
             self.plan_retry();

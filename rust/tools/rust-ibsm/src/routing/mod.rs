@@ -79,7 +79,10 @@ impl Router {
         }
         if !self.given_roots.is_empty() && !graph.switches.is_empty() {
             let (found, all) = (given.len(), self.given_roots.len());
-            problems.push(format!("{found} of the {all} given roots are present, and they do not connect the subnet; another is used"));
+            problems.push(format!(
+                "{found} of the {all} given roots are present, \
+                 and they do not connect the subnet; another is used"
+            ));
         }
         Vec::from_iter(up_down::choose_root(graph, self.root))
     }
