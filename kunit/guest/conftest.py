@@ -12,16 +12,26 @@ def pytest_generate_tests(metafunc):
     if "hosts" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("on")
         twins = [] if marker.kwargs.get("only") else [TWINS.get(rig, rig) for rig in marker.args]
-        if marker.kwargs.get("debug") or THOROUGH:
-            twins += [DEBUG_TWINS.get(rig, rig) for rig in marker.args]
-        rigs = [
-            pytest.param(rig, marks=[pytest.mark.debug] if RIGS[rig].kernel == "debug" else [])
-            for rig in dict.fromkeys([*marker.args, *twins])
-        ]
-        metafunc.parametrize("hosts", rigs, indirect=True)
+        twins += [DEBUG_TWINS.get(rig, rig) for rig in marker.args]
+        rigs = dict.fromkeys([*marker.args, *twins])
+        is_on_both = marker.kwargs.get("both_fabrics")
+
+        def marks(rig):
+            if RIGS[rig].kernel == "debug":
+                yield pytest.mark.debug
+            if rig in DEBUG_TWINS.values() or (TWINS.get(rig) in rigs and not is_on_both):
+                yield pytest.mark.thorough
+
+        cases = [pytest.param(rig, marks=list(marks(rig))) for rig in rigs]
+        metafunc.parametrize("hosts", cases, indirect=True)
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not THOROUGH:
+        left_out = [item for item in items if item.get_closest_marker("thorough")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]
+
     def order(item):
         rig = (
             list(RIGS).index(item.callspec.params["hosts"]) if "hosts" in item.fixturenames else -1

@@ -50,7 +50,7 @@ RIGS = {name: replace(config, umad=True) for name, config in RIGS.items()}
 RIGS["cx3-mad"] = Config(fabric="cx3", model=cx3.Options(strict=SEED))
 # A test for a pair of guests on Soft-RoCE runs on the adapter model too, unless it says `only`.
 TWINS = {"pair": "cx3", "mixed": "cx3-mixed"}
-# It runs on the debug kernel too if it says `debug`, or in a thorough run.
+# Only a thorough run has both, unless the test says `both_fabrics`. It also has these.
 DEBUG_TWINS = {"pair": "debug", "mixed": "debug-mixed"}
 
 ADDR1, ADDR2 = cluster.ADDRESSES["ADDR1"], cluster.ADDRESSES["ADDR2"]

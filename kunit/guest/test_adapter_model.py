@@ -197,6 +197,7 @@ def test_the_driver_recovers_from_a_catastrophic_error(hosts):
     assert Exchange(first, second, "--count 20").finish() == [20, 20]
 
 
+@pytest.mark.thorough
 def test_hundreds_of_nodes_and_the_basic_capabilities(tmp_path):
     leaves, hosts_each = 10, 30
     lines = ['Hca 2 "guest"', '[1] "spine"[35]', '[2] "spine"[36]', 'Switch 36 "spine"']

@@ -91,7 +91,7 @@ def arbitrary_frame(rng, sequence):
     return frame._replace(**{field: rng.choice(edges[field]) for field in changes})
 
 
-@pytest.mark.on("mixed", only=True, debug=True)
+@pytest.mark.on("mixed", only=True)
 def test_arbitrary_frames_and_terms_harm_no_other_connection(hosts, raw):
     ours, rng = hosts[0], random.Random(SEED)
     ours.run(f"{ours.UNLOAD}; {ours.load_command('local_delivery=0')}")

@@ -22,7 +22,7 @@ def everything(host):
     return PLAIN + RDMA + AS_INITIATOR + AS_TARGET + atomics(host)
 
 
-@pytest.mark.on("pair")
+@pytest.mark.on("pair", both_fabrics=True)
 def test_between_two_hosts(hosts):
     first, second = hosts
     conform(first, second, everything(first))
@@ -52,13 +52,13 @@ def test_through_bounce_buffers(hosts):
     conform(ours, ours, ["write", "read", "get-mr", "invalidate"])
 
 
-@pytest.mark.on("mixed")
+@pytest.mark.on("mixed", both_fabrics=True)
 def test_as_the_initiator_against_rds_rdma(hosts):
     ours, peer = hosts
     conform(ours, peer, PLAIN + RDMA + AS_INITIATOR)
 
 
-@pytest.mark.on("mixed")
+@pytest.mark.on("mixed", both_fabrics=True)
 def test_as_the_target_of_rds_rdma(hosts):
     ours, peer = hosts
     # It posts only masked atomics, which Soft-RoCE lacks.

@@ -24,7 +24,7 @@ def stride(sampled):
     return (1, 1) if THOROUGH else (1 + SEED % sampled, sampled)
 
 
-@pytest.mark.on("pair", "debug", "cx3-debug", fresh=False)
+@pytest.mark.on("pair", "cx3-debug", both_fabrics=True, fresh=False)
 def test_every_fault_leaves_the_traffic_whole(hosts):
     campaign = Campaign(hosts, SEED)
     campaign.begin()
@@ -37,7 +37,7 @@ def test_every_fault_leaves_the_traffic_whole(hosts):
         assert campaign.totals[name] > 0
 
 
-@pytest.mark.on("debug", fresh=False)
+@pytest.mark.on("debug", "cx3-debug", fresh=False)
 def test_a_load_without_memory_fails_cleanly(hosts):
     host = hosts[0]
     host.unload()
@@ -60,7 +60,7 @@ def first_use(host):
     return f"rds-check load {near} {far} --once"
 
 
-@pytest.mark.on("debug", fresh=False)
+@pytest.mark.on("debug", "cx3-debug", fresh=False)
 @pytest.mark.parametrize(("allocator", "sampled"), [("failslab", 61), ("fail_page_alloc", 23)])
 def test_a_first_use_outlasts_a_failing_allocation(hosts, allocator, sampled):
     host = hosts[0]

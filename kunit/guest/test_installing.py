@@ -84,6 +84,7 @@ def commit_working_tree(repository):
     subprocess.run([*git, "commit", "--quiet", "--message=Snapshot"], check=True)
 
 
+@pytest.mark.thorough
 def test_from_a_clone_with_a_distributions_metadata(host):
     # The packages' test has made the metadata. This is the other way: headers that come with it.
     headers = host.root / f"usr/src/linux-headers-{host.release}/rust"

@@ -21,7 +21,7 @@ def declared_suites():
 SUITES = declared_suites()
 
 
-@pytest.mark.on("debug", fresh=False)
+@pytest.mark.on("debug", "cx3-debug", fresh=False)
 @pytest.mark.parametrize("suite", SUITES)
 def test_suite(hosts, suite):
     host = hosts[0]

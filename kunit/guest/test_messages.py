@@ -14,7 +14,7 @@ def in_roles(hosts, role):
     return hosts if role == "active" else hosts[::-1]
 
 
-@pytest.mark.on("pair", "mixed", debug=True)
+@pytest.mark.on("pair", "mixed", both_fabrics=True)
 @pytest.mark.parametrize(("role", "family"), [("active", "ipv4"), ("passive", "ipv6")])
 def test_every_size_arrives_in_order(hosts, role, family):
     v6 = family == "ipv6"

@@ -41,8 +41,8 @@ def test_input_output_status_shares_and_parameters_pass(tmp_path):
     ("script", "complaint"),
     [
         ("echo 'WARNING: planted' > /dev/kmsg", "the kernel reported a fault"),
-        ("echo c > /proc/sysrq-trigger", "Kernel panic"),
-        ("sleep 1000", "time limit"),
+        pytest.param("echo c > /proc/sysrq-trigger", "Kernel panic", marks=pytest.mark.thorough),
+        pytest.param("sleep 1000", "time limit", marks=pytest.mark.thorough),
     ],
 )
 def test_a_fault_or_the_time_limit_fails_the_run(script, complaint):

@@ -88,7 +88,7 @@ def tools() -> None:
     with cache.locked(paths.BUILD / "tools.lock", "building the tools"):
         release = paths.BUILD / "cargo/release"
         if not release.exists():
-            print("[set-up] user programs: about 1:00 on two cores, once", file=sys.stderr)
+            print("[set-up] user programs: about 4:00 on two cores, once", file=sys.stderr)
         manifest = f"--manifest-path={WORKSPACE}/Cargo.toml"
         _run_quietly(
             "building the tools", "cargo", "build", "-q", "--locked", "--release", manifest

@@ -66,7 +66,8 @@ def debug() -> Kernel:
         step.run(*make, f"KCONFIG_ALLCONFIG={fragment}", "allnoconfig")
         if lost := _settings(fragment) - _settings(step.folder / ".config"):
             raise RigError(f"{fragment}: these did not take effect: {', '.join(sorted(lost))}")
-        step.run(*make, "bzImage", "modules")
+        # Looking for warnings, which nobody would read, takes a tenth of the compiler's time.
+        step.run(*make, "KCFLAGS=-w", "bzImage", "modules")
         step.run(*make, f"INSTALL_MOD_PATH={step.folder}/installed", "modules_install")
 
     kdir = cache.entry(
@@ -78,7 +79,7 @@ def debug() -> Kernel:
             *_compiler_versions("rustc", "clang", "bindgen"),
         ],
         title="debug kernel",
-        seconds=16 * 60,
+        seconds=20 * 60,
         fill=build,
     )
     image = kdir / "arch/x86/boot/bzImage"

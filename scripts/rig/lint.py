@@ -43,19 +43,20 @@ def _shell_scripts() -> Iterator[Path]:
                     yield file
 
 
-def _kernel_clippy(kernel: kernels.Kernel) -> Command:
+def kernel_checks(kernel: kernels.Kernel) -> dict[str, Command]:
+    """The KUnit suites are linted only if `kernel` can build them."""
     output = paths.BUILD / f"clippy-{kernel.kdir.name}"
-    return build.kbuild(kernel, output, "CLIPPY=1", "KRUSTFLAGS=-Dwarnings")
+    clippy = build.kbuild(kernel, output, "CLIPPY=1", "KRUSTFLAGS=-Dwarnings")
+    return {"clippy, kernel crates": clippy}
 
 
-def checks(kernel: kernels.Kernel) -> dict[str, Command]:
-    """Each check by name. The KUnit suites are linted only if `kernel` can build them."""
+def checks() -> dict[str, Command]:
+    """Those that need no kernel, by name."""
     mypy: Command = [_python_tool("mypy"), f"--config-file={SETTINGS}", "--no-error-summary"]
     mypy.append(f"--cache-dir={paths.BUILD}/mypy")
     return {
         "rustfmt, kernel crates": ["rustfmt", "--check", *KERNEL_CRATES],
         "rustfmt, Cargo crates": ["cargo", "fmt", CARGO_MANIFEST, "--all", "--check"],
-        "clippy, kernel crates": _kernel_clippy(kernel),
         "clippy, Cargo crates": [
             *("cargo", "clippy", "--quiet", "--locked", CARGO_MANIFEST, "--all-targets"),
             *("--", "-Dwarnings"),

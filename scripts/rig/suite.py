@@ -1,15 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """The checks of `make check` and `make test`, and their one tally."""
 
+import os
 import re
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import astuple, dataclass
 from xml.etree import ElementTree
 
-from . import build, kernels, lint, paths
+from . import build, debian_kernel, kernels, lint, paths
 
 PYTEST = ["python3", "-m", "pytest", "-p", "no:cacheprovider", "-c", "kunit/pytest.ini"]
 
@@ -29,8 +30,8 @@ class Tally:
         return int(self.failed != 0)
 
 
-def _lint(tally: Tally, kernel: kernels.Kernel) -> None:
-    for name, command in lint.checks(kernel).items():
+def _lint(tally: Tally, checks: dict[str, lint.Command]) -> None:
+    for name, command in checks.items():
         status = subprocess.run(command, check=False).returncode
         print(f"{name}: {'FAILED' if status else 'ok'}", flush=True)
         tally.add(int(not status), 0, status)
@@ -63,7 +64,7 @@ def _pytest(tally: Tally, folder: str, marks: str = "") -> None:
 
 def check() -> int:
     tally = Tally()
-    _lint(tally, kernels.stock())
+    _lint(tally, lint.kernel_checks(kernels.stock()) | lint.checks())
     _cargo_tests(tally)
     build.tools()
     _pytest(tally, "host")
@@ -77,25 +78,33 @@ def _on_stock_guests(tally: Tally) -> None:
     _pytest(tally, "guest", "not debug and not installing")
 
 
-def _on_debug_guests(tally: Tally) -> None:
-    kernels.debug()
+def _on_debug_guests(tally: Tally, kernel: Future[kernels.Kernel]) -> None:
+    kernel.result()
     _pytest(tally, "guest", "debug")
 
 
-def _compiling(tally: Tally) -> None:
-    # The debug kernel's tests end last, so its build gets the cores before these do.
-    _lint(tally, kernels.debug())
+def _compiling(tally: Tally, kernel: Future[kernels.Kernel]) -> None:
+    _lint(tally, lint.checks())
     _cargo_tests(tally)
     _pytest(tally, "guest", "installing")
+    _lint(tally, lint.kernel_checks(kernel.result()))
 
 
 def test() -> int:
-    kernels.stock()
+    debian_kernel.ensure()
     shutil.rmtree(paths.BUILD / "logs/test", ignore_errors=True)
-    # Guests spend much of their time waiting for each other, so several sets share the cores.
-    tallies = {lane: Tally() for lane in (_on_debug_guests, _on_stock_guests, _compiling)}
-    with ThreadPoolExecutor() as pool:
-        for running in [pool.submit(lane, tally) for lane, tally in tallies.items()]:
-            running.result()
-    passed, failed = (sum(column) for column in zip(*map(astuple, tallies.values()), strict=True))
+    tallies = stock, debug, compiling = Tally(), Tally(), Tally()
+    # Guests run one set at a time, and mind delays. Compilers take the time that they leave.
+    with (
+        ThreadPoolExecutor() as guests,
+        ThreadPoolExecutor(initializer=os.nice, initargs=(10,)) as compilers,
+    ):
+        kernel = compilers.submit(kernels.debug)
+        for lane in (
+            guests.submit(_on_stock_guests, stock),
+            guests.submit(_on_debug_guests, debug, kernel),
+            compilers.submit(_compiling, compiling, kernel),
+        ):
+            lane.result()
+    passed, failed = (sum(column) for column in zip(*map(astuple, tallies), strict=True))
     return Tally(passed, failed).close()
