@@ -337,12 +337,15 @@ class Lab:
         if name != self._name:
             config, booted = RIGS[name], RIGS.get(self._name)
             is_alike = booted and replace(booted, transport=config.transport) == config
-            if not is_alike or config.runs_c(1):
+            must_boot = not is_alike or config.runs_c(1)
+            if must_boot:
                 self.close()
                 self._boots[name] += 1
                 logs = paths.BUILD / f"logs/test/{name}-{self._boots[name]}"
                 self._guests = self._stack.enter_context(cluster.boot(config, logs))
             self._hosts = Hosts(Host(g, n, config) for n, g in enumerate(self._guests, 1))
+            if not must_boot:
+                self._hosts.reload()
             self._name = name
         return self._hosts
 
