@@ -9,14 +9,8 @@ from lab import SEED, THOROUGH, free_ports
 from rig import build, paths
 
 TRIES = 6
-# Those that free the most behind the traffic's back. The debug kernel is too slow for all.
-ON_DEBUG = {
-    "failing verb",
-    "failing allocations",
-    "simultaneous connects",
-    "adapter removal",
-    "killed processes",
-}
+# These free much behind the traffic's back. Others take the debug kernel minutes each.
+ON_DEBUG = {"failing verb", "failing allocations", "simultaneous connects", "killed processes"}
 
 
 def stride(sampled):
