@@ -94,7 +94,7 @@ def test() -> int:
     debian_kernel.ensure()
     shutil.rmtree(paths.BUILD / "logs/test", ignore_errors=True)
     tallies = stock, debug, compiling = Tally(), Tally(), Tally()
-    # Guests run one set at a time, and mind delays. Compilers take the time that they leave.
+    # Guests mind delays, so the compilers take only the time that they leave.
     with (
         ThreadPoolExecutor() as guests,
         ThreadPoolExecutor(initializer=os.nice, initargs=(10,)) as compilers,
