@@ -280,17 +280,17 @@ def conform(initiator, target, cases, addresses=None):
 class Exchange:
     """Two-way verified traffic, which `initiator` starts."""
 
-    def __init__(self, initiator, answerer, options, *, v6=False, answerer_options=""):
+    def __init__(self, initiator, answerer, options, *, v6=False, own_options=("", "")):
         port = next(_ports)
         ends = [
             f"[{host.address_v6}]:{port + at}" if v6 else f"{host.address}:{port + at}"
             for at, host in enumerate((initiator, answerer))
         ]
-        command = "rds-check exchange {} {} " + options
+        command = "rds-check exchange {} {} {} " + options
         self.hosts = [initiator, answerer]
-        answering = answerer.start(f"{command.format(*ends[::-1])} --answer {answerer_options}")
+        answering = answerer.start(command.format(*ends[::-1], f"--answer {own_options[1]}"))
         answering.expect("ready")
-        self.jobs = [initiator.start(command.format(*ends)), answering]
+        self.jobs = [initiator.start(command.format(*ends, own_options[0])), answering]
 
     def finish(self, seconds=COMMAND_SECONDS):
         """Each end has checked contents, order and number. Return how many each received."""
@@ -298,12 +298,19 @@ class Exchange:
 
 
 @contextmanager
-def unread(sender, reader, options):
-    """An exchange of which `reader` reads nothing until the end of the block."""
-    go = f"/tmp/read-{next(_ports)}"
-    exchange = Exchange(sender, reader, options, answerer_options=f"--read-after {go}")
-    yield exchange
-    reader.run(f": > {go}")
+def unread(sender, reader, size):
+    """Verified traffic of which `reader` reads nothing until the end of the block.
+
+    Acknowledgements can overtake a congestion map, so no number of messages is sure to make the
+    sender wait. It sends until the block ends.
+    """
+    end = f"/tmp/read-{next(_ports)}"
+    own_options = (f"--until {end}", f"--read-after {end}")
+    exchange = Exchange(sender, reader, f"--count 20 --sizes {size}", own_options=own_options)
+    yield
+    for host in exchange.hosts:
+        host.run(f": > {end}")
+    assert min(exchange.finish()) >= 20
 
 
 @contextmanager

@@ -26,8 +26,7 @@ def test_a_connection_past_the_limit_is_refused_by_name(hosts):
 def test_a_connection_that_nobody_reads_leaves_memory_to_the_others(hosts):
     sender, reader = hosts
     reader.sysctl(max_recv_allocation=16)
-    with unread(sender, reader, "--count 20 --sizes 9000") as stalled:
+    with unread(sender, reader, size=9000):
         eventually(lambda: reader.counters()["ib_rx_alloc_limit"], "the limit is met")
         assert "messages wait at the limit of net.rds.ib.max_recv_allocation" in reader.log()
         assert Exchange(sender, reader, "--count 20 --sizes 9000", v6=True).finish() == [20, 20]
-    assert stalled.finish() == [20, 20]

@@ -56,12 +56,13 @@ def test_each_type_of_service_has_a_connection(hosts):
 @both_ways
 def test_a_slow_reader_holds_the_sender_back(hosts, role):
     sender, reader = in_roles(hosts, role)
-    before = sender.counters()
-    with unread(sender, reader, "--count 30 --sizes 16000") as exchange:
-        blocked = before["cong_send_blocked"]
+    blocked = sender.counters()["cong_send_blocked"]
+    with unread(sender, reader, size=16000):
         eventually(lambda: sender.counters()["cong_send_blocked"] > blocked, "the sender waits")
-    assert exchange.finish() == [30, 30]
-    assert sender.counters()["cong_update_received"] >= before["cong_update_received"] + 3
+        waiting = sender.counters()
+        assert Exchange(sender, reader, "--count 5").finish() == [5, 5], "other ports are open"
+        assert sender.counters()["cong_send_blocked"] == blocked + 1, "it has not been let go"
+    assert sender.counters()["cong_update_received"] > waiting["cong_update_received"]
 
 
 @pytest.mark.on("pair", "mixed")
@@ -78,9 +79,8 @@ def test_rings_smaller_than_a_message(hosts, sends, receives):
 def test_the_memory_limit_delays_messages_and_loses_none(hosts):
     sender, reader = hosts
     reader.sysctl(max_recv_allocation=4, max_recv_wr=8)
-    with unread(sender, reader, "--count 20 --sizes 9000") as exchange:
+    with unread(sender, reader, size=9000):
         eventually(lambda: reader.counters()["ib_rx_alloc_limit"], "the limit is met")
-    assert exchange.finish() == [20, 20]
 
 
 @pytest.mark.on("pair")

@@ -31,9 +31,8 @@ def test_credits_hold_the_sender_back_before_the_adapter_must(hosts):
     sender.sysctl(flow_control=1)
     reader.sysctl(max_recv_wr=16, max_recv_allocation=1)
     naks = sender.not_ready_naks()
-    with unread(sender, reader, "--count 12 --sizes 20000") as exchange:
+    with unread(sender, reader, size=20000):
         eventually(lambda: sender.counters()["ib_tx_throttle"], "the credits run out")
-    assert exchange.finish() == [12, 12]
     assert sender.not_ready_naks() == naks
     assert all(host.counters()["ib_rx_credit_updates"] for host in hosts)
 
