@@ -54,6 +54,7 @@ def lid(host, name="lid"):
 def test_ipoib_and_rping_run_under_it(pair):
     first, second = pair
     assert "through Device" in pair.manager.stderr
+    assert status(second)["guid"] == second.run("ibstat --port_list mlx4_0").split()[0]
     assert lid(first, "sm_lid") == lid(second)
     first.reach(second)
     # Neighbour discovery needs groups that the hosts create themselves.

@@ -178,16 +178,33 @@ def test_it_hands_over_to_a_higher_manager_and_takes_over_when_that_goes(tree, o
         assert master(tree) == lids["H0"] and verify(tree, 32).lids() == lids
 
 
+def test_it_answers_for_itself_before_its_first_sweep(tree):
+    """A master asks as soon as it hears of the port's IsSM bit."""
+    guid = int(tree.run("ibstat", "--port_list"), 16)
+    with running(tree, *RUST_IBSM, "--step", "--priority=4") as manager:
+        manager.until(sweep="Init")
+        answer = tree.run("sminfo", "--timeout=5000", "-D", "0,1,1", host="H1")
+    assert re.search(rf"guid {guid:#x}, .* priority 4 state 1 ", answer), answer
+
+
 def test_opensm_hands_over_to_it_and_a_lower_one_stands_by(tree):
     with running(tree, *OPENSM, "--sweep=1", "--priority=1", host="H31"):
         lid = eventually(lambda: master(tree), "OpenSM rules")
-        lower = tree.attempt(*RUST_IBSM, "--once", host="H9")
-        assert lower.returncode == 3 and "with priority 1 goes first" in lower.stderr
-        with running(tree, *RUST_IBSM, "--priority=2") as ours:
-            assert ours.until_up(2)["lid"] == master(tree)
-            assert "after Handover" in ours.log()
-            assert "STANDBY" in tree.run("sminfo", str(lid), host="H5")
+        # It stays: ibsim never times out a request that a program has left unread.
+        with running(tree, *RUST_IBSM, host="H9") as lower:
+            assert lower.until(state="standby")["other_managers"][0]["priority"] == 1
+            with running(tree, *RUST_IBSM, "--priority=2") as ours:
+                assert ours.until_up(2)["lid"] == master(tree)
+                assert "after Handover" in ours.log()
+                assert "STANDBY" in tree.run("sminfo", str(lid), host="H5")
     verify(tree, 32)
+
+
+def test_a_single_sweep_leaves_the_subnet_to_its_master(tree):
+    with running(tree, *RUST_IBSM, "--priority=1", host="H31") as first:
+        first.until_up()
+        second = tree.attempt(*RUST_IBSM, "--once", host="H9")
+    assert second.returncode == 3 and "with priority 1 goes first" in second.stderr
 
 
 def test_an_order_needs_the_sm_key(tree):

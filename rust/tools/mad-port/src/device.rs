@@ -12,6 +12,7 @@ use proto::mad::abi::{self, HEADER_SIZE};
 use std::{
     fs::{self, File},
     io,
+    net::Ipv6Addr,
     os::{fd::AsRawFd, unix::fs::OpenOptionsExt},
     path::Path,
 };
@@ -43,11 +44,21 @@ impl Candidate {
         })
     }
 
+    fn attribute(&self, name: &str) -> Result<String> {
+        let Self { device, number, .. } = self;
+        let path = format!("/sys/class/infiniband/{device}/ports/{number}/{name}");
+        fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))
+    }
+
+    /// The lower half of its first GID.
+    fn guid(&self) -> Result<u64> {
+        let gid: Ipv6Addr = self.attribute("gids/0")?.trim_end().parse()?;
+        Ok(gid.to_bits() as u64)
+    }
+
     /// Lower is better.
     fn rank(&self) -> u8 {
-        let Self { device, number, .. } = self;
-        let path = format!("/sys/class/infiniband/{device}/ports/{number}/state");
-        match fs::read(path).unwrap_or_default().first() {
+        match self.attribute("state").unwrap_or_default().bytes().next() {
             Some(b'4') => 0,
             Some(b'2' | b'3') => 1,
             _ => 2,
@@ -86,6 +97,7 @@ pub fn open(device: Option<&str>, number: Option<u8>) -> Result<Port> {
         backend: Backend::Device,
         device: chosen.device.clone(),
         number: chosen.number,
+        guid: chosen.guid()?,
         issm: format!("{NODES}/rust_issm{}", chosen.node).into(),
     })
 }

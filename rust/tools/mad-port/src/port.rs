@@ -75,6 +75,7 @@ pub struct Port {
     pub(crate) backend: Backend,
     pub(crate) device: String,
     pub(crate) number: u8,
+    pub(crate) guid: u64,
     pub(crate) issm: PathBuf,
 }
 
@@ -102,6 +103,10 @@ impl Port {
 
     pub fn number(&self) -> u8 {
         self.number
+    }
+
+    pub fn guid(&self) -> u64 {
+        self.guid
     }
 
     /// Returns the agent's number, for [`Envelope::id`].

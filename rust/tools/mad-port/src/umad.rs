@@ -116,6 +116,7 @@ pub fn open(device: Option<&str>, number: Option<u8>) -> Result<Port> {
         backend: Backend::Libibumad,
         device,
         number: port.number.try_into()?,
+        guid: u64::from_be(port.gid[1]),
         issm: CStr::from_bytes_until_nul(&issm)?.to_str()?.into(),
     })
 }

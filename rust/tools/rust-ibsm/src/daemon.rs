@@ -249,10 +249,9 @@ pub fn run(settings: Settings) -> Result<()> {
     }
     start_log(&settings)?;
     let (mut port, agent) = open(&settings)?;
-    let (mut manager, mut scribe) = (
-        Manager::new(settings.clone(), agent, lids, roots, Instant::now()),
-        Scribe::default(),
-    );
+    let (guid, now) = (port.guid(), Instant::now());
+    let mut manager = Manager::new(settings.clone(), guid, agent, lids, roots, now);
+    let mut scribe = Scribe::default();
     let result = serve(&settings, &mut port, &mut manager, &mut scribe);
     let mut status = manager.status();
     status["state"] = "stopped".into();

@@ -121,9 +121,11 @@ pub struct Manager {
 }
 
 impl Manager {
+    /// `guid` is the port's, which a master may ask for before the first sweep has found it.
     /// `agent` is the one for directed routes.
     pub fn new(
         settings: Settings,
+        guid: Guid,
         agent: u32,
         lids: Remembered,
         roots: Vec<Guid>,
@@ -147,7 +149,7 @@ impl Manager {
             progress: Progress::default(),
             history: History::default(),
             wire: Wire::new(agent, &settings),
-            guid: 0,
+            guid,
             rivals: Vec::new(),
             watched: None,
             awaiting_handover: None,

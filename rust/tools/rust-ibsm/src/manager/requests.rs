@@ -194,8 +194,6 @@ impl Manager {
                     self.reply(envelope, smp.as_bytes());
                 }
             }
-            // It does not know its own GUID yet, and the asker tries again.
-            (_, SmInfo::ID) if self.guid == 0 => {}
             (method::GET | method::SET, SmInfo::ID) => {
                 let (status, own) = self.serve_info(&envelope, &smp);
                 self.reply(envelope, smp.response(status, own.to_data()).as_bytes());

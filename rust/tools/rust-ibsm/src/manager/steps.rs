@@ -98,11 +98,6 @@ impl Manager {
             State::SweepLight => self.sweep_lightly(),
             State::SweepHeavySelf => self.begin_walk(),
             State::SweepHeavySubnet => {
-                self.guid = self
-                    .discovery
-                    .found
-                    .local
-                    .map_or(0, |it| self.discovery.found[it].guid);
                 Walk {
                     it: &mut self.discovery,
                     last: &self.subnet,

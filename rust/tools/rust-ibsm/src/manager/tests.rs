@@ -25,9 +25,11 @@ struct Bench {
 impl Bench {
     fn new(options: &str) -> Self {
         let now = Instant::now();
+        let fabric = Fabric::new(topology::DEFAULT.parse().unwrap(), None);
+        let (settings, guid) = (Settings::of(options), fabric[OWN_PORT].guids[0].get());
         Self {
-            manager: Manager::new(Settings::of(options), 0, Remembered::new(), vec![], now),
-            fabric: Fabric::new(topology::DEFAULT.parse().unwrap(), None),
+            manager: Manager::new(settings, guid, 0, Remembered::new(), vec![], now),
+            fabric,
             now,
             rival: None,
             keys_shown_to_rival: Vec::new(),
