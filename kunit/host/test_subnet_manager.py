@@ -161,6 +161,17 @@ def master(simulator):
     return "MASTER" in answer and int(answer.split("sm lid ")[1].split()[0])
 
 
+def await_master(simulator):
+    """Return its LID once the first host knows where to send traps."""
+    eventually(lambda: port_info(simulator, "0", 1)["LinkState"] == "Active", "it is configured")
+    return eventually(lambda: master(simulator), "it rules")
+
+
+def await_standby(simulator, lid):
+    ask = ("sminfo", "--timeout=5000", str(lid))
+    eventually(lambda: "STANDBY" in simulator.run(*ask, host="H5"), "it stands by")
+
+
 @pytest.mark.parametrize("other", ["rust-ibsm", "opensm"])
 def test_it_hands_over_to_a_higher_manager_and_takes_over_when_that_goes(tree, other):
     higher = (*(OPENSM if other == "opensm" else RUST_IBSM), "--priority=9")
@@ -189,15 +200,28 @@ def test_it_answers_for_itself_before_its_first_sweep(tree):
 
 def test_opensm_hands_over_to_it_and_a_lower_one_stands_by(tree):
     with running(tree, *OPENSM, "--sweep=1", "--priority=1", host="H31"):
-        lid = eventually(lambda: master(tree), "OpenSM rules")
+        lid = await_master(tree)
         # It stays: ibsim never times out a request that a program has left unread.
         with running(tree, *RUST_IBSM, host="H9") as lower:
             assert lower.until(state="standby")["other_managers"][0]["priority"] == 1
             with running(tree, *RUST_IBSM, "--priority=2") as ours:
-                assert ours.until_up(2)["lid"] == master(tree)
-                assert "after Handover" in ours.log()
-                assert "STANDBY" in tree.run("sminfo", str(lid), host="H5")
+                assert ours.until_up()["lid"] == master(tree)
+                assert "has handed over" in ours.log()
+                await_standby(tree, lid)
     verify(tree, 32)
+
+
+def test_a_handover_before_its_first_sweep_keeps_the_lids_of_the_subnet(tree):
+    with running(tree, *OPENSM, "--sweep=1", "--priority=1", host="H31"):
+        lid = await_master(tree)
+        guid = tree.run("ibstat", "--port_list").strip()
+        (tree.folder / "H0/guid2lid").write_text(f"{guid} 0x0100 0x0100\n")
+        with running(tree, *RUST_IBSM, "--priority=2", "--step") as ours:
+            await_standby(tree, lid)
+            lids = tree.read_back().lids()
+            ours.process.send_signal(signal.SIGUSR2)
+            assert ours.until_up()["lid"] == master(tree)
+    assert verify(tree, 32).lids() == lids
 
 
 def test_a_single_sweep_leaves_the_subnet_to_its_master(tree):

@@ -50,6 +50,8 @@ impl State {
         Some(match (self, signal) {
             (Discovering, On::DiscoveryCompleted) => Master,
             (Discovering, On::MasterOrHigherSmDetected) => Standby,
+            // OpenSM does not wait for its heir to stand by, and steps down whatever the answer.
+            (Discovering, On::Handover) => Discovering,
             (Standby, On::PollingTimeout | On::Discover) => Discovering,
             (Standby, On::Disable) => NotActive,
             (Standby, On::Acknowledge) | (NotActive, On::Standby) => Standby,

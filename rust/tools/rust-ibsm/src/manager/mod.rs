@@ -105,6 +105,8 @@ pub struct Manager {
     awaiting_handover: Option<Instant>,
     /// The subnet has been another master's, whose LIDs stay.
     inherits: bool,
+    /// Who has handed over since the last election. Its answer as master may be from before that.
+    predecessor: Option<Guid>,
 
     discovery: Discovery,
     pub subnet: Subnet,
@@ -154,6 +156,7 @@ impl Manager {
             watched: None,
             awaiting_handover: None,
             inherits: false,
+            predecessor: None,
             discovery: Discovery::default(),
             subnet: Subnet::default(),
             lids,

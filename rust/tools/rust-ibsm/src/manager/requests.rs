@@ -127,6 +127,8 @@ impl Manager {
             return status::INVALID_VALUE;
         };
         if signal == Signal::Handover {
+            log::info!("the manager {:#018x} has handed over", sender.guid.get());
+            (self.inherits, self.predecessor) = (true, Some(sender.guid.get()));
             if was_master {
                 // The other's hosts know nothing of us, nor we of their groups.
                 self.subnet
@@ -134,7 +136,6 @@ impl Manager {
                     .iter_mut()
                     .flat_map(|it| &mut it.ports)
                     .for_each(|it| it.is_configured = false);
-                self.inherits = true;
                 self.sweep_afresh();
             }
             let known = self

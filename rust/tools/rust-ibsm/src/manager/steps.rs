@@ -251,6 +251,12 @@ impl Manager {
                 it.info.priority()
             )
         };
+        let predecessor = self.predecessor.take();
+        for rival in &mut self.rivals {
+            if Some(rival.info.guid.get()) == predecessor {
+                rival.info.set_state(election::State::Standby as u8);
+            }
+        }
         match election::verdict(&self.own_info(), &self.rivals) {
             Verdict::StandBy(rival) => {
                 self.elect(election::Signal::MasterOrHigherSmDetected);

@@ -132,6 +132,25 @@ fn a_newcomer_leaves_the_subnet_to_a_master_with_another_key() {
 }
 
 #[test]
+fn a_handover_that_overtakes_the_masters_answer_is_taken() {
+    let mut bench = Bench::new("--sm-key 7 --priority 9");
+    bench.start_master(1, 7);
+    let master = bench.rival.unwrap();
+    let mut order = Smp::new_zeroed();
+    (order.header.class, order.header.method) = (class::DIRECTED, method::SET);
+    order.header.attribute.set(SmInfo::ID);
+    order.header.modifier.set(election::Signal::Handover as u32);
+    order.data = master.to_data();
+    let outcome = bench.sweep(|answer| {
+        let is_masters = answer.header.attribute.get() == SmInfo::ID;
+        let mads = is_masters.then_some(order).into_iter().chain([answer]);
+        mads.map(|it| it.as_bytes().into()).collect()
+    });
+    assert_eq!(outcome, Ok(()));
+    bench.assert_up();
+}
+
+#[test]
 fn malformed_mads_beside_the_answers_are_counted_and_change_nothing() {
     let mut bench = Bench::new("");
     let mut malformed = 0;
