@@ -42,13 +42,23 @@ def _set(allocator, **settings):
     return "; ".join(f"echo {v} > {folder}/{k.replace('_', '-')}" for k, v in settings.items())
 
 
+def _dma_checker(kernel):
+    """The code that records mappings, and turns the DMA checks off if it is refused memory."""
+    rows = [line.split() for line in (kernel.kdir / "System.map").read_text().splitlines()]
+    names = [name for _, _, name in rows]
+    places = [names.index(name) for name in ("dma_entry_alloc", "add_dma_entry")]
+    return int(rows[min(places)][0], 16), int(rows[max(places) + 1][0], 16)
+
+
 def aim(host, allocator, code=None):
     """Have only allocations fail that are made on behalf of `code`, by default rust_ib's."""
     if not code:
         _, size, *_, start = host.run("grep ^rust_ib /proc/modules | sed 's/ (.*//'").split()
         text = int(host.run("cat /sys/module/rust_ib/sections/.text"), 16)
         code = (min(text, int(start, 16)), text + int(size))
+    spared = _dma_checker(host.guest.machine.kernel)
     settings = {"require_start": hex(code[0]), "require_end": hex(code[1])}
+    settings |= {"reject_start": hex(spared[0]), "reject_end": hex(spared[1])}
     if allocator == "fail_page_alloc":
         settings |= {"min_order": 0, "ignore_gfp_highmem": 0}
     host.run(_set(allocator, verbose=0, ignore_gfp_wait=0, stacktrace_depth=16, **settings))
