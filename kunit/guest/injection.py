@@ -3,6 +3,7 @@
 
 import time
 from contextlib import contextmanager
+from functools import cache
 
 from rig import build
 
@@ -42,6 +43,7 @@ def _set(allocator, **settings):
     return "; ".join(f"echo {v} > {folder}/{k.replace('_', '-')}" for k, v in settings.items())
 
 
+@cache
 def _dma_checker(kernel):
     """The code that records mappings, and turns the DMA checks off if it is refused memory."""
     rows = [line.split() for line in (kernel.kdir / "System.map").read_text().splitlines()]

@@ -297,6 +297,13 @@ class Exchange:
         return [int(job.finish(seconds).split("received ")[1].split()[0]) for job in self.jobs]
 
 
+def _release(exchange, file):
+    """Make the file that an open-ended exchange waits for, and see the exchange to its end."""
+    for host in exchange.hosts:
+        host.run(f": > {file}")
+    assert min(exchange.finish()) >= 20
+
+
 @contextmanager
 def unread(sender, reader, size):
     """Verified traffic of which `reader` reads nothing until the end of the block.
@@ -308,9 +315,7 @@ def unread(sender, reader, size):
     own_options = (f"--until {end}", f"--read-after {end}")
     exchange = Exchange(sender, reader, f"--count 20 --sizes {size}", own_options=own_options)
     yield
-    for host in exchange.hosts:
-        host.run(f": > {end}")
-    assert min(exchange.finish()) >= 20
+    _release(exchange, end)
 
 
 @contextmanager
@@ -326,9 +331,7 @@ def traffic(initiator, answerer, sizes="0,64,5000,20000"):
 
     flows()
     yield flows
-    for host in exchange.hosts:
-        host.run(f": > {stop}")
-    assert min(exchange.finish()) >= 20
+    _release(exchange, stop)
 
 
 class Lab:
