@@ -68,11 +68,12 @@ def test_a_peer_that_has_forgotten_the_connection_gets_a_new_one(hosts):
     assert ours.connection(peer.address)["state"] == "up"
 
     assert Exchange(peer, ours, "--count 20").finish() == [20, 20]
-    # rds_rdma comes back on a new Soft-RoCE device with its old QP number, by which ib_cm knows
-    # the old connection for stale before we do.
-    noticed = "disconnected" if peer.runs_c else "the peer asked for a new connection"
-    assert f"reset: {noticed}" in ours.log()
-    assert ours.counters()["ib_listen_closed_stale"] == (0 if peer.runs_c else 1)
+    # rds_rdma comes back on a new Soft-RoCE device with its old QP number. By that ib_cm knows the
+    # old connection for stale, and its disconnect races with the peer's next request.
+    ib_cm_was_first = peer.runs_c and "reset: disconnected" in ours.log()
+    if not ib_cm_was_first:
+        assert "reset: the peer asked for a new connection" in ours.log()
+        assert ours.counters()["ib_listen_closed_stale"] == 1
 
 
 @pytest.mark.on("pair")
