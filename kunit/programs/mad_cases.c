@@ -182,7 +182,7 @@ static void batches(void)
 
 static void batches_of_mixed_lengths(void)
 {
-	int client = open_port(2, 0), server = open_port(1, 0), lengths[] = { 41, 1001, 99 };
+	int client = open_port(2, 0), server = open_port(1, 0), lengths[] = { 41, 99, 1001 };
 	int id = agent(client, VENDOR, 0, 1), size = 0;
 	struct record *record;
 
@@ -198,7 +198,7 @@ static void batches_of_mixed_lengths(void)
 	CHECK(send_batch(client, &out, size, 3) == 3);
 	EVENTUALLY(counter(server, "received") == 3);
 
-	/* The long one is complete last. */
+	/* The long one was sent last, or it could be complete before the one after it. */
 	CHECK(receive_batch(server, &in, 1000, 3) == 2);
 	record = (void *)(in.bytes + RUST_IB_MAD_RECORD_SPAN(in.start.header.length));
 	CHECK(in.start.header.length == HEADER + 41 && record->header.length == HEADER + 99);
