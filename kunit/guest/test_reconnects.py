@@ -2,6 +2,7 @@
 """Connections that race, break and come back."""
 
 import pytest
+from faults import MLX4_DRIVER
 from lab import Exchange, eventually, traffic
 
 
@@ -95,3 +96,25 @@ def test_removing_the_adapter_loses_nothing(hosts):
         assert "reset: adapter removed" in ours.log()
         ours.run("rdma link add rxe0 type rxe netdev eth0")
         flows()
+
+
+@pytest.mark.on("cx3")
+def test_an_attempt_is_over_before_rdma_cm_loses_the_adapter(hosts):
+    """rdma_cm can fault the kernel if its removal meets an id that is resolving."""
+    peer, ours = hosts
+    ours.reach(peer)
+    tracing = "/sys/kernel/debug/tracing"
+    switch = f"{tracing}/events/rdma_cma/cm_event_handler/enable"
+    ours.run(f": > {tracing}/trace; echo 1 > {switch}")
+    # The query for a path gets no answer.
+    with ours.silenced():
+        ping = ours.start(f"rds-check ping {ours.address} {peer.address}")
+        eventually(lambda: "ROUTE_QUERY" in ours.run("rdma resource show cm_id"), "it resolves")
+        ours.run(f"echo mlx4_core.ib.0 > {MLX4_DRIVER}/unbind")
+    events = ours.run(f"echo 0 > {switch}; grep -F dst={peer.address}: {tracing}/trace")
+    assert "ADDR_RESOLVED" in events
+    assert "DEVICE_REMOVAL" not in events
+
+    ours.run(f"echo mlx4_core.ib.0 > {MLX4_DRIVER}/bind")
+    ours.restore_adapter()
+    assert "answered" in ping.finish()

@@ -3,15 +3,17 @@
 //! One try at connecting, from either side.
 
 use super::{
+    adapters::Adapter,
     link::Link,
     peer::{Control, Name},
     reason::Reason,
     settings, Connection,
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 use proto::rds::connect::{Ends, Terms, Version};
 use rdma::{
     cm::{self, Event, Handshake, Id, Offer, Request},
+    device::Device,
     os::loan::Loan,
     rds::State,
 };
@@ -21,6 +23,9 @@ pub(super) struct Attempt {
     /// no longer take its packets.
     link: Option<Link>,
     id: Id<Events>,
+    /// The id's, held until that is destroyed. rdma_cm learns of a removal only after we have let
+    /// go, and can fault the kernel if it then finds an id that is resolving.
+    adapter: Arc<Adapter>,
     /// Ours. The version is the one proposed, and later the one agreed.
     pub(super) terms: Terms,
     pub(super) initiated: bool,
@@ -31,6 +36,10 @@ pub(super) struct Attempt {
 impl Attempt {
     pub(super) fn link(&self) -> Option<&Link> {
         self.link.as_ref()
+    }
+
+    pub(super) fn uses(&self, device: &Device) -> bool {
+        self.adapter.device() == device
     }
 
     pub(super) fn stop(&mut self) {
@@ -90,10 +99,13 @@ pub(super) fn initiate(connection: &Connection) {
     let start = || {
         let id = Id::new(Events(connection.lend()))?;
         let mut control = connection.peer().control.lock();
+        let adapters = &connection.transport().adapters;
+        let (adapter, _) = adapters.owner_of(connection.local()).ok_or(EADDRNOTAVAIL)?;
         let terms = Terms::plain(control.proposal, connection.tos());
         let attempt = control.attempt.insert(Attempt {
             link: None,
             id,
+            adapter,
             terms,
             initiated: true,
             seconds: 0,
@@ -116,10 +128,13 @@ pub(super) fn accept(
     request: Request<'_>,
     theirs: &Terms,
 ) -> Result {
+    let adapters = &connection.transport().adapters;
+    let adapter = adapters.find(request.handshake().device()?)?;
     let (id, mut handshake) = request.adopt(Events(connection.lend()))?;
     let attempt = control.attempt.insert(Attempt {
         link: None,
         id,
+        adapter,
         terms: Terms::plain(theirs.version, theirs.tos),
         initiated: false,
         seconds: 0,
@@ -149,7 +164,11 @@ impl Events {
                 return Err(Reason::Ended(ending));
             }
             _ if connection.state() != State::Connecting => return Ok(()),
-            Event::AddressResolved => return Ok(handshake.resolve_route(connection.tos())?),
+            Event::AddressResolved => {
+                // The address may have moved, or be on two adapters.
+                attempt.adapter = connection.transport().adapters.find(handshake.device()?)?;
+                return Ok(handshake.resolve_route(connection.tos())?);
+            }
             Event::RouteResolved => return Ok(attempt.offer(connection, handshake, None)?),
             Event::Reply(data) => {
                 let theirs = ends(connection).conclude(data).map_err(Reason::BadReply)?;

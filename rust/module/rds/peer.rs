@@ -87,8 +87,7 @@ impl Peer {
 
     pub(super) fn uses(&self, device: &Device) -> bool {
         let control = self.control.lock();
-        let link = control.attempt.as_ref().and_then(Attempt::link);
-        link.is_some_and(|link| link.pair().device() == device)
+        control.attempt.as_ref().is_some_and(|it| it.uses(device))
             || control
                 .attachment
                 .as_ref()
