@@ -5,6 +5,7 @@
  *
  * Loads and unloads rust_ib with its FIRST allocation failing, then with one
  * STEP later, and so on, until a load gets through without reaching that one.
+ * A load outlasts most failures, so the step is 1 until one has ended it.
  * Prints how many failures it caused, and how many loads they ended.
  */
 
@@ -31,7 +32,7 @@ int main(int argc, char **argv)
 	if (!image || read(file, image, status.st_size) != status.st_size)
 		err(1, "%s", argv[1]);
 
-	for (int nth = atoi(argv[2]);; nth += atoi(argv[3]), failures++) {
+	for (int nth = atoi(argv[2]);; nth += refusals ? atoi(argv[3]) : 1, failures++) {
 		char left[16] = "";
 		int error;
 
