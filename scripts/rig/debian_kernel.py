@@ -1,10 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """Debian's packages of one kernel release, unpacked."""
 
+import functools
 import os
 import re
 import shutil
 import subprocess
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +15,9 @@ from . import cache, sandbox
 from .errors import RigError
 
 SERIES = "7.3"
+# The release that the tests are known to pass on.
+RELEASE = f"{SERIES}.8"
+FLAVOUR = "+deb13-amd64"
 VERSION_VARIABLE = "RUST_IB_KERNEL"
 SOURCE_PACKAGE = f"linux-source-{SERIES}"
 BINARY_PACKAGES = ("linux-headers", "linux-modules", "linux-binary-unsigned")
@@ -26,6 +32,10 @@ class DebianKernel:
     @property
     def release(self) -> str:
         return (self.folder / "release").read_text()
+
+    @property
+    def upstream(self) -> str:
+        return self.release.removesuffix(FLAVOUR)
 
     @property
     def source(self) -> Path:
@@ -51,21 +61,24 @@ def _versions(apt_options: list[str], package: str) -> list[str]:
     return [row.split("|")[1].strip() for row in table.splitlines()]
 
 
-def _choose(apt_options: list[str], wanted: str) -> tuple[str, list[str]]:
-    """Return the newest release whose packages all exist, and those packages."""
-    offered = []
+def _offers(apt_options: list[str]) -> dict[str, list[str]]:
+    """The packages of each release that has them all, by its upstream name, newest first."""
+    offers: dict[str, list[str]] = {}
     for version in _versions(apt_options, SOURCE_PACKAGE):
         upstream = re.split("[-~]", version)[0]
-        release = f"{upstream}+deb13-amd64"
-        binaries = [f"{kind}-{release}" for kind in BINARY_PACKAGES]
+        binaries = [f"{kind}-{upstream}{FLAVOUR}" for kind in BINARY_PACKAGES]
         if all(version in _versions(apt_options, name) for name in binaries):
-            if wanted in ("", upstream):
-                return release, [f"{name}={version}" for name in (SOURCE_PACKAGE, *binaries)]
-            offered.append(upstream)
-    raise RigError(
-        f"backports has no complete set of packages for Linux {wanted or SERIES};"
-        f" {VERSION_VARIABLE} may be one of: {', '.join(offered) or 'none'}"
-    )
+            offers.setdefault(upstream, [f"{it}={version}" for it in (SOURCE_PACKAGE, *binaries)])
+    return offers
+
+
+def choose(offered: Sequence[str], wanted: str) -> str:
+    """The wanted release while it is offered, and otherwise the first of those that are."""
+    if not re.fullmatch(rf"{re.escape(SERIES)}(\.\d+)?", wanted):
+        raise RigError(f"{VERSION_VARIABLE}={wanted}: not a release of Linux {SERIES}")
+    if not offered:
+        raise RigError(f"backports has no complete set of packages for Linux {SERIES}")
+    return wanted if wanted in offered else offered[0]
 
 
 def _refresh_lists(step: cache.Step) -> list[str]:
@@ -84,8 +97,10 @@ def _refresh_lists(step: cache.Step) -> list[str]:
 
 def _download(step: cache.Step, wanted: str) -> None:
     apt_options = _refresh_lists(step)
-    release, packages = _choose(apt_options, wanted)
-    step.run("apt-get", *apt_options, "download", *packages)
+    offers = _offers(apt_options)
+    upstream = choose(list(offers), wanted)
+    release = f"{upstream}{FLAVOUR}"
+    step.run("apt-get", *apt_options, "download", *offers[upstream])
     shutil.rmtree(step.folder / "apt")
     for package in step.folder.glob("*.deb"):
         step.run("dpkg-deb", "--extract", package, "root")
@@ -97,17 +112,22 @@ def _download(step: cache.Step, wanted: str) -> None:
     (step.folder / "release").write_text(release)
 
 
+@functools.cache
 def ensure() -> DebianKernel:
     """Return the release in use. Once chosen it stays, so that warm runs need no network."""
-    wanted = os.environ.get(VERSION_VARIABLE, "")
+    wanted = os.environ.get(VERSION_VARIABLE) or RELEASE
     folder = cache.entry(
         "linux",
         [SERIES, wanted],
-        title=f"Debian's Linux {wanted or SERIES} packages",
+        title=f"Debian's Linux {wanted} packages",
         seconds=60,
         fill=lambda step: _download(step, wanted),
     )
-    return DebianKernel(folder)
+    kernel = DebianKernel(folder)
+    if kernel.upstream != wanted:
+        instead = f"using {kernel.upstream}, the newest of its series"
+        print(f"[set-up] backports has no Linux {wanted}: {instead}", file=sys.stderr)
+    return kernel
 
 
 def installable(kernel: DebianKernel) -> list[Path]:
@@ -115,7 +135,9 @@ def installable(kernel: DebianKernel) -> list[Path]:
 
     def download(step: cache.Step) -> None:
         apt_options = _refresh_lists(step)
-        _, (*packages, _image) = _choose(apt_options, kernel.release.partition("+")[0])
+        if not (offer := _offers(apt_options).get(kernel.upstream)):
+            raise RigError(f"backports has dropped Linux {kernel.upstream}; delete {kernel.folder}")
+        *packages, _image = offer
         archives = step.folder / "apt/archives"
         (archives / "partial").mkdir(parents=True)
         apt_options += ["--download-only", "--no-install-recommends", "-oDebug::NoLocking=1"]
