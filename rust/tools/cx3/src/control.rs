@@ -8,8 +8,9 @@ use std::time::Duration;
 use anyhow::{anyhow, ensure, Context, Result};
 use clap::{value_parser, Args, Parser, ValueEnum};
 
-use crate::fabric::faults::{Loss, Traffic};
+use crate::fabric::faults::{Hold, Loss};
 use crate::fabric::node::NodeCounters;
+use crate::fabric::traffic::Traffic;
 use crate::fabric::unsolicited::{Burst, Message, Trap};
 use crate::fabric::{NodeId, PortId};
 use crate::hca::Hca;
@@ -17,6 +18,8 @@ use crate::model::Model;
 
 pub const OK: &str = "ok";
 pub const ERROR: &str = "error";
+
+const NO_HOLD: &str = "the port has no hold";
 
 /// An hour, which keeps all arithmetic on times far from overflow.
 const MAX_MICROSECONDS: u64 = 3_600_000_000;
@@ -83,6 +86,28 @@ pub enum Command {
         port: PortName,
         #[arg(value_parser = value_parser!(u64).range(..=MAX_MICROSECONDS))]
         microseconds: u64,
+    },
+    /// Keep back the next packet of a kind that leaves a port, while others pass it
+    Hold {
+        #[command(flatten)]
+        port: PortName,
+        kind: Traffic,
+        /// Keep back every packet of that kind
+        #[arg(long)]
+        all: bool,
+    },
+    /// Tell how many packets a port's hold has taken
+    Held {
+        #[command(flatten)]
+        port: PortName,
+    },
+    /// End a port's hold, and send its packets on in their order
+    Release {
+        #[command(flatten)]
+        port: PortName,
+        /// Lose them instead
+        #[arg(long)]
+        discard: bool,
     },
     /// Send the subnet manager traps about a port
     Trap {
@@ -161,6 +186,27 @@ impl Model {
             Command::Delay { port, microseconds } => {
                 let port = self.linked_port(&port)?;
                 self.fabric[port].faults.delay = Duration::from_micros(microseconds);
+            }
+            Command::Hold { port, kind, all } => {
+                let port = self.linked_port(&port)?;
+                let hold = &mut self.fabric[port].faults.hold;
+                ensure!(hold.is_none(), "the port has a hold already");
+                *hold = Some(Hold::new(kind, all));
+            }
+            Command::Held { port } => {
+                let hold = self.fabric[self.linked_port(&port)?].faults.hold.as_ref();
+                return Ok(vec![("held", hold.context(NO_HOLD)?.count() as u64)]);
+            }
+            Command::Release { port, discard } => {
+                let port = self.linked_port(&port)?;
+                let hold = self.fabric[port].faults.hold.take().context(NO_HOLD)?;
+                let held = hold.count() as u64;
+                if discard {
+                    self.fabric.nodes[port.node].counters.packets_dropped += held;
+                } else {
+                    self.fabric.release(port, hold);
+                }
+                return Ok(vec![("held", held)]);
             }
             Command::Trap {
                 port,

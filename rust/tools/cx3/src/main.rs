@@ -38,7 +38,8 @@ enum Arguments {
     /// Send one command to a running model
     Control {
         socket: PathBuf,
-        /// link, drop, delay, trap, query, catastrophe, interrupts or counters, and its arguments
+        /// link, drop, delay, hold, held, release, trap, query, catastrophe, interrupts or
+        /// counters, and its arguments
         #[arg(required = true, allow_hyphen_values = true)]
         command: Vec<String>,
     },

@@ -1,36 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Loss and delay that a test imposes on the packets that leave a port.
+//! Loss, delay and holds that a test imposes on the packets that leave a port.
 
 use std::time::Duration;
 
+use super::forwarding::Transit;
+use super::traffic::Traffic;
 use crate::agenda::Time;
-use crate::packet::{Packet, GENERAL_SERVICES_QP};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Traffic {
-    #[default]
-    All,
-    /// Subnet management, on QP0
-    Smp,
-    /// All but subnet management, so that the manager sees nothing wrong
-    NonSmp,
-    /// General services, on QP1
-    Gmp,
-    /// Every other queue pair
-    Data,
-}
-
-impl Traffic {
-    fn includes(self, packet: &Packet) -> bool {
-        let kind = match packet.destination_qp {
-            _ if packet.route.management => Self::Smp,
-            GENERAL_SERVICES_QP => Self::Gmp,
-            _ => Self::Data,
-        };
-        self == Self::All || self == kind || self == Self::NonSmp && kind != Self::Smp
-    }
-}
+use crate::packet::Packet;
 
 #[derive(Clone, Copy, Default)]
 pub struct Loss {
@@ -40,9 +17,46 @@ pub struct Loss {
     pub limit: Option<u64>,
 }
 
-#[derive(Clone, Copy, Default)]
+/// Packets that wait at a port until they are released, while others pass them.
+pub struct Hold {
+    traffic: Traffic,
+    /// Whether it takes every packet of its kind, or only the first.
+    takes_all: bool,
+    pub(super) packets: Vec<Transit>,
+}
+
+impl Hold {
+    /// A flood must not use up the host's memory. What finds no room is lost.
+    const CAPACITY: usize = 1 << 16;
+
+    pub fn new(traffic: Traffic, takes_all: bool) -> Self {
+        Self {
+            traffic,
+            takes_all,
+            packets: Vec::new(),
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.packets.len()
+    }
+
+    pub(super) fn wants(&self, packet: &Packet) -> bool {
+        (self.takes_all || self.packets.is_empty()) && self.traffic.includes(packet)
+    }
+
+    /// Returns false if it is full.
+    pub(super) fn keep(&mut self, transit: Transit) -> bool {
+        let has_room = self.count() < Self::CAPACITY;
+        self.packets.extend(has_room.then_some(transit));
+        has_room
+    }
+}
+
+#[derive(Default)]
 pub struct Faults {
     pub loss: Loss,
+    pub hold: Option<Hold>,
     pub delay: Duration,
     last_arrival: Time,
 }

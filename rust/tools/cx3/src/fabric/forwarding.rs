@@ -2,6 +2,7 @@
 
 //! How a packet gets from port to port: by LID, and only along the tables the manager wrote.
 
+use super::faults::Hold;
 use super::port::State;
 use super::switch::SMP_BUFFER;
 use super::{Delivery, Fabric, PortId, Task};
@@ -69,7 +70,24 @@ impl Fabric {
             packet,
             hops: hops + 1,
         };
-        match exit.faults.arrival(self.now) {
+        match &mut exit.faults.hold {
+            Some(hold) if hold.wants(&transit.packet) => {
+                node.counters.packets_dropped += u64::from(!hold.keep(transit));
+            }
+            _ => self.cross(port, transit),
+        }
+    }
+
+    /// Lets the packets of a hold that has ended at `port` go on, in their order.
+    pub fn release(&mut self, port: PortId, hold: Hold) {
+        for transit in hold.packets {
+            self.cross(port, transit);
+        }
+    }
+
+    fn cross(&mut self, from: PortId, transit: Transit) {
+        let now = self.now;
+        match self[from].faults.arrival(now) {
             due if due > self.now => _ = self.agenda.add(due, Task::Arrive(transit)),
             _ => self.in_transit.push_back(transit),
         }

@@ -15,6 +15,9 @@ pub mod class {
     pub const SUBNET: u8 = 0x01;
     pub const ADMINISTRATION: u8 = 0x03;
     pub const PERFORMANCE: u8 = 0x04;
+    pub const CONNECTION: u8 = 0x07;
+    pub const FIRST_WITH_OUI: u8 = 0x30;
+    pub const LAST_WITH_OUI: u8 = 0x4f;
     pub const SUBNET_DIRECTED: u8 = 0x81;
 }
 

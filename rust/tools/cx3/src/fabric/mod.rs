@@ -15,6 +15,7 @@ mod switch;
 #[cfg(test)]
 mod tests;
 pub mod topology;
+pub mod traffic;
 pub mod unsolicited;
 
 use std::collections::VecDeque;

@@ -117,7 +117,7 @@ impl Port {
             peer: self.peer,
             opened: false,
             unplugged: self.unplugged,
-            faults: self.faults,
+            faults: std::mem::take(&mut self.faults),
             ..Self::new(self.guid(), capabilities)
         };
     }

@@ -4,6 +4,7 @@
 
 mod commands;
 mod driver;
+mod holds;
 mod notification;
 mod protection;
 mod strict;
