@@ -38,6 +38,8 @@ pub(super) struct Peer {
     pub(super) unread: Budget,
     /// Whether it has ever had a link.
     pub(super) was_wired: Atomic<bool>,
+    /// Set while it still counts as up after a refusal, which is then the cause of its reset.
+    pub(super) has_refused: Atomic<bool>,
     /// Valid while it is up.
     #[pin]
     pub(super) path: SpinLockBh<PathInfo>,
@@ -80,6 +82,7 @@ impl Peer {
             their_generation: Atomic::new(0),
             unread: Budget::new(),
             was_wired: Atomic::new(false),
+            has_refused: Atomic::new(false),
             path <- SpinLockBh::new(PathInfo::default(), c"Peer::path", static_lock_class!()),
             last_reset <- SpinLockBh::new(None, c"Peer::last_reset", static_lock_class!()),
         })
@@ -109,6 +112,7 @@ impl Peer {
         drop(ended);
         self.stalled.store(false, Relaxed);
         self.last_sent.store(0, Relaxed);
+        self.has_refused.store(false, Relaxed);
     }
 }
 

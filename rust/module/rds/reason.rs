@@ -2,9 +2,9 @@
 
 //! Why connections are reset, and how that is reported.
 
-use super::{counters::Counter, peer::Name, Connection};
+use super::{counters::Counter, peer::Name, route::Route, Connection};
 use core::fmt;
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::atomic::Relaxed};
 use proto::rds::{connect::Refusal, reassembly::Violation};
 use rdma::{cm::Ending, qp::Failure, rds::State};
 
@@ -76,6 +76,30 @@ impl Reason {
     /// Context: a task or a softirq.
     #[cold]
     pub(super) fn reset(self, connection: &Connection) {
+        if self.report(connection) {
+            connection.reset();
+        }
+    }
+
+    /// The same for what a link's completions showed, but a refusal leaves the reset to the peer.
+    ///
+    /// Context: a softirq, outside the route's lock.
+    #[cold]
+    pub(super) fn end_link(self, connection: &Connection) {
+        // If no request of ours has failed, it was one of the peer's.
+        let is_refusal = matches!(self, Self::Queue(failure) if failure.is_flush());
+        if !is_refusal || connection.state() != State::Up {
+            return self.reset(connection);
+        }
+        self.report(connection);
+        connection.peer().has_refused.store(true, Relaxed);
+        if let Some(Route::Wire(sender)) = &mut *connection.peer().route.lock() {
+            sender.liveness.note_refusal();
+        }
+    }
+
+    /// Counts and logs. Returns whether the connection has yet to be reset.
+    fn report(self, connection: &Connection) -> bool {
         let transport = connection.transport();
         let (counter, is_bad_input) = match self {
             Self::BadFrame(_) => (Some(Counter::BadFrames), true),
@@ -97,16 +121,18 @@ impl Reason {
         }
 
         let state = connection.state();
+        let is_open = matches!(state, State::Connecting | State::Up);
+        // Whatever follows the first cause is its echo.
+        let is_first = is_open && !connection.peer().has_refused.load(Relaxed);
         if is_bad_input {
             transport.warn(format_args!("{}: reset: {self}", Name(connection)));
-        } else if state == State::Up {
+        } else if is_first && state == State::Up {
             // A failed attempt is not logged, since they repeat for as long as a peer is away.
             transport.notice(format_args!("{}: reset: {self}", Name(connection)));
         }
-        // Whatever follows the first cause is its echo.
-        if matches!(state, State::Connecting | State::Up) {
+        if is_first {
             *connection.peer().last_reset.lock() = Some(self);
-            connection.reset();
         }
+        is_open
     }
 }

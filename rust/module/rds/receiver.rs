@@ -152,7 +152,7 @@ impl Receiver {
 /// Context: a task.
 impl Drop for Receiver {
     fn drop(&mut self) {
-        // A peer that refuses an operation also disconnects, which may be heard of first.
+        // rds_rdma disconnects as it refuses an operation, which may be heard of first.
         for _ in 0..REFUSAL_LOOKS {
             if let Some(failure) = self.queue.find_failed_send() {
                 self.blame(failure);
@@ -169,7 +169,7 @@ impl cq::Handler for Receiver {
     fn poll(&mut self) -> Next {
         self.connection.transport().counters.count(Counter::Polls);
         self.run().unwrap_or_else(|reason| {
-            reason.reset(&self.connection);
+            reason.end_link(&self.connection);
             Next::Never
         })
     }

@@ -65,5 +65,10 @@ fn check_peer(connection: &Connection) -> Result<(), Reason> {
         Verdict::Wait => Ok(()),
         Verdict::Probe => Ok(sender.probe(&transport.counters)?),
         Verdict::Silent => Err(Reason::Silent),
+        Verdict::Refused => {
+            // The cause has been reported.
+            connection.reset();
+            Ok(())
+        }
     }
 }

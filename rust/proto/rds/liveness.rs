@@ -12,6 +12,9 @@ const PROBES: u32 = 6;
 /// The first probe goes after a second, and needs time for its answer.
 const SHORTEST: u32 = 2;
 
+/// The ticks that a peer has to act on a refusal. The first may come at once.
+const REFUSAL_TICKS: u32 = 2;
+
 /// What to do about a connection this second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -21,6 +24,8 @@ pub enum Verdict {
     Probe,
     /// Reset it.
     Silent,
+    /// Reset it, since the peer has not after a refusal.
+    Refused,
 }
 
 /// What a round of completions showed of the peer.
@@ -38,6 +43,7 @@ pub enum Sign {
 #[derive(Clone, Debug, Default)]
 pub struct Liveness {
     quiet: u32,
+    since_refusal: Option<u32>,
 }
 
 impl Liveness {
@@ -49,8 +55,23 @@ impl Liveness {
         }
     }
 
-    /// Counts a second. A `timeout` of 0 never probes or gives up.
+    /// Notes that our adapter has refused a request, and so has ended the connection.
+    ///
+    /// The peer gets a second to disconnect. If we did, it might act on that before the refusal,
+    /// and tell its program that the operation was dropped.
+    pub fn note_refusal(&mut self) {
+        self.since_refusal.get_or_insert(0);
+    }
+
+    /// Counts a second. A `timeout` of 0 never probes, nor gives up for silence.
     pub fn tick(&mut self, timeout: u32) -> Verdict {
+        if let Some(ticks) = &mut self.since_refusal {
+            *ticks = ticks.saturating_add(1);
+            return match *ticks {
+                ..REFUSAL_TICKS => Verdict::Wait,
+                _ => Verdict::Refused,
+            };
+        }
         self.quiet = self.quiet.saturating_add(1);
         // The first tick may come just after a sign.
         let seconds = self.quiet.saturating_sub(1);

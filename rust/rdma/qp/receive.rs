@@ -42,7 +42,8 @@ impl Failure {
         })
     }
 
-    fn is_flush(self) -> bool {
+    /// Whether its request was only cut short, by a queue pair that had failed already.
+    pub fn is_flush(self) -> bool {
         self.status == bindings::IB_WC_WR_FLUSH_ERR
     }
 

@@ -21,6 +21,19 @@ fn a_timeout_of_0_neither_probes_nor_gives_up() {
     assert_eq!(verdicts(0, 100, None), [Verdict::Wait; 100]);
 }
 
+#[test]
+fn a_refusal_leaves_the_peer_a_whole_second_and_no_more_than_two() {
+    for timeout in [0, 1, 30] {
+        let mut liveness = Liveness::default();
+        liveness.tick(timeout);
+        liveness.note_refusal();
+        assert_eq!(liveness.tick(timeout), Verdict::Wait);
+        liveness.note(Sign::Frame, false);
+        liveness.note_refusal();
+        assert_eq!(liveness.tick(timeout), Verdict::Refused);
+    }
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
 
