@@ -8,7 +8,9 @@ use proto::rds::{
     ack::Requests, credit::Credits, reassembly::Reassembler, Framing, MAX_MESSAGE_SIZE,
 };
 
-libfuzzer_sys::fuzz_target!(|input: (bool, u64, u32, Vec<(&[u8], u16)>)| {
+type Input<'a> = (bool, u64, u32, Vec<(&'a [u8], u16)>);
+
+libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     let (is_packed, last_sent, credit, frames) = input;
     let framing = [Framing::Single, Framing::Packed][usize::from(is_packed)];
     let mut reassembler = Reassembler::new(framing);

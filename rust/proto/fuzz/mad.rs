@@ -7,7 +7,8 @@
 use proto::mad::{
     abi::{Batch, Header, QueueSizes, RegisterAgent, RegisterAgent2},
     head::Head,
-    registration::Registration,
+    registration::{Refusal, Registration},
+    Qp,
 };
 use zerocopy::FromBytes;
 
@@ -21,12 +22,24 @@ libfuzzer_sys::fuzz_target!(|input: ([u8; 64], [u8; 64], usize, usize)| {
         Registration::try_from(read::<RegisterAgent>(&bytes)),
         Registration::try_from(read::<RegisterAgent2>(&bytes)),
     ];
-    for result in registrations {
-        if let Ok(registration) = result {
-            assert_eq!(registration.oui_bytes().is_ok(), registration.oui < 1 << 24);
+    // Where each ioctl has the QP's number and the OUI, read apart from the structs.
+    let word = |at: usize| u32::from_le_bytes(read(&bytes[at..]));
+    let expected = [
+        (u32::from(bytes[20]), word(22).swap_bytes() & 0xff_ffff),
+        (word(4), word(32)),
+    ];
+    for (result, (qpn, oui)) in registrations.into_iter().zip(expected) {
+        assert_eq!(result == Err(Refusal::NotManagementQp(qpn)), qpn > 1);
+        let Ok(registration) = result else { continue };
+        assert_eq!(registration.qp == Qp::Subnet, qpn == 0);
+        let widened = |[high, middle, low]: [u8; 3]| u32::from_be_bytes([0, high, middle, low]);
+        let fitting = Some(oui).filter(|&oui| oui < 1 << 24);
+        assert_eq!(registration.oui_bytes().ok().map(widened), fitting);
+        // Only a request that is sound in itself is blamed on another agent.
+        if registration.explain_invalid() == Refusal::Owned {
+            assert_eq!([0x01, 0x81].contains(&registration.class.0), qpn == 0);
+            assert!(registration.rmpp_version <= 1);
         }
-        let refusal = result.map_or_else(|refusal| refusal, |it| it.explain_invalid());
-        assert!(!refusal.to_string().is_empty());
     }
 
     let mut head: Head = read(&bytes);
@@ -35,7 +48,9 @@ libfuzzer_sys::fuzz_target!(|input: ([u8; 64], [u8; 64], usize, usize)| {
     let [old, new] = [before, head].map(|it| it.common.transaction.get());
     assert_eq!(new as u32, old as u32);
     assert!(new == old || !before.common.is_response());
-    assert!(head.common.class.has_rmpp() || !head.is_rmpp());
+    assert!(new >> 32 == 7 || before.common.is_response());
+    let is_segmented_class = matches!(bytes[1], 0x03 | 0x06 | 0x10 | 0x12 | 0x30..=0x4f);
+    assert_eq!(head.is_rmpp(), is_segmented_class && bytes[26] & 1 != 0);
 
     let (first, second) = (read::<Header>(&bytes), read::<Header>(&other));
     assert_eq!(first.same_peer(&second), second.same_peer(&first));
