@@ -7,10 +7,17 @@ use crate::{
     socket::{RdsSocket, MAX_MESSAGE_SIZE},
 };
 use anyhow::{ensure, Result};
-use std::{net::SocketAddr, path::PathBuf, process, thread, time::Duration};
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process, thread,
+    time::Duration,
+};
 
 /// Follows the last numbered message.
 const END: &[u8] = b"this is the end of the numbered messages";
+
+const BEFORE_THE_PAUSE: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -31,6 +38,9 @@ pub struct Options {
     /// Read nothing until this file exists, which congests the port
     #[arg(long, value_name = "FILE")]
     read_after: Option<PathBuf>,
+    /// Send only the first ten messages until this file exists
+    #[arg(long, value_name = "FILE")]
+    go_on_after: Option<PathBuf>,
     /// Type of service
     #[arg(long, default_value_t = 0)]
     tos: u8,
@@ -50,10 +60,19 @@ impl Options {
     }
 }
 
+fn await_file(file: Option<&Path>) {
+    while file.is_some_and(|file| !file.exists()) {
+        thread::sleep(Duration::from_millis(100));
+    }
+}
+
 fn send_all(options: &Options, socket: &RdsSocket) -> Result<usize> {
     let pattern = Pattern::new(options.local.port(), options.largest());
     let mut number = 0;
     while options.sends(number) {
+        if number == BEFORE_THE_PAUSE {
+            await_file(options.go_on_after.as_deref());
+        }
         socket.send(
             pattern.message(number, options.size_of(number)),
             options.remote,
@@ -68,13 +87,7 @@ fn send_all(options: &Options, socket: &RdsSocket) -> Result<usize> {
 fn receive_all(options: &Options, socket: &RdsSocket) -> Result<usize> {
     let pattern = Pattern::new(options.remote.port(), options.largest());
     let mut buffer = vec![0; options.largest() + 1];
-    while options
-        .read_after
-        .as_ref()
-        .is_some_and(|file| !file.exists())
-    {
-        thread::sleep(Duration::from_millis(100));
-    }
+    await_file(options.read_after.as_deref());
     let mut number = 0;
     loop {
         let message = socket.receive(&mut buffer, options.remote)?;

@@ -51,6 +51,9 @@ pub struct Options {
     remote: SocketAddr,
     #[arg(long, value_enum, default_value_t = Operations::RdmaAndAtomics)]
     operations: Operations,
+    /// This end's memory has bounce buffers, and shows an atomic only once a read's message came
+    #[arg(long)]
+    bounced: bool,
     /// Be both ends, without input, until all has worked once
     #[arg(long)]
     once: bool,
@@ -143,7 +146,8 @@ impl End {
         })
     }
 
-    fn go(&mut self, operations: Operations, window: u64) {
+    fn go(&mut self, options: &Options, window: u64) {
+        let (operations, bounced) = (options.operations, options.bounced);
         let Some([messages, asking, asked]) = self.lines.take() else {
             return;
         };
@@ -160,7 +164,7 @@ impl End {
             spawn("initiator", move || {
                 initiator::run(&asking, &initiating, operations)
             }),
-            spawn("target", move || target::run(&asked, operations)),
+            spawn("target", move || target::run(&asked, operations, bounced)),
         ];
     }
 
@@ -199,8 +203,7 @@ impl End {
 fn once(options: &Options) -> Result<()> {
     let (near, far) = (options.local, options.remote);
     let mut ends = [End::bind(near, far)?, End::bind(far, near)?];
-    ends.iter_mut()
-        .for_each(|end| end.go(options.operations, 4));
+    ends.iter_mut().for_each(|end| end.go(options, 4));
     let has_worked = |end: &End| end.progress.last_good_round.load(Relaxed) != 0;
     while !ends.iter().all(has_worked) {
         thread::sleep(GLANCE);
@@ -219,7 +222,7 @@ pub fn run(options: &Options) -> Result<()> {
     println!("ready");
     for line in io::stdin().lines() {
         match line?.as_str() {
-            "go" => end.go(options.operations, stream::WINDOW),
+            "go" => end.go(options, stream::WINDOW),
             "flows" => end.await_flow(),
             "pause" => end.progress.paused.store(true, Relaxed),
             "end" => {

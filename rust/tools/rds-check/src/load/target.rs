@@ -21,6 +21,7 @@ struct Target<'a> {
     /// The set of this round's operations whose message has come.
     arrived: u64,
     cookie: Option<u64>,
+    bounced: bool,
 }
 
 impl Target<'_> {
@@ -42,13 +43,15 @@ impl Target<'_> {
         if let Some(cookie) = self.cookie.take() {
             self.line.socket.free(cookie, INVALIDATE)?;
         }
-        let lost = successes & !std::mem::take(&mut self.arrived);
+        let arrived = std::mem::take(&mut self.arrived);
+        let lost = successes & !arrived;
         ensure!(
             lost == 0,
             "the operations {lost:#b} succeeded, but their messages never came"
         );
         let runs = to_words(&self.memory.bytes()[WORD])[0];
-        let least = u64::from(successes & step::ADD != 0);
+        let is_visible = !self.bounced || arrived & step::READ != 0;
+        let least = u64::from(successes & step::ADD != 0 && is_visible);
         ensure!((least..=1).contains(&runs), "an atomic ran {runs} times");
         Ok(())
     }
@@ -68,7 +71,7 @@ impl Target<'_> {
     }
 }
 
-pub(super) fn run(line: &Line, operations: Operations) -> Result<()> {
+pub(super) fn run(line: &Line, operations: Operations, bounced: bool) -> Result<()> {
     let (memory, contents) = (Memory::new(MEMORY), Contents::new());
     let mut it = Target {
         line,
@@ -77,6 +80,7 @@ pub(super) fn run(line: &Line, operations: Operations) -> Result<()> {
         round: 0,
         arrived: 0,
         cookie: None,
+        bounced,
     };
     loop {
         let round = it.round;
