@@ -26,12 +26,12 @@ uninstall:
 	@scripts/uninstall
 
 deb demo test check bench tools format:
-	@scripts/launch tasks $@
+	@scripts/rig/launch tasks $@
 
 # Usage: $(call option,name,VARIABLE)
 option = $(if $($(2)),--$(1)='$($(2))')
 
 soak:
-	@scripts/launch soak $(call option,minutes,MINUTES) $(call option,seed,SEED) \
+	@scripts/rig/launch soak $(call option,minutes,MINUTES) $(call option,seed,SEED) \
 		$(call option,fabric,FABRIC) $(call option,kernel,KERNEL) \
 		$(call option,transport,TRANSPORT)

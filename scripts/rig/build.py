@@ -13,7 +13,7 @@ from pathlib import Path
 from . import cache, kernels, paths
 from .errors import RigError
 
-PROGRAMS = paths.CHECKOUT / "kunit/programs"
+PROGRAMS = paths.CHECKOUT / "scripts/tests/programs"
 WORKSPACE = paths.CHECKOUT / "rust/tools"
 INCLUDE = paths.CHECKOUT / "include"
 LIBRARIES = paths.BUILD / "lib"
@@ -36,6 +36,7 @@ def kbuild(kernel: kernels.Kernel, output: Path, *arguments: str) -> list[str | 
     return ["make", "-s", kernels.JOBS, "-C", paths.CHECKOUT, *variables, *arguments]
 
 
+@functools.cache
 def module(kernel: kernels.Kernel) -> Path:
     """Return an up-to-date rust_ib.ko, less the debugging sections that slow a guest's read."""
     folder = paths.BUILD / kernel.kdir.name
@@ -83,6 +84,7 @@ def _install_library(library: Path) -> None:
     _install(fresh, PKG_CONFIG / fresh.name)
 
 
+@functools.cache
 def tools() -> None:
     """Build the user programs into build/bin, the libraries into build/lib, and their manuals."""
     with cache.locked(paths.BUILD / "tools.lock", "building the tools"):
@@ -126,12 +128,20 @@ def c_program(name: str, *libraries: str) -> Path:
 
 
 @functools.cache
+def c_preload(name: str) -> Path:
+    """Build a library for LD_PRELOAD."""
+    library = paths.BUILD / "programs" / f"{name}.so"
+    return compile_c(library, "-shared", "-fPIC", PROGRAMS / f"{name}.c")
+
+
+@functools.cache
 def c_program_32(name: str) -> Path:
     """The same for i386. The guests have no loader for that, so it is static."""
     program = paths.BUILD / "programs" / f"{name}-32"
     return compile_c(program, "-m32", "-static", PROGRAMS / f"{name}.c")
 
 
+@functools.cache
 def c_module(name: str, kernel: kernels.Kernel) -> Path:
     """Build one of the tests' C modules."""
     module(kernel)

@@ -18,7 +18,7 @@ ADDRESSES = {
     "ADDR1_V6": "2001:db8::1",
     "ADDR2_V6": "2001:db8::2",
 }
-GUEST_SCRIPTS = paths.CHECKOUT / "scripts/guest"
+GUEST_SCRIPTS = paths.CHECKOUT / "scripts/rig/in_guest"
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,12 @@ class Config:
     nodes: int = 1
     parameters: Sequence[str] = ()
     shares: Sequence[Path] = ()
+    # These two are for the first guest.
     kernel_arguments: Sequence[str] = ()
     memory: str = MEMORY
     icount: bool = False
+    # Whether a guest's CPUs run in parallel even if the host lacks a core for each.
+    parallel: bool = False
     terminal: bool = False
     model: cx3.Options = cx3.DEFAULTS
 
@@ -104,6 +107,8 @@ def boot(config: Config, logs: Path) -> Iterator[list[Guest]]:
     for folder in (paths.CACHE, *shares):
         sandbox.make_mount_point(tree, folder)
 
+    # A guest CPU that waits for a host core stalls the other at every shared lock.
+    has_cores = 2 * config.nodes <= len(os.sched_getaffinity(0))
     with ExitStack() as stack:
         fabric = fabrics.connect(config.fabric, config.nodes, config.model, logs)
         hardware = stack.enter_context(fabric)
@@ -113,11 +118,10 @@ def boot(config: Config, logs: Path) -> Iterator[list[Guest]]:
                 kernel_of[node],
                 hardware[node - 1],
                 shares=shares,
-                kernel_arguments=config.kernel_arguments,
-                memory=config.memory,
+                kernel_arguments=config.kernel_arguments if node == 1 else (),
+                memory=config.memory if node == 1 else MEMORY,
                 icount=config.icount,
-                # A guest CPU that waits for a host core stalls the other at every shared lock.
-                parallel=not config.icount and 2 * config.nodes <= len(os.sched_getaffinity(0)),
+                parallel=not config.icount and (config.parallel or has_cores),
                 terminal=config.terminal and node == 1,
             )
             guests.append(Guest(f"guest{node}", machine, logs / f"guest{node}.log"))

@@ -14,13 +14,15 @@ from .errors import RigError
 
 OUTPUT = paths.BUILD / "deb"
 PACKED = ("Kbuild", "Makefile", "README.md", "COPYING", "Documentation", "include", "rust")
+PACKED_SCRIPTS = ("debian", "install", "kbuild", "system", "uninstall")
 MAINTAINER_VARIABLE = "RUST_IB_MAINTAINER"
 
 
 def _stage(folder: Path) -> None:
     """Lay out a source package, whose debian/ the checkout keeps below scripts/."""
     folder.mkdir()
-    subprocess.run(["cp", "-r", *PACKED, "scripts", folder], cwd=paths.CHECKOUT, check=True)
+    files = [*PACKED, *(f"scripts/{name}" for name in PACKED_SCRIPTS)]
+    subprocess.run(["cp", "-r", "--parents", *files, folder], cwd=paths.CHECKOUT, check=True)
     (folder / "build").symlink_to(paths.BUILD)
     debian = (folder / "scripts/debian").rename(folder / "debian")
     shutil.copy(folder / "COPYING", debian / "copyright")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
-"""What connects the guests. Each fabric's guest half is scripts/guest/fabric-NAME."""
+"""What connects the guests. Each fabric's guest half is scripts/rig/in_guest/fabric-NAME."""
 
 import socket
 from collections.abc import Iterator

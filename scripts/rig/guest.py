@@ -4,20 +4,20 @@
 import itertools
 import json
 import os
-import re
 import socket
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from guest import channel
-
-from . import initramfs, paths, sandbox
+from . import initramfs, paths, reports, sandbox
 from .errors import RigError
+from .in_guest import channel
 from .kernels import Kernel
 
 # The debug kernel on a busy host takes many minutes to boot, and to load the drivers.
@@ -32,6 +32,9 @@ KERNEL_ARGUMENTS = (
     "mitigations=off",
     # The check takes a busy host for a broken timer.
     "no_timer_check",
+    # The watchdog's CPU waits for the other by a clock that it has stopped. If it comes while that
+    # one is in stop_machine, as it can on a slow boot, both wait for ever.
+    "tsc=nowatchdog",
     "pnpacpi=off",
     # The suites need a fabric, so they are started through debugfs.
     "kunit.autorun=0",
@@ -40,10 +43,15 @@ KERNEL_ARGUMENTS = (
 # APIC, though, and so has no MSI-X for the adapter model.
 NO_ACPI_ROUTING = ("acpi=noirq", "pci=noacpi")
 
-KERNEL_REPORT = re.compile(
-    r"WARNING:|BUG:|Oops|Kernel panic|kernel BUG|UBSAN:|panicked at|INFO: task |INFO: trying to"
-    r"|rcu: INFO:|DMA-API: .*(?:device driver|cacheline)|new suspected memory leaks"
+# Emulated CPUs take turns, and a debug kernel's work takes minutes. The defaults call that a stall.
+# A real one is still reported before a command's time is up.
+STALL_DETECTORS = (
+    "rcupdate.rcu_cpu_stall_timeout=150",
+    "watchdog_thresh=60",
+    "sysctl.kernel.hung_task_timeout_secs=300",
 )
+# How long the kernel may take to print the rest of a report.
+REPORT_SECONDS = 60
 
 
 @dataclass
@@ -140,7 +148,7 @@ def _processors(machine: Machine) -> list[str]:
 def _kernel_arguments(machine: Machine) -> str:
     needs_routing = machine.kernel.name == "debug" and machine.hardware.model_socket
     shortcuts = () if needs_routing else NO_ACPI_ROUTING
-    return " ".join([*KERNEL_ARGUMENTS, *shortcuts, *machine.kernel_arguments])
+    return " ".join([*KERNEL_ARGUMENTS, *STALL_DETECTORS, *shortcuts, *machine.kernel_arguments])
 
 
 def _qemu_command(machine: Machine, console: Path, agent: int, monitor: int) -> list[str]:
@@ -158,7 +166,7 @@ def _qemu_command(machine: Machine, console: Path, agent: int, monitor: int) -> 
         *("-kernel", str(machine.kernel.image), "-initrd", str(initramfs.ensure(machine.kernel))),
         *("-append", _kernel_arguments(machine)),
         *("-serial", f"file:{console}"),
-        *("-device", "virtio-serial-pci,max_ports=2"),
+        *("-device", "virtio-serial-pci,max_ports=3"),
         *("-chardev", f"socket,id=agent,fd={agent}"),
         *("-device", "virtserialport,chardev=agent,name=agent"),
         *_export("tree", tree, writable=False),
@@ -169,6 +177,9 @@ def _qemu_command(machine: Machine, console: Path, agent: int, monitor: int) -> 
     if machine.hardware.model_socket:
         memory = f"memory-backend-memfd,id=ram,share=on,size={machine.memory}"
         command += ["-object", memory, "-machine", "memory-backend=ram"]
+        # For the guest's `model` command.
+        command += ["-chardev", f"socket,id=model,path={machine.hardware.model_socket}"]
+        command += ["-device", "virtserialport,chardev=model,name=model,nr=2"]
         if machine.icount:
             # The guest waits while a doorbell takes effect, so the host's speed does not matter.
             command += ["-global", "vfio-user-pci.x-no-posted-writes=on"]
@@ -195,6 +206,7 @@ class Guest:
 
         console.parent.mkdir(parents=True, exist_ok=True)
         console.write_text("")
+        console.with_suffix(".known").unlink(missing_ok=True)
         self._socket, theirs = socket.socketpair()
         self.link = channel.Channel(self._socket.fileno())
         self._monitor, monitor = socket.socketpair()
@@ -276,13 +288,20 @@ class Guest:
         """Run a shell command that must succeed, and return its output."""
         return self.start(f"set -e; {script}").finish(seconds)
 
+    def _query(self, what: str) -> Any:
+        self._monitor.sendall(json.dumps({"execute": f"query-{what}"}).encode())
+        for line in self._monitor_replies:
+            if answer := json.loads(line).get("return"):
+                return answer
+        raise RigError(f"{self.name} stopped{self._describe(None)}")
+
     def instructions(self) -> int:
         """How many a guest booted with `icount` has run. Unlike its clock, this skips idling."""
-        self._monitor.sendall(b'{"execute": "query-replay"}')
-        for line in self._monitor_replies:
-            if count := json.loads(line).get("return", {}).get("icount"):
-                return int(count)
-        raise RigError(f"{self.name} stopped{self._describe(None)}")
+        return int(self._query("replay")["icount"])
+
+    def cpu_threads(self) -> int:
+        """How many of the host's threads run its CPUs."""
+        return len({cpu["thread-id"] for cpu in self._query("cpus-fast")})
 
     def kernel_log(self) -> str:
         """Return all that the kernel has logged so far."""
@@ -297,18 +316,27 @@ class Guest:
         return log
 
     def check_kernel(self) -> None:
-        """Fail if the kernel has reported a fault since the last check."""
-        self.kernel_log()
+        """Fail if the kernel has reported a fault since the last check, unless that is known."""
+        deadline = time.monotonic() + REPORT_SECONDS
+        while time.monotonic() < deadline:
+            found = reports.find(self.kernel_log()[self._console_checked :])
+            if not (found and found[-1].is_unfinished):
+                break
         if report := self._new_report():
             raise RigError(f"{self.name}: the kernel reported a fault{self._describe(report)}")
 
     def _new_report(self) -> str | None:
+        """The first that is not known. Each known one is printed, and noted beside the console."""
         log = self.console.read_text(errors="replace")
-        found = KERNEL_REPORT.search(log, self._console_checked)
-        self._console_checked = len(log)
-        if not found:
-            return None
-        return "\n".join(log[log.rfind("\n", 0, found.start()) + 1 :].splitlines()[:40])
+        # A line that is still being printed is left for the next check.
+        end = log.rfind("\n") + 1
+        found, self._console_checked = reports.find(log[self._console_checked : end]), end
+        for known in filter(None, (report.known for report in found)):
+            line = f"{known.stack[0]}: {known.cause}; see {self.console}"
+            print(f"known kernel report: {line}", file=sys.stderr)
+            with self.console.with_suffix(".known").open("a") as notes:
+                print(line, file=notes)
+        return next((str(report) for report in found if not report.known), None)
 
     def _describe(self, report: str | None) -> str:
         return f"; its console is in {self.console}" + (f"\n{report}" if report else "")

@@ -8,7 +8,9 @@ from pathlib import Path
 from . import cache, paths
 from .kernels import Kernel
 
-SCRIPTS = [paths.CHECKOUT / "scripts/guest" / name for name in ("init", "agent.py", "channel.py")]
+SCRIPTS = [
+    paths.CHECKOUT / "scripts/rig/in_guest" / name for name in ("init", "agent.py", "channel.py")
+]
 
 # In load order. The debug kernel has them built in.
 ROOT_MODULES = ("fs/netfs/netfs", "net/9p/9pnet", "net/9p/9pnet_virtio", "fs/9p/9p")

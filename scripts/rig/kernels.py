@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """The two kernels that guests boot, each with a folder to build modules against."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -29,6 +30,7 @@ def _compiler_versions(*compilers: str) -> list[str]:
     return [subprocess.check_output([name, "--version"], text=True) for name in compilers]
 
 
+@functools.cache
 def stock() -> Kernel:
     """Debian's own kernel. Its headers lack the Rust metadata, which is made again here."""
     debian = debian_kernel.ensure()
@@ -55,6 +57,7 @@ def _settings(config: Path) -> set[str]:
     return {line for line in lines if line.startswith(("CONFIG_", "# CONFIG_"))}
 
 
+@functools.cache
 def debug() -> Kernel:
     """The same source with KUnit, KASAN, lockdep, kmemleak and DMA debugging."""
     debian = debian_kernel.ensure()

@@ -7,7 +7,7 @@ from . import errors, sandbox
 
 
 def main() -> int:
-    sandbox.enter(["python3", "kunit/guest/soak.py", *sys.argv[1:]])
+    sandbox.enter(["python3", "scripts/tests/soak.py", *sys.argv[1:]])
 
 
 if __name__ == "__main__":

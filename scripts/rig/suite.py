@@ -1,110 +1,101 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
-"""The checks of `make check` and `make test`, and their one tally."""
+"""`make check` and `make test`.
 
-import os
-import re
+Guests and simulators keep the host's time, so a busy core fires their timers. All that compiles
+therefore comes first, and then the tests run one at a time.
+"""
+
 import shutil
 import subprocess
 import sys
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import astuple, dataclass
-from xml.etree import ElementTree
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
-from . import build, debian_kernel, kernels, lint, paths
+from . import build, debian_kernel, kernels, lint, paths, results
+from .results import Result, Tally
 
-PYTEST = ["python3", "-m", "pytest", "-p", "no:cacheprovider", "-c", "kunit/pytest.ini"]
+LOGS = paths.BUILD / "logs/test"
+TIMES = paths.BUILD / "logs/test-times.tsv"
+CARGO_TEST = ["cargo", "test", "--locked", "--no-fail-fast", lint.CARGO_MANIFEST]
+# The harness tells each test's time only as an unstable option. The compiler never sees this.
+TIMED_HARNESS = """--config=target.'cfg(all())'.runner=["env", "RUSTC_BOOTSTRAP=1"]"""
 
 
-@dataclass
-class Tally:
-    passed: int = 0
-    failed: int = 0
-
-    def add(self, passed: int, failed: int, status: int) -> None:
-        """Count a runner's results. One that failed or ran nothing counts as a failure."""
-        self.passed += passed
-        self.failed += failed or int(status != 0 or passed == 0)
-
-    def close(self) -> int:
-        print(f"{self.passed} passed, {self.failed} failed")
-        return int(self.failed != 0)
+@contextmanager
+def _stage(title: str) -> Iterator[None]:
+    print(f"== {title}", flush=True)
+    start = time.monotonic()
+    yield
+    print(f"== {title}: {time.monotonic() - start:.0f} s", flush=True)
 
 
 def _lint(tally: Tally, checks: dict[str, lint.Command]) -> None:
     for name, command in checks.items():
         status = subprocess.run(command, check=False).returncode
         print(f"{name}: {'FAILED' if status else 'ok'}", flush=True)
-        tally.add(int(not status), 0, status)
+        tally.linters.append(Result(name, passed=not status))
 
 
 def _cargo_tests(tally: Tally) -> None:
-    command = ["cargo", "test", "--quiet", "--locked", "--no-fail-fast", lint.CARGO_MANIFEST]
-    result = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
-    counts = re.findall(r"^test result: \w+\. (\d+) passed; (\d+) failed", result.stdout, re.M)
-    passed, failed = (sum(int(row[column]) for row in counts) for column in (0, 1))
-    if result.returncode:
-        sys.stdout.write(result.stdout)
-    print(f"cargo test: {passed} ok, {failed} not ok", flush=True)
-    tally.add(passed, failed, result.returncode)
+    for options in (
+        ["--tests", TIMED_HARNESS, "--", "-Zunstable-options", "--report-time"],
+        ["--doc"],
+    ):
+        done = subprocess.run(
+            [*CARGO_TEST, *options],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            check=False,
+        )
+        if done.returncode:
+            sys.stdout.write(done.stdout)
+        found = list(results.of_cargo(done.stdout))
+        runner = f"cargo test {options[0]}"
+        print(f"{runner}: {sum(it.passed for it in found)} of {len(found)} ok", flush=True)
+        tally.add_run(runner, found, done.returncode)
 
 
-def _pytest(tally: Tally, folder: str, marks: str = "") -> None:
-    report = paths.BUILD / "logs" / f"{'-'.join([folder, *marks.split()])}.xml"
-    report.unlink(missing_ok=True)
-    command = [*PYTEST, f"--junit-xml={report}", f"--basetemp=/tmp/{report.stem}", "-m", marks]
-    with subprocess.Popen([*command, f"kunit/{folder}"], stdout=subprocess.PIPE) as runner:
-        # Whole lines, since another run may be printing too.
-        for line in runner.stdout or ():
-            print(line.decode(errors="replace"), end="", flush=True)
-    cases = ElementTree.parse(report).iter("testcase") if report.exists() else ()
-    # A skipped test has a child element too, and so counts as failed.
-    outcomes = [len(case) == 0 for case in cases]
-    tally.add(outcomes.count(True), outcomes.count(False), runner.returncode)
+def _pytest(tally: Tally, folder: str) -> None:
+    report = LOGS / f"{folder}.xml"
+    command = ["python3", "-m", "pytest", f"--junit-xml={report}", f"scripts/tests/{folder}"]
+    status = subprocess.run(command, check=False).returncode
+    tally.add_run(f"pytest {folder}", list(results.of_junit(report)), status)
+
+
+def _without_guests(kernel: Callable[[], kernels.Kernel]) -> Tally:
+    """`kernel` is the one whose configuration the kernel crates are linted with."""
+    shutil.rmtree(LOGS, ignore_errors=True)
+    LOGS.mkdir(parents=True)
+    tally = Tally()
+    with _stage("Compiling and linting"), ThreadPoolExecutor() as pool:
+        debian_kernel.ensure()
+        # Each of the two leaves a core idle at times.
+        linted = pool.submit(lambda: _lint(tally, lint.kernel_checks(kernel())))
+        build.tools()
+        build.module(kernels.stock())
+        _lint(tally, lint.checks())
+        subprocess.run([*CARGO_TEST, "--quiet", "--no-run"], check=False)
+        linted.result()
+    with _stage("Tests on the host"):
+        _cargo_tests(tally)
+        _pytest(tally, "host")
+    return tally
+
+
+def _close(tally: Tally) -> int:
+    notes = sorted(LOGS.rglob("*.known"))
+    return tally.close(TIMES, [line for file in notes for line in file.read_text().splitlines()])
 
 
 def check() -> int:
-    tally = Tally()
-    _lint(tally, lint.kernel_checks(kernels.stock()) | lint.checks())
-    _cargo_tests(tally)
-    build.tools()
-    _pytest(tally, "host")
-    return tally.close()
-
-
-def _on_stock_guests(tally: Tally) -> None:
-    build.module(kernels.stock())
-    build.tools()
-    _pytest(tally, "host")
-    _pytest(tally, "guest", "not debug and not installing")
-
-
-def _on_debug_guests(tally: Tally, kernel: Future[kernels.Kernel]) -> None:
-    kernel.result()
-    _pytest(tally, "guest", "debug")
-
-
-def _compiling(tally: Tally, kernel: Future[kernels.Kernel]) -> None:
-    _lint(tally, lint.checks())
-    _cargo_tests(tally)
-    _pytest(tally, "guest", "installing")
-    _lint(tally, lint.kernel_checks(kernel.result()))
+    return _close(_without_guests(kernels.stock))
 
 
 def test() -> int:
-    debian_kernel.ensure()
-    shutil.rmtree(paths.BUILD / "logs/test", ignore_errors=True)
-    tallies = stock, debug, compiling = Tally(), Tally(), Tally()
-    # Guests mind delays, so the compilers take only the time that they leave.
-    with (
-        ThreadPoolExecutor() as guests,
-        ThreadPoolExecutor(initializer=os.nice, initargs=(10,)) as compilers,
-    ):
-        kernel = compilers.submit(kernels.debug)
-        for lane in (
-            guests.submit(_on_stock_guests, stock),
-            guests.submit(_on_debug_guests, debug, kernel),
-            compilers.submit(_compiling, compiling, kernel),
-        ):
-            lane.result()
-    passed, failed = (sum(column) for column in zip(*map(astuple, tallies), strict=True))
-    return Tally(passed, failed).close()
+    tally = _without_guests(kernels.debug)
+    with _stage("Tests in guests"):
+        _pytest(tally, "guests")
+    return _close(tally)

@@ -32,7 +32,7 @@ DPKG_OPTIONS = (
 
 
 def _packages() -> list[str]:
-    lines = (paths.CHECKOUT / "scripts/packages.txt").read_text().splitlines()
+    lines = (paths.CHECKOUT / "scripts/rig/packages.txt").read_text().splitlines()
     return sorted(name for line in lines for name in line.partition("#")[0].split())
 
 

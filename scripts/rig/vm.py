@@ -12,13 +12,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from guest import channel
-
 from . import cluster, cx3, errors, fabrics, kernels, paths, sandbox
 from .guest import Guest
+from .in_guest import channel
 
 EPILOG = """\
 In a guest, $ADDR1 and $ADDR2 hold the two addresses, and `peer CMD` runs CMD where $ADDR2 is.
+With --fabric cx3, `model COMMAND` gives the adapter model a command.
 The exit status is CMD's, or 125 after a kernel warning, an oops or the time limit.
 Consoles are kept in build/logs/vm/.
 

@@ -58,6 +58,8 @@ impl Verbs for Provider {
         Ok(self.adapter(device)?.attributes)
     }
 
+    // A stack trace should show whether a QP came through here.
+    #[inline(never)]
     fn create_qp<'a>(&self, blueprint: Blueprint<'a>, wanted: Extensions) -> Result<Created<'a>> {
         let adapter = self.adapter(blueprint.device().identity())?;
         // The driver's polling would report such a message without copying it out.

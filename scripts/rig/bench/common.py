@@ -48,7 +48,7 @@ def boot(name: str, config: cluster.Config) -> AbstractContextManager[list[Guest
 def switch(guest: Guest, module: str) -> None:
     """Put another transport in place of whichever is loaded."""
     print(f"measuring {module} on {guest.name}", file=sys.stderr, flush=True)
-    guest.run(f"{paths.CHECKOUT}/kunit/programs/unload; modprobe {module}")
+    guest.run(f"{paths.CHECKOUT}/scripts/rig/in_guest/unload-transports; modprobe {module}")
 
 
 def count_on_model(guest: Guest, command: str, many: int, few: int) -> list[int]:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
-"""Guest instructions, doorbells and interrupts per message on the adapter model."""
+"""Instructions, doorbells, interrupts and send completions per message on the adapter model."""
 
 from dataclasses import dataclass
 
@@ -28,6 +28,11 @@ class Cost:
     instructions: Runs
     doorbells: float
     interrupts: float
+    send_completions: float
+
+
+def _send_completions(guest: Guest) -> int:
+    return int(guest.run("rds-check counters | grep ib_tx_cq_event").split()[1])
 
 
 def _measure(guest: Guest, work: Work, addresses: str = "$ADDR1 $ADDR2") -> Cost:
@@ -35,10 +40,12 @@ def _measure(guest: Guest, work: Work, addresses: str = "$ADDR1 $ADDR2") -> Cost
     # It sends a fifth more than it is asked to, as a warm-up.
     messages = (work.count - FEWEST_MESSAGES) * 6 // 5
     runs = count_on_model(guest, command, work.count, FEWEST_MESSAGES)
+    completed = _send_completions(guest)
     cx3.control(guest, "counters node1 --clear")
     cx3.count_instructions(guest, f"{command} {work.count}")
     events = cx3.control(guest, "counters node1")
-    each = [events[name] / (work.count * 6 // 5) for name in ("send_doorbells", "interrupts")]
+    counts = (events["send_doorbells"], events["interrupts"], _send_completions(guest) - completed)
+    each = [count / (work.count * 6 // 5) for count in counts]
     return Cost([run // messages for run in runs], *each)
 
 
@@ -64,6 +71,7 @@ def run() -> None:
             "above loop",
             "doorbells",
             "interrupts",
+            "send CQEs",
             "spread",
         ]
     ]
@@ -79,6 +87,7 @@ def run() -> None:
                 "/".join(above),
                 f"{rust.doorbells:.2f}/{c.doorbells:.2f}",
                 f"{rust.interrupts:.2f}/{c.interrupts:.2f}",
+                f"{rust.send_completions:.2f}/{c.send_completions:.2f}",
                 spread(rust.instructions, c.instructions),
             ]
         )

@@ -7,7 +7,7 @@ from .. import cluster, paths
 from ..guest import Guest
 from .common import THROUGH_THE_ADAPTER, WORKS, Work, boot, print_table, switch
 
-PROFILER = paths.CHECKOUT / "kunit/programs/profile.py"
+PROFILER = paths.CHECKOUT / "scripts/tests/programs/profile.py"
 # A prime, which no loop's length divides.
 PERIOD = 100_003
 # More messages than are timed, since a sample is needed for every few of the small ones.

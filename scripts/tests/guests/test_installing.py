@@ -1,0 +1,113 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Installing, using and removing it, as the manual says, from the packages and from a clone."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from rig import cache, deb, kernels, paths
+from support.clean_host import APT, CleanHost
+
+EXCHANGE = """rust-ib stress --server --local $ADDR2 --once > /dev/null &
+rust-ib stress $ADDR2 --local $ADDR1 --count 200 --json; wait"""
+PING = """python3 -c '
+import os, socket
+near, far = os.environ["ADDR1"], os.environ["ADDR2"]
+it = socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET)
+it.bind((near, 0)); it.sendto(b"", (far, 0)); print(it.recvfrom(1)[1][0] == far)'"""
+LINK = """echo '#include <infiniband/mlx4exp.h>
+int main(void) { return !mlx4exp_query_device(NULL, NULL); }' > /tmp/user.c
+gcc -o /tmp/user /tmp/user.c $(pkg-config --cflags --libs libmlx4exp); /tmp/user"""
+SIGN = """openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=site -keyout key -out certificate
+strip --strip-debug rust_ib/build/module/rust_ib.ko
+/lib/modules/{}/build/scripts/sign-file sha256 key certificate rust_ib/build/module/rust_ib.ko"""
+# The guest's /etc is read-only.
+BESIDE_RDS_RDMA = """mount -t tmpfs none /etc/modprobe.d
+echo 'options rust_ib rds=0' > /etc/modprobe.d/rust_ib.conf
+modprobe rust_ib; modprobe rds_rdma
+test -d /sys/module/rds_rdma; test -d /sys/class/rust_ib_mad/rust_umad0"""
+
+
+@pytest.fixture(scope="module")
+def host():
+    # Beside the Debian tree, whose files it links to.
+    root = paths.CACHE / "clean-host"
+    with cache.locked(root.with_suffix(".lock"), "the clean host"):
+        shutil.rmtree(root, ignore_errors=True)
+        yield CleanHost(root)
+        shutil.rmtree(root)
+
+
+def check_installed(host, name, prefix):
+    host.run(LINK)
+    host.run(f"udevadm verify {prefix}/lib/udev/rules.d/70-rust_ib.rules")
+    unit = f"{prefix}/lib/systemd/system/rust-ibsm.service"
+    assert host.run(f"systemd-analyze verify --man=no {unit}") == ""
+    assert "selftest" in host.run(f"mandoc {prefix}/share/man/man8/rust-ib.8*; rust-ib --help")
+    completion = f". {prefix}/share/bash-completion/completions/rust-ib; complete -p rust-ib"
+    host.run(f"bash -c '{completion}'")
+    with host.booted(name) as run:
+        run("modprobe rust_ib local_delivery=0")
+        assert json.loads(run(EXCHANGE))["round_trips"] == 200
+        assert "by-port/rxe0-1-umad" in run("udevadm test /sys/class/rust_ib_mad/rust_umad0 2>&1")
+        run("modprobe -r rust_ib; modprobe rds_rdma; test -d /sys/module/rust_ib")
+        run(f"modprobe -r rust_ib; {BESIDE_RDS_RDMA}")
+        assert run(PING) == "True\n"
+
+
+def check_removed(host, name):
+    assert host.files() == []
+    with host.booted(name) as run:
+        run("modprobe rds_rdma; test -d /sys/module/rds_rdma")
+        assert run(PING) == "True\n"
+
+
+def test_from_the_packages(host):
+    host.install(deb.make())
+    assert f"{host.release}, x86_64: installed" in host.run("dkms status")
+    assert host.run(f"modinfo -k {host.release} -F signer rust_ib").strip()
+    check_installed(host, "packages", "/usr")
+    host.run(f"{APT} purge rust-ib rust-ib-dkms")
+    check_removed(host, "packages-removed")
+
+
+def commit_working_tree(repository):
+    """So that the clone has what is being tested, committed or not."""
+    git = ["git", "-c", "safe.directory=*", f"--git-dir={repository}"]
+    subprocess.run([*git, "init", "--quiet", "--bare", "--initial-branch=main"], check=True)
+    git += [f"--work-tree={paths.CHECKOUT}", "-c", "user.name=test", "-c", "user.email=test@test"]
+    subprocess.run([*git, "add", "--all"], cwd=paths.CHECKOUT, check=True)
+    subprocess.run([*git, "commit", "--quiet", "--message=Snapshot"], check=True)
+
+
+@pytest.mark.thorough
+def test_from_a_clone_with_a_distributions_metadata(host):
+    # The packages' test has made the metadata. This is the other way: headers that come with it.
+    headers = host.root / f"usr/src/linux-headers-{host.release}/rust"
+    headers.mkdir()
+    for pattern in ("*.rmeta", "*.so"):
+        for file in (kernels.stock().kdir / "rust").glob(pattern):
+            shutil.copy(file, headers)
+    shutil.copy(kernels.stock().kdir / "scripts/target.json", headers.parent / "scripts")
+    commit_working_tree(host.root / "root/origin.git")
+
+    host.run("git clone --quiet file:///root/origin.git rust_ib")
+    # `make tools` has run in the checkout, on the same source.
+    (host.root / "root/rust_ib/build").mkdir()
+    built = [paths.BUILD / name for name in ("bin", "lib", "share")]
+    subprocess.run(["cp", "-a", *built, host.root / "root/rust_ib/build"], check=True)
+    make = f"cd rust_ib; make -j2 KDIR=/lib/modules/{host.release}/build"
+    assert "RDS headers" in host.run(make)
+    host.run(SIGN.format(host.release))
+    host.run(f"{make} install")
+    assert host.run(f"modinfo -k {host.release} -F signer rust_ib") == "site\n"
+    check_installed(host, "clone", "/usr/local")
+    host.run(f"{make} uninstall")
+    check_removed(host, "clone-removed")
+
+    staged = "DESTDIR='/tmp/stag ed' PREFIX=/opt/ib"
+    host.run(f"{make} install {staged}; test -x '/tmp/stag ed/opt/ib/bin/rust-ib'")
+    assert host.files() == []
+    assert host.run(f"{make} -s uninstall {staged}; find '/tmp/stag ed' ! -type d") == ""

@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Registered memory: its bounds, and that it holds nothing up."""
+
+import pytest
+
+from support import injection, programs
+from support.dialogue import Dialogue
+from support.hosts import eventually
+from support.rigs import ADDR1, ADDR2
+from support.traffic import conform
+
+
+@pytest.mark.on("stock-single")
+def test_the_pool_is_bounded_and_used_again(hosts):
+    (host,) = hosts
+    hosts.reload("rds_ib_mr_1m_pool_size=3")
+    conform(host, host, ["pool-of-three"], (ADDR1, ADDR2))
+    counters = host.counters()
+    assert (counters["ib_rdma_mr_1m_alloc"], counters["ib_rdma_mr_1m_pool_depleted"]) == (3, 1)
+    assert "registrations are refused at the limit of rds_ib_mr_1m_pool_size" in host.log()
+
+
+@pytest.mark.on("pair", only=True)
+def test_an_adapter_goes_and_comes_back_under_live_registrations(hosts):
+    host, other = hosts
+    pinned = host.pinned_pages()
+    holder = host.start(f"rds-check conform {ADDR1}:700 {ADDR2}:701")
+    holder.expect("ready")
+    assert host.pinned_pages() == pinned + 1
+    host.run("rdma link del rxe0")
+    assert host.pinned_pages() == pinned
+
+    # The new adapter starts its keys afresh, while the socket still holds the old one.
+    host.run("rdma link add rxe0 type rxe netdev eth0")
+    other.run(f"rds-check conform {ADDR2}:701 {ADDR1}:700 use-once get-mr")
+    holder.finish()
+    assert host.pinned_pages() == pinned
+
+
+@pytest.mark.on("stock-single")
+def test_a_killed_process_leaves_no_page_pinned(hosts):
+    (host,) = hosts
+    hosts.reload("local_delivery=0")
+    pinned = host.pinned_pages()
+    job = host.start(f"rds-check bench rdma {ADDR1} {ADDR2} --size 300000 --count 1000000")
+    eventually(lambda: host.counters()["ib_rdma_mr_1m_used"] > 5, "operations run")
+    job.kill()
+    eventually(lambda: host.pinned_pages() == pinned, "all is unpinned")
+
+
+@pytest.mark.on("stock-single")
+def test_short_lived_sockets_make_nothing_on_the_adapter(hosts):
+    (host,) = hosts
+    injection.prepare(hosts)
+    resources = "rdma resource show"
+    before = host.run(resources)
+    # The countdown would also show what is made and destroyed at once.
+    host.run(injection.fail_verb("any", 1000))
+    sockets = Dialogue(host, f"{programs.python('many_sockets')} {ADDR1}")
+    assert sockets.hear() == "3000 sockets"
+    assert host.run(resources) == before
+    assert sockets.close() == 0
+    assert host.run(resources) == before
+    assert injection.calls_left(host) == 1000
+    injection.disarm(host)

@@ -1,0 +1,161 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""`rust-ib status`, `stats`, `ping`, `stress`, `doctor` and `selftest`."""
+
+import json
+from contextlib import contextmanager
+
+import pytest
+
+from support.hosts import eventually
+from support.rigs import ADDR1, ADDR2
+
+FOUND_A_FAULT = 3
+AS_NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
+
+
+def ask(host, command, status=0):
+    job = host.start(f"{command} --json")
+    assert job.wait() == status, job.stdout + job.stderr
+    return json.loads(job.stdout)
+
+
+@contextmanager
+def serving(host, command):
+    server = host.start(f"exec rust-ib {command} --server --timeout 180")
+    server.expect(f"serving at {host.address}")
+    yield server
+    server.kill()
+
+
+def faults(host, command="rust-ib doctor"):
+    checks = ask(host, command, FOUND_A_FAULT)
+    return " ".join(f"{it['finding']}: {it['fix']}" for it in checks if it["level"] == "fault")
+
+
+@pytest.mark.on("cx3-mixed")
+def test_status_tells_paths_features_drops_and_slots(hosts):
+    ours, peer = hosts
+    ours.run(f"rust-ib ping {ADDR2} -c 1 -W 180; rust-ib ping {ours.address} -c 1 -W 180")
+    status = ask(ours, "rust-ib status")
+    assert (status["transport"], status["parameters"]["rust_ib.max_sgl"]) == ("rust_ib", "1")
+    assert status["adapters"][0]["model"] == "MT4099"
+    port = status["ports"][0]
+    assert (port["state"], port["interfaces"], port["addresses"][0]) == (
+        "ACTIVE",
+        ["ib0"],
+        ours.address,
+    )
+    local, remote = sorted(status["connections"], key=lambda it: it["remote"] == ADDR2)
+    assert (local["slot"], status["same_host_slots"]) == (0, {"used": 1, "total": 256})
+    assert (remote["state"], remote["version"], remote["features"]) == ("up", "4.1", ["mlx4_exp"])
+
+    theirs = ask(peer, "rust-ib status")
+    assert theirs["transport"] == "rds_rdma"
+    (back,) = (it for it in theirs["connections"] if it["remote"] == ours.address)
+    assert back["state"] == "up"
+    assert back["remote_gid"].startswith("fe80::") and back["remote_gid"] != remote["remote_gid"]
+
+    with serving(peer, "selftest"):
+        cases = {it["case"]: it for it in ask(ours, f"rust-ib selftest {ADDR2} -W 180")["cases"]}
+    assert cases["get-mr"]["detail"] == "the server does not run rust_ib"
+    assert cases["bad-key"]["verdict"] == "passed"
+    (dropped,) = (it for it in ask(ours, "rust-ib status")["connections"] if it["last_drop"])
+    assert dropped["remote"] == ADDR2
+
+
+@pytest.mark.on("cx3-mad")
+def test_status_shows_mad_queues_and_escapes_a_description(hosts):
+    (host,) = hosts
+    description = "/sys/class/infiniband/mlx4_0/node_desc"
+    host.run(f"cp {description} /tmp/description; printf 'a\\033[2Jb' > {description}")
+    text = host.run("rust-ib status")
+    host.run(f'printf %s "$(cat /tmp/description)" > {description}')
+    assert "a\\u{1b}[2Jb" in text and "\033" not in text
+    queues = ask(host, "rust-ib status")["mad_queues"][0]
+    assert (queues["command"], queues["dropped"]) == ("opensm", 0) and "qp1_receive" in queues
+
+
+@pytest.mark.on("mixed", only=True)
+def test_stress_ping_and_stats_work_with_either_transport(hosts):
+    for client, server in (hosts, hosts[::-1]):
+        assert ask(client, f"rust-ib ping {server.address} -c 2 -i 0.01 -W 180")["answered"] == 2
+        before = ask(client, "rust-ib stats")
+        with serving(server, "stress"):
+            stress = f"rust-ib stress {server.address} -W 180 --count 40"
+            for options in ("--size 9000", "--rdma write --tos 1", "--rdma read --rdma-size 4000"):
+                result = ask(client, f"{stress} {options}")
+                assert result["round_trips"] == 40
+                assert 0 < result["p50_us"] <= result["p99_us"] <= result["max_us"]
+            # The progress line is for terminals.
+            command = f"rust-ib stress {server.address} -W 180 -t 1"
+            assert "a second" in client.run(f"TERM=xterm script -qec '{command}' /dev/null")
+        assert ask(client, "rust-ib stats")["recv_delivered"] >= before["recv_delivered"] + 120
+
+
+@pytest.mark.on("stock-single")
+def test_an_ordinary_user_can_watch_and_ping(hosts):
+    (host,) = hosts
+    host.run("cp build/bin/rust-ib /tmp")
+    tool = f"{AS_NOBODY} /tmp/rust-ib"
+    pinging = host.start(f"exec {tool} ping {ADDR2} -I {ADDR1} -c 100000 -i 0.01")
+    pinging.expect("answered")
+    lines = host.run(f"{tool} stats --watch=0.5 --count 4 --json").splitlines()
+    pinging.kill()
+    rates = [{it["counter"]: it["per_second"] for it in json.loads(line)} for line in lines]
+    assert len(rates) == 4 and any(each.get("recv_ping") for each in rates)
+    text = host.run(f"{tool} status")
+    assert ADDR2 in text and "Details need root" in text
+
+
+@pytest.mark.on("cx3")
+def test_selftest_passes_every_case_on_mlx4(hosts):
+    client, server = hosts
+    with serving(server, "selftest"):
+        report = ask(client, f"rust-ib selftest {ADDR2} -W 180")
+    cases = {it["case"]: it for it in report["cases"]}
+    assert {it["verdict"] for it in cases.values()} == {"passed"}
+    assert cases["inline-receive"]["detail"] == "up to 512 bytes" and "masked-atomics" in cases
+    assert report["attributes"][0]["inline_recv_sz"] == 512
+
+    absent = client.start(f"rust-ib selftest {ADDR2} -W 4")
+    assert absent.wait() == 1 and "run this command there with --server" in absent.stderr
+
+
+@pytest.mark.on("stock-single")
+def test_doctor_names_the_module_the_namespace_and_the_address(hosts):
+    (host,) = hosts
+    assert {it["level"] for it in ask(host, f"rust-ib doctor {ADDR2} -W 180")} == {"ok"}
+    assert "initial network namespace" in faults(host, "unshare --net rust-ib doctor")
+    assert "not an RDMA address" in faults(host, "rust-ib doctor 127.0.0.1")
+    assert "no route to 198.51.100.1" in faults(host, "rust-ib doctor 198.51.100.1")
+
+    host.run("ip link add spare type veth; rdma link add rxe9 type rxe netdev spare")
+    assert "ip link set spare up" in ask(host, "rust-ib doctor")[-1]["fix"]
+    host.run("ip link set spare up; ip link set veth0 up")
+    eventually(lambda: "no address on spare" in host.run("rust-ib doctor"), "the port is up")
+    host.run("rdma link del rxe9; ip link del spare")
+
+    host.unload()
+    assert "rust_ib is not loaded" in faults(host)
+    host.run(host.load_command("rds=0"))
+    assert "remove rds=0" in faults(host)
+    host.run(f"{host.UNLOAD}; modprobe rds_rdma")
+    assert "rds_rdma holds the slot" in host.run("rust-ib doctor")
+
+
+@pytest.mark.last
+@pytest.mark.on("cx3")
+def test_doctor_names_the_peer_the_cable_and_the_manager(hosts):
+    manager, host = hosts
+    manager.unload()
+    assert "does not answer an RDS ping" in faults(host, f"rust-ib doctor {ADDR1} -W 1")
+    assert ask(host, f"rust-ib ping {ADDR1} -c 1 -W 0.2", FOUND_A_FAULT)["answered"] == 0
+
+    manager.stop_manager()
+    host.model("link node2 1 down")
+    eventually(lambda: host.start("rust-ib doctor").wait(), "the link is down")
+    assert "port 1 is down" in faults(host)
+    host.model("link node2 1 up")
+    eventually(lambda: "no subnet manager" in faults(host), "the link is back")
+    manager.restore_adapter()
+    host.reach(manager)

@@ -1,0 +1,123 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Faults under traffic that must survive them."""
+
+import statistics
+import time
+from collections import Counter, defaultdict
+
+from . import injection
+from .hosts import rising
+from .load import Load, side_loads
+
+LOG_LINES_PER_FAULT = 10
+
+
+class Campaign:
+    """With `random`, the faults' numbers are drawn from that. Without, they are as scripted."""
+
+    def __init__(self, hosts, random=None):
+        self.hosts = hosts
+        self._random = random
+        # One retry, as rds_rdma has. The debug kernel needs longer to answer.
+        lifetime = 17 if hosts[0].is_debug else 16
+        self._parameters = f"path_retry=1 packet_lifetime={lifetime}"
+        self.ack_timeout = 2 * 4.096e-6 * 2**lifetime
+        self.totals = Counter()
+        # For each kind of fault, the seconds from each repair until all worked again.
+        self.recoveries = defaultdict(list)
+        self.load, self._side_loads = None, []
+
+    def other(self, host):
+        return self.hosts[1 - self.hosts.index(host)]
+
+    def number(self, scripted, least, most):
+        return self._random.randint(least, most) if self._random else scripted
+
+    def linger(self, least, most):
+        if self._random:
+            time.sleep(self._random.uniform(least, most))
+
+    def failing_operation(self):
+        """After the block, wait until a program has been told that an operation failed."""
+        return rising(lambda: self.load.tell("totals")["failed_operations"], "an operation fails")
+
+    def begin(self):
+        injection.prepare(self.hosts)
+        # All unload first, or one would reconnect to another.
+        for host in self.hosts:
+            self._unload(host)
+        for host in self.hosts:
+            self._load(host)
+            host.forget_log()
+        self._pinned = [host.pinned_pages() for host in self.hosts]
+        self.start_traffic()
+        self.load.tell("flows")
+
+    def start_traffic(self):
+        self.load = Load(self.hosts)
+        ours = [host for host in self.hosts if not host.runs_c]
+        self._side_loads = [each for host in ours for each in side_loads(host, self.other(host))]
+
+    def stop_traffic(self, abruptly=False):
+        self.totals += self.load.kill() if abruptly else self.load.finish()
+        self.load = None
+        for each in self._side_loads:
+            self.totals += each.finish(abruptly)
+
+    def _holds_manager(self, host):
+        return host.on_mlx4 and not host.config.umad and host is self.hosts[0]
+
+    def _unload(self, host):
+        if self._holds_manager(host):
+            host.stop_manager()
+        host.unload()
+
+    def _load(self, host):
+        host.run(host.load_command(self._parameters))
+        if self._holds_manager(host):
+            host.run("opensm --daemon --timeout 2000 >/dev/null")
+
+    def reload(self, host, times):
+        for _ in range(times):
+            self._unload(host)
+            self._load(host)
+
+    def pause_reader(self, host):
+        self.load.tell("pause", [self.load.ends[self.hosts.index(host)]])
+
+    def announce(self, host):
+        """Stand in for the gratuitous ARP that follows an IPoIB address's change of port or QP."""
+        self.other(host).run("ip neighbour flush dev ib0")
+
+    def inject(self, fault, host, variant):
+        """Return once traffic flows again."""
+        what = " ".join(map(str, (fault.name, *variant)))
+        print(f"{self.injected + 1}: {what} on {host.guest.name}", end="", flush=True)
+        fault.strike(self, host, *variant)
+        mended = time.monotonic()
+        self.load.tell("flows")
+        self.recoveries[fault.name].append(seconds := time.monotonic() - mended)
+        print(f": flows after {seconds:.1f} s", flush=True)
+        for each in self.hosts:
+            each.guest.check_kernel()
+
+    @property
+    def injected(self):
+        return sum(map(len, self.recoveries.values()))
+
+    def conclude(self):
+        self.stop_traffic()
+        for host, pinned in zip(self.hosts, self._pinned, strict=True):
+            if not host.runs_c:
+                assert host.pinned_pages() == pinned, "pages are still pinned"
+                lines = host.log().count("rust_ib: ")
+                assert lines <= LOG_LINES_PER_FAULT * (self.injected + 1), "the log is not short"
+                self.totals["log_lines"] += lines
+
+    def report(self):
+        print(f"\n{'Fault':28}  times  seconds until all works: median, most")
+        for name, seconds in sorted(self.recoveries.items()):
+            middle = statistics.median(seconds)
+            print(f"{name:28}  {len(seconds):5}  {middle:5.1f}  {max(seconds):5.1f}")
+        counts = {"faults": self.injected, **self.totals}
+        print(", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items()))

@@ -1,0 +1,82 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""The traffic that faults must not harm: messages, RDMA, atomics and MADs, all verified."""
+
+from collections import Counter
+
+from . import programs
+from .dialogue import Dialogue
+from .traffic import free_ports
+
+
+class Load:
+    """`rds-check load` on both hosts. An end that finds a promise broken stops answering."""
+
+    def __init__(self, hosts):
+        port = free_ports(3)
+        operations = "rdma" if any(host.runs_c for host in hosts) else "rdma-and-atomics"
+        # It would take all of a slow guest's time, and draw each fault's commands out.
+        program = "exec nice -n 19 rds-check load"
+        command = f"{program} {{0}}:{port} {{1}}:{port} --operations {operations}"
+        self.ends = [
+            Dialogue(
+                near, command.format(near.address, far.address) + " --bounced" * near.is_bounced
+            )
+            for near, far in (hosts, hosts[::-1])
+        ]
+        for end in self.ends:
+            assert end.hear() == "ready"
+        self.tell("go")
+
+    def tell(self, command, ends=None):
+        """Return the sums of what the ends have verified."""
+        ends = ends or self.ends
+        for end in ends:
+            end.say(command)
+        # One end's failure leaves the other waiting, and it is the first that has the reason.
+        while not all(end.has_spoken(0.05) for end in ends):
+            for end in ends:
+                end.check_patience()
+        totals = Counter()
+        for end in ends:
+            pairs = (field.split("=") for field in end.hear().split())
+            totals.update({name: int(value) for name, value in pairs})
+        return totals
+
+    def finish(self):
+        """Wait until all that was sent has arrived."""
+        totals = self.tell("end")
+        assert [end.close() for end in self.ends] == [0, 0]
+        return totals
+
+    def kill(self):
+        totals = self.tell("totals")
+        for end in self.ends:
+            end.job.kill()
+            end.close()
+        return totals
+
+
+class SideLoad(Dialogue):
+    """A program that works until its input ends, and then prints how much it has done."""
+
+    def __init__(self, host, unit, program, arguments=""):
+        super().__init__(host, f"{programs.c_program(program)} {arguments}")
+        self._unit = unit
+
+    def finish(self, abruptly):
+        """Unless that is abrupt, a line of input has it show that its work still succeeds."""
+        if not abruptly:
+            self.say("conclude")
+        assert self.close() == 0, self.job.stderr
+        return Counter({self._unit: int(self.job.stdout)})
+
+
+def side_loads(host, other):
+    """MADs, each of which must complete exactly once, and an administrator who keeps looking."""
+    # On RoCE the MAD core matches no reply that comes over IPv4.
+    target = "" if host.on_mlx4 else f"fe80::5054:ff:fe00:{other.node.removeprefix('node')}"
+    loads = [SideLoad(host, "inspections", "info_load")]
+    # The debug kernel answers them more slowly than they time out, and would do nothing else.
+    if host.on_mlx4 or not other.is_debug:
+        loads.append(SideLoad(host, "MADs", "mad_load", target))
+    return loads

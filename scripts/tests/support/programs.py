@@ -1,0 +1,40 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""The programs that run in guests. All are built before a boot, so as not to starve a guest."""
+
+from rig import build, kernels
+
+FOLDER = build.PROGRAMS
+# Each C program, and the libraries that it links with.
+LIBRARIES = {
+    "exp_user": ("mlx4exp", "mlx4"),
+    "failing_load": (),
+    "info_load": (),
+    "mad_cases": (),
+    "mad_load": (),
+    "mad_sequence": (),
+    "verbs": ("ibverbs", "mlx4"),
+    "wild_calls": (),
+}
+MODULES = {
+    "stock": ("exp_client", "failing_verbs", "kernel_verbs", "look_alike"),
+    "debug": ("exp_client", "failing_verbs"),
+}
+
+
+def c_program(name):
+    return build.c_program(name, *LIBRARIES[name])
+
+
+def python(name):
+    return f"python3 {FOLDER}/{name}.py"
+
+
+def build_for(config):
+    build.tools()
+    for name in LIBRARIES:
+        c_program(name)
+    build.c_program_32("mad_sequence")
+    build.c_preload("listen_at_bind")
+    for kernel in {config.kernel_of(node) for node in range(1, config.nodes + 1)}:
+        for name in MODULES[kernel]:
+            build.c_module(name, kernels.BY_NAME[kernel]())
