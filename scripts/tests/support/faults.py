@@ -94,7 +94,11 @@ def link_flap(campaign, host):
         # A manager whose own port was down would wait for its next sweep.
         campaign.hosts[0].run("kill -HUP $(pidof opensm)")
     else:
-        host.run(f"ip link set eth0 up; {RENEW_SOFT_ROCE}")
+        host.run("ip link set eth0 up")
+        # MADs need the link-local address, which follows the carrier by up to a second.
+        usable = "ip -6 address show dev eth0 scope link -tentative"
+        eventually(lambda: "fe80" in host.run(usable), "the link-local address is back")
+        host.run(RENEW_SOFT_ROCE)
     await_port("ACTIVE")
 
 
