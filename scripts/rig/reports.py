@@ -36,6 +36,10 @@ KNOWN = (
     Known(("rxe_sched_task", "rxe_udp_encap_recv"), _DYING_QP),
     Known(("__reserve_if_idle", "rxe_sched_task", "rxe_udp_encap_recv"), _DYING_QP),
     Known(
+        ("rxe_post_recv", "ib_mad_post_receive_mads", "ib_mad_recv_done"),
+        "a MAD arrives as its adapter is removed, and the MAD core destroys the QP before the CQ",
+    ),
+    Known(
         ("rdma_resolve_addr", "rds_ib_conn_path_connect"),
         "rdma_cm loses an adapter while it binds an id of rds_rdma to it",
     ),
