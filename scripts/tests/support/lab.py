@@ -25,8 +25,9 @@ class Lab:
         config = RIGS[name]
         if RIGS.get(self._name) == replace(config, transport="rust"):
             self._hosts = Hosts.of([host.guest for host in self._hosts], config)
-            peer = self._hosts[1]
-            peer.run(f"{peer.UNLOAD}; {peer.load_command()}")
+            # Both unload first, or rds_rdma would inherit the last test's connections for good.
+            self._hosts.everywhere(lambda host: host.UNLOAD)
+            self._hosts.everywhere(lambda host: host.load_command())
         else:
             self.close()
             programs.build_for(config)
