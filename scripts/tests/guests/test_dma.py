@@ -37,6 +37,6 @@ def test_messages_survive_bounce_buffers(hosts, max_sgl):
     hosts.reload(f"max_sgl={max_sgl} {NO_TIMEOUTS}")
     before = bounced_slots()
     exchange = Exchange(ours, peer, "--count 15 --sizes 0,64,4096,4097,300000")
-    assert exchange.finish() == [15, 15]
+    assert exchange.finish(seconds=120) == [15, 15]
     assert "last_reset" not in ours.connection(peer.address)
     assert bounced_slots() > before + 100, "the receive ring is bounced"

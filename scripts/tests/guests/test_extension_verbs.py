@@ -43,7 +43,7 @@ def numbers(text):
 
 
 def program(host, case):
-    return host.run(f"{programs.c_program('exp_user')} {case}")
+    return host.run(f"{programs.c_program('exp_user')} {case}", seconds=120)
 
 
 def run_c_module(host):

@@ -72,7 +72,8 @@ def test_a_slow_reader_holds_the_sender_back(hosts, role):
         eventually(lambda: growth("cong_send_blocked"), "the sender waits")
         assert Exchange(sender, reader, "--count 5").finish() == [5, 5], "other ports are open"
         assert growth("cong_send_blocked") == 1, "it has not been let go"
-    assert growth("cong_update_received") >= 2
+        while_congested = growth("cong_update_received")
+    assert growth("cong_update_received") > while_congested
 
 
 @pytest.mark.on("pair", "mixed", fresh=False)
