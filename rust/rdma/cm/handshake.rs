@@ -2,7 +2,7 @@
 
 //! The steps of making a connection, taken from within an id's handler.
 
-use super::RESOLVE_TIMEOUT_MS;
+use super::{PathQuery, RESOLVE_TIMEOUT_MS};
 use crate::{
     address::{is_link_local, SocketAddress},
     bindings,
@@ -47,6 +47,8 @@ pub struct Offer<'a> {
 pub struct Handshake<'a> {
     raw: *mut bindings::rdma_cm_id,
     event: &'a bindings::rdma_cm_event,
+    /// The id of a request has none, since the request brings its path.
+    query: Option<&'a PathQuery>,
 }
 
 impl<'a> Handshake<'a> {
@@ -58,8 +60,9 @@ impl<'a> Handshake<'a> {
     pub(super) unsafe fn new(
         raw: *mut bindings::rdma_cm_id,
         event: &'a bindings::rdma_cm_event,
+        query: Option<&'a PathQuery>,
     ) -> Self {
-        Self { raw, event }
+        Self { raw, event, query }
     }
 
     /// The device that the id is bound to.
@@ -122,10 +125,12 @@ impl<'a> Handshake<'a> {
     /// Starts to find a path for a type of service.
     pub fn resolve_route(&mut self, tos: u8) -> Result {
         self.expect_event(bindings::RDMA_CM_EVENT_ADDR_RESOLVED)?;
-        // SAFETY: The id is valid, and has its device.
-        to_result(unsafe {
-            bindings::rdma_set_service_type(self.raw, tos.into());
-            bindings::rdma_resolve_route(self.raw, RESOLVE_TIMEOUT_MS)
+        self.query.ok_or(EINVAL)?.start(|| {
+            // SAFETY: The id is valid, and has its device.
+            to_result(unsafe {
+                bindings::rdma_set_service_type(self.raw, tos.into());
+                bindings::rdma_resolve_route(self.raw, RESOLVE_TIMEOUT_MS)
+            })
         })
     }
 

@@ -135,7 +135,7 @@ unsafe extern "C" fn dispatch<A: Acceptor>(
     let (acceptor, handshake, data) = unsafe {
         (
             &*(*raw).context.cast::<A>(),
-            Handshake::new(raw, event),
+            Handshake::new(raw, event, None),
             private_data(event),
         )
     };

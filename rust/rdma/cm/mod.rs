@@ -8,6 +8,7 @@
 mod handshake;
 mod listener;
 mod notifier;
+mod path_query;
 
 pub use handshake::{Handshake, Offer, Reliability};
 pub use listener::{Acceptor, Listener, Port, Request};
@@ -23,6 +24,7 @@ use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
 };
+use path_query::PathQuery;
 
 const RESOLVE_TIMEOUT_MS: c_ulong = 5000;
 
@@ -92,13 +94,16 @@ unsafe fn private_data(event: &bindings::rdma_cm_event) -> &[u8] {
 }
 
 /// What an id's `context` points to.
+#[pin_data]
 struct Context<H> {
     handler: H,
     notifier: Lender<Notifier>,
+    #[pin]
+    query: PathQuery,
 }
 
-/// One connection, or one attempt at it. Dropping it disconnects, and waits for its handler and
-/// for every loan of its [`Notifier`].
+/// One connection, or one attempt at it. Dropping it disconnects, and waits for its handler,
+/// for every loan of its [`Notifier`], and for the end of its query for a path.
 ///
 /// # Invariants
 ///
@@ -137,7 +142,12 @@ impl<H: Handler> Id<H> {
 
     fn context(handler: H) -> Result<Pin<KBox<Context<H>>>> {
         let notifier = Lender::new(Notifier::new()?)?;
-        Ok(KBox::pin(Context { handler, notifier }, GFP_KERNEL)?)
+        let context = pin_init!(Context::<H> {
+            handler,
+            notifier,
+            query <- PathQuery::new(),
+        });
+        KBox::pin_init(context, GFP_KERNEL)
     }
 
     fn as_raw(&self) -> *mut bindings::rdma_cm_id {
@@ -190,8 +200,16 @@ impl<H: Handler> Id<H> {
                 status: event.status,
             }),
         };
+        if matches!(
+            event.event,
+            bindings::RDMA_CM_EVENT_ROUTE_RESOLVED
+                | bindings::RDMA_CM_EVENT_ROUTE_ERROR
+                | bindings::RDMA_CM_EVENT_DEVICE_REMOVAL
+        ) {
+            context.query.end();
+        }
         // SAFETY: This is the id's handler.
-        let mut handshake = unsafe { Handshake::new(raw, event) };
+        let mut handshake = unsafe { Handshake::new(raw, event, Some(&context.query)) };
         context.handler.event(&mut handshake, parsed);
         // Anything else would have the CM destroy an id that `drop` destroys too.
         0
@@ -200,6 +218,7 @@ impl<H: Handler> Id<H> {
 
 impl<H: Handler> Drop for Id<H> {
     fn drop(&mut self) {
+        self.0.query.close();
         self.0.notifier.recall();
         self.0.notifier.detach();
         // SAFETY: The id is ours by the type invariant. Destroying it sends the peer a disconnect

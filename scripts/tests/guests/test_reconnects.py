@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """Connections that race, break and come back."""
 
+import re
 import time
 
 import pytest
@@ -134,7 +135,7 @@ def test_a_catastrophic_error_loses_nothing(hosts):
 
 @pytest.mark.on("cx3")
 def test_an_attempt_is_over_before_rdma_cm_loses_the_adapter(hosts):
-    """rdma_cm can fault the kernel if its removal meets an id that is resolving."""
+    """The kernel can fault if it cancels a path query, or a removal meets an id that resolves."""
     peer, ours = hosts
     ours.reach(peer)
     tracing = "/sys/kernel/debug/tracing"
@@ -143,11 +144,13 @@ def test_an_attempt_is_over_before_rdma_cm_loses_the_adapter(hosts):
     # The query for a path gets no answer.
     with ours.silenced():
         ping = ours.start(f"rds-check ping {ours.address} {peer.address}")
-        eventually(lambda: "ROUTE_QUERY" in ours.run("rdma resource show cm_id"), "it resolves")
+        querying = re.compile(r"cm-idn (\d+) .*ROUTE_QUERY .*\[rust_ib\]")
+        found = eventually(lambda: querying.search(ours.run("rdma res show cm_id")), "it resolves")
         ours.run(f"echo mlx4_core.ib.0 > {MLX4_DRIVER}/unbind")
     events = ours.run(f"echo 0 > {switch}; grep -F dst={peer.address}: {tracing}/trace")
     assert "ADDR_RESOLVED" in events
     assert "DEVICE_REMOVAL" not in events
+    assert re.search(rf"cm\.id={found[1]} .*ROUTE_ERROR", events), "the query was cancelled"
 
     ours.run(f"echo mlx4_core.ib.0 > {MLX4_DRIVER}/bind")
     ours.restore_adapter()

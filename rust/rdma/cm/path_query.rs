@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Letting an id's query for a path end before the id does.
+//!
+//! Destroying an id cancels its query, and `ib_sa_cancel_query` uses the query's MAD after it has
+//! dropped the lock. An answer or a timeout at that moment frees the MAD under it.
+
+use kernel::{
+    new_condvar, new_mutex,
+    prelude::*,
+    sync::{CondVar, Mutex},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Idle,
+    Outstanding,
+    Closed,
+}
+
+#[pin_data]
+pub(super) struct PathQuery {
+    #[pin]
+    state: Mutex<State>,
+    #[pin]
+    ended: CondVar,
+}
+
+impl PathQuery {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            state <- new_mutex!(State::Idle),
+            ended <- new_condvar!(),
+        })
+    }
+
+    /// Sends the query with `send`, unless the id is about to be destroyed.
+    pub(super) fn start(&self, send: impl FnOnce() -> Result) -> Result {
+        let mut state = self.state.lock();
+        if *state != State::Idle {
+            return Err(EINVAL);
+        }
+        send()?;
+        *state = State::Outstanding;
+        Ok(())
+    }
+
+    /// Notes that the CM no longer has a query for the id.
+    pub(super) fn end(&self) {
+        let mut state = self.state.lock();
+        if *state == State::Outstanding {
+            *state = State::Idle;
+            self.ended.notify_all();
+        }
+    }
+
+    /// Sleeps until an outstanding query is answered or times out, and allows no other.
+    pub(super) fn close(&self) {
+        let mut state = self.state.lock();
+        while *state == State::Outstanding {
+            self.ended.wait(&mut state);
+        }
+        *state = State::Closed;
+    }
+}
