@@ -48,6 +48,7 @@ counters! {
     ConnectionLimit = c"ib_connect_limit",
     BadConnectData = c"ib_connect_bad_data",
     BadFrames = c"ib_rx_bad_frame",
+    Oversized = c"ib_rx_oversized",
     ReceiveNoMemory = c"ib_rx_alloc_failed",
     Gathered = c"ib_tx_gathered",
     QueueErrors = c"ib_qp_error",

@@ -5,6 +5,7 @@
 use super::{
     counters::Counter,
     payload::Payload,
+    peer::Name,
     transport::{budgets, Transport},
     Connection,
 };
@@ -16,7 +17,7 @@ use proto::rds::{
     ack::{Need, Requests},
     header::{Header, FLAG_ACK_REQUIRED, FLAG_CONGESTION_MAP},
     reassembly::{Fragment, Reassembler, Violation},
-    Framing, CONGESTION_MAP_SIZE,
+    Framing, CONGESTION_MAP_SIZE, MAX_RECEIVE_SIZE,
 };
 use rdma::rds::Arrival;
 
@@ -96,6 +97,9 @@ impl Inbox {
                 Some(piece) if record.header.has(FLAG_CONGESTION_MAP) => {
                     self.take_map(connection, piece)
                 }
+                Some(piece) if piece.total > MAX_RECEIVE_SIZE => {
+                    self.skip_message(connection, record.header, piece)
+                }
                 Some(piece) => self.take_message(connection, record.header, piece)?,
             }
             if record.header.credit != 0 {
@@ -120,6 +124,22 @@ impl Inbox {
         // A local peer's map is the live one, which its sockets change.
         if piece.last && !connection.is_local() {
             connection.set_remote_congestion(&self.congestion_map);
+        }
+    }
+
+    /// A reset would have the peer resend it for ever, ahead of all the others.
+    #[cold]
+    fn skip_message(&mut self, connection: &Connection, header: &Header, piece: &Fragment<'_>) {
+        if piece.last {
+            let transport = connection.transport();
+            transport.counters.count(Counter::Oversized);
+            transport.warn(format_args!(
+                "{}: dropped a message of {} bytes for port {}: the limit is {MAX_RECEIVE_SIZE}",
+                Name(connection),
+                piece.total,
+                header.destination_port.get()
+            ));
+            self.requests.note(header);
         }
     }
 

@@ -4,9 +4,7 @@
 
 #![no_main]
 
-use proto::rds::{
-    ack::Requests, credit::Credits, reassembly::Reassembler, Framing, MAX_MESSAGE_SIZE,
-};
+use proto::rds::{ack::Requests, credit::Credits, reassembly::Reassembler, Framing};
 
 type Input<'a> = (bool, u64, u32, Vec<(&'a [u8], u16)>);
 
@@ -30,7 +28,7 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
             if let Some(piece) = record.fragment {
                 assert_eq!(piece.offset, received);
                 received += piece.payload.len();
-                assert!(received <= piece.total && piece.total <= MAX_MESSAGE_SIZE);
+                assert!(received <= piece.total);
                 assert_eq!(piece.last, received == piece.total);
                 if piece.last {
                     received = 0;

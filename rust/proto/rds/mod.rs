@@ -32,8 +32,11 @@ pub const FRAGMENT_SIZE: usize = 4096;
 /// The largest frame of single framing.
 pub const FRAME_SIZE: usize = header::HEADER_SIZE + FRAGMENT_SIZE;
 
-/// The largest message.
+/// The most that the RDS core of Linux sends, moves or registers at once.
 pub const MAX_MESSAGE_SIZE: usize = 1 << 20;
+
+/// The longest message that is delivered. Oracle's kernels send up to a page more than Linux.
+pub const MAX_RECEIVE_SIZE: usize = 2 << 20;
 
 /// A congestion map has one bit for each port.
 pub const CONGESTION_MAP_SIZE: usize = 8192;

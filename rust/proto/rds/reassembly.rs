@@ -3,7 +3,7 @@
 //! Checking the frames of a connection, and placing them in their messages.
 
 use super::header::{Header, FLAG_CONGESTION_MAP};
-use super::{Framing, CONGESTION_MAP_SIZE, FRAGMENT_SIZE, MAX_MESSAGE_SIZE};
+use super::{Framing, CONGESTION_MAP_SIZE, FRAGMENT_SIZE};
 use core::fmt;
 use zerocopy::FromBytes;
 
@@ -16,8 +16,6 @@ pub enum Violation {
     Checksum,
     /// It acknowledges a message that this connection has not carried.
     AckOfUnsent,
-    /// The message is longer than [`MAX_MESSAGE_SIZE`].
-    Oversized,
     /// The payload is not the length that the header calls for.
     FragmentLength,
     /// It does not continue the unfinished message.
@@ -36,7 +34,6 @@ impl fmt::Display for Violation {
             Self::NoHeader => "shorter than a header",
             Self::Checksum => "wrong header checksum",
             Self::AckOfUnsent => "acknowledges a message that was not sent",
-            Self::Oversized => "message longer than 1 MiB",
             Self::FragmentLength => "payload length differs from the header's",
             Self::Interleaved => "does not continue the unfinished message",
             Self::Sequence => "sequence number did not increase",
@@ -171,8 +168,6 @@ impl Reassembler {
             }
         } else if message.ports == (0, 0) {
             return Err(Violation::NoPorts);
-        } else if length > MAX_MESSAGE_SIZE {
-            return Err(Violation::Oversized);
         } else if message.sequence <= self.last_sequence {
             return Err(Violation::Sequence);
         }

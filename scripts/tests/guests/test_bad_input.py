@@ -3,6 +3,7 @@
 
 import random
 import re
+import zlib
 
 import pytest
 
@@ -24,7 +25,7 @@ BAD_FRAMES = [
     ([MESSAGE._replace(length=100, payload=bytes(99))], "length differs"),
     ([MESSAGE._replace(length=100, payload=bytes(101))], "length differs"),
     ([MESSAGE._replace(length=5000, payload=bytes(5000))], "length differs"),
-    ([MESSAGE._replace(length=2**32 - 1, payload=PAGE)], "longer than 1 MiB"),
+    ([MESSAGE._replace(length=2**32 - 1, payload=b"x")], "length differs"),
     ([FIRST_HALF, FIRST_HALF._replace(sequence=2)], "does not continue"),
     ([FIRST_HALF, FIRST_HALF._replace(payload=b"x")], "length differs"),
     ([MESSAGE._replace(sequence=0)], "did not increase"),
@@ -129,6 +130,30 @@ def test_a_resent_message_is_acknowledged_but_not_delivered_twice(hosts, raw):
     after = ours.counters()
     assert after["recv_drop_old_seq"] == before["recv_drop_old_seq"] + 1
     assert after["recv_drop_no_sock"] == before["recv_drop_no_sock"] + 1
+
+
+@pytest.mark.on("cx3")
+def test_a_long_message_arrives_and_a_longer_one_holds_up_nothing(hosts, raw):
+    ours = hosts[0]
+    sizes = [2**20 + 2**16, 2**21 + 1, 2**21, 1]
+    reader = ours.start(f"{programs.python('reader')} {ADDR1} {MESSAGE.destination}")
+    reader.expect("ready")
+    raw.connect()
+    rng, expected = random.Random(SEED), []
+    for sequence, size in enumerate(sizes, 1):
+        page = rng.randbytes(4096)
+        frame = MESSAGE._replace(sequence=sequence, length=size, flags=ACK_REQUIRED, payload=page)
+        raw.ask("send_repeated", frame)
+        assert raw.next_message().ack == sequence
+        if size <= 2**21:
+            checksum = zlib.crc32((page * 513)[:size])
+            expected.append(f"a message of {size} bytes, CRC {checksum}")
+    reader.expect(expected[-1])
+    assert reader.stdout.splitlines()[1:] == expected
+    reader.kill()
+    assert ours.counters()["ib_rx_oversized"] == 1
+    assert f"dropped a message of {2**21 + 1} bytes for port 701" in ours.log()
+    assert "last_reset" not in ours.connection(ADDR2)
 
 
 def test_packed_frames_are_as_documented_and_bad_ones_are_refused(hosts, raw):

@@ -14,6 +14,7 @@ from pyverbs.qp import QPCap, QPInitAttr
 PORT = "18634"
 RECEIVES = 32
 FRAME_SIZE = 8192
+HEADER_SIZE = 48
 
 
 class Peer:
@@ -102,6 +103,12 @@ class Peer:
         self.outgoing.write(frame, len(frame))
         self.id.post_send(self.outgoing, length=len(frame))
         return self.id.get_send_comp().status == verbs.IBV_WC_SUCCESS
+
+    def send_repeated(self, frame):
+        """Send a message's first frame again and again, up to the length in its header."""
+        length, fragment = int.from_bytes(frame[16:20]), len(frame) - HEADER_SIZE
+        ends = (HEADER_SIZE + length - offset for offset in range(0, length, fragment))
+        return all(self.send(frame[:end]) for end in ends)
 
     def post(self, frame):
         """Send without waiting, since the other side may have gone."""

@@ -3,10 +3,11 @@
 
 import socket
 import sys
+import zlib
 
 sock = socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET)
 sock.bind((sys.argv[1], int(sys.argv[2])))
 print("ready", flush=True)
 while True:
-    sock.recvmsg(1 << 20, 256)
-    print("a message", flush=True)
+    data = sock.recvmsg(4 << 20, 256)[0]
+    print(f"a message of {len(data)} bytes, CRC {zlib.crc32(data)}", flush=True)

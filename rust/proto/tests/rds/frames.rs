@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proto::rds::{
     header::{Header, FLAG_CONGESTION_MAP, HEADER_SIZE},
     reassembly::{Reassembler, Violation},
-    Framing, CONGESTION_MAP_SIZE, FRAGMENT_SIZE, MAX_MESSAGE_SIZE,
+    Framing, CONGESTION_MAP_SIZE, FRAGMENT_SIZE, MAX_RECEIVE_SIZE,
 };
 
 fn header(sequence: u64, length: usize) -> Header {
@@ -185,17 +185,14 @@ fn a_packed_frame_holds_records_without_gaps() {
 }
 
 #[test]
-fn the_largest_message_passes_and_the_next_does_not() {
-    let message = vec![7; MAX_MESSAGE_SIZE + 1];
-    let largest = &message[1..];
-    assert_eq!(
-        receive(&frames(header(1, largest.len()), largest)),
-        Ok(vec![largest.to_vec()])
-    );
+fn no_length_is_a_violation() {
+    let message = vec![7; MAX_RECEIVE_SIZE + 1];
     assert_eq!(
         receive(&frames(header(1, message.len()), &message)),
-        Err(Violation::Oversized)
+        Ok(vec![message])
     );
+    let longest = frame(header(1, u32::MAX as usize), &[0; FRAGMENT_SIZE]);
+    assert_eq!(receive(&[longest]), Ok(vec![]));
 }
 
 #[test]
@@ -355,7 +352,8 @@ proptest! {
         let both = |end| [(end, Framing::Single), (end, Framing::Packed)];
         for (end, framing) in (0..=wire.len()).flat_map(both) {
             let messages = receive_as(framing, &wire[..end]).unwrap_or_default();
-            prop_assert!(messages.iter().all(|message| message.len() <= MAX_MESSAGE_SIZE));
+            let sent: usize = wire[..end].iter().map(Vec::len).sum();
+            prop_assert!(messages.iter().map(Vec::len).sum::<usize>() <= sent);
         }
     }
 }
