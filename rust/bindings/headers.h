@@ -9,6 +9,7 @@
 #include <linux/ratelimit.h>
 #include <linux/sched/clock.h>
 #include <linux/sysctl.h>
+#include <linux/user_namespace.h>
 #include <linux/wait_bit.h>
 #include <linux/workqueue.h>
 #include <mlx4_exp.h>

@@ -40,6 +40,8 @@ SHIM(bool, device_is_visible, (const struct ib_device *device),
      return rdma_dev_access_netns(device, current->nsproxy->net_ns))
 SHIM(const struct mlx4_caps *, mlx4_caps, (const struct ib_device *device),
      return &((struct mlx4_dev_persistent *)dev_get_drvdata(device->dev.parent))->dev->caps)
+SHIM(int, mlx4_mtt_quota, (const struct ib_device *device),
+     return ((struct mlx4_dev_persistent *)dev_get_drvdata(device->dev.parent))->dev->quotas.mtt)
 
 /* DMA */
 SHIM(u64, dma_map_page,
@@ -64,6 +66,10 @@ SHIM(void, dma_unmap_sg,
       enum dma_data_direction direction, unsigned long attributes),
      ib_dma_unmap_sg_attrs(device, list, count, direction, attributes))
 SHIM(unsigned int, sg_dma_len, (struct scatterlist *entry), return sg_dma_len(entry))
+SHIM(void, set_sg_dma_len, (struct scatterlist *entry, unsigned int length),
+     sg_dma_len(entry) = length)
+SHIM(bool, dma_need_sync, (struct ib_device *device, u64 address),
+     return !ib_uses_virt_dma(device) && dma_need_sync(device->dma_device, address))
 SHIM(int, dma_mapping_error, (struct ib_device *device, u64 address),
      return ib_dma_mapping_error(device, address))
 SHIM(void, dma_sync_for_cpu,
@@ -137,6 +143,11 @@ SHIM(struct kmem_cache *, create_cache,
 SHIM(void *, cache_alloc_atomic, (struct kmem_cache *cache),
      return kmem_cache_alloc(cache, GFP_ATOMIC | __GFP_NOWARN))
 SHIM(unsigned long, totalram_pages, (void), return totalram_pages())
+
+/* Users */
+SHIM(struct user_namespace *, current_user_ns, (void), return current_user_ns())
+SHIM(struct user_namespace *, user_ns_parent, (struct user_namespace *ns), return ns->parent)
+SHIM(u32, user_ns_owner, (struct user_namespace *ns), return __kuid_val(ns->owner))
 
 /* Deferred work, locks and waiting */
 SHIM(void, init_delayed_work, (struct delayed_work *work, work_func_t function),

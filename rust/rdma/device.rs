@@ -45,9 +45,9 @@ pub struct Limits {
     pub regions: usize,
     /// The pages of a fast registration, or 0 if it has none.
     pub region_pages: usize,
-    /// Whether it has atomics.
+    /// Whether its driver posts atomics for the kernel.
     pub atomics: bool,
-    /// Whether it has masked ones.
+    /// The same for masked ones.
     pub masked_atomics: bool,
 }
 
@@ -165,6 +165,10 @@ impl Device {
     /// What the device can do. Any context.
     pub fn limits(&self) -> Limits {
         let attributes = self.attributes();
+        // mlx5 claims atomics, but posts them only for processes. Several drivers claim masked
+        // ones, and only mlx4 knows their opcodes.
+        let identity = self.identity();
+        let atomics = self.serves_atomics() && identity.driver != bindings::RDMA_DRIVER_MLX5;
         Limits {
             queue_length: attributes.max_qp_wr as usize,
             completions: attributes.max_cqe as usize,
@@ -176,9 +180,15 @@ impl Device {
                 attributes.device_cap_flags,
                 attributes.max_fast_reg_page_list_len,
             ),
-            atomics: attributes.atomic_cap != bindings::IB_ATOMIC_NONE,
-            masked_atomics: attributes.masked_atomic_cap != bindings::IB_ATOMIC_NONE,
+            atomics,
+            masked_atomics: identity.is_mlx4()
+                && attributes.masked_atomic_cap != bindings::IB_ATOMIC_NONE,
         }
+    }
+
+    /// Whether it carries out the atomics of peers.
+    pub(crate) fn serves_atomics(&self) -> bool {
+        self.attributes().atomic_cap != bindings::IB_ATOMIC_NONE
     }
 
     /// The scatter entries of an RDMA read.

@@ -28,6 +28,12 @@ impl<'a> Mlx4<'a> {
         }
     }
 
+    /// The entries of the MTT, the table of pages that all its MRs and queues share.
+    pub fn mtt_entries(&self) -> usize {
+        // SAFETY: As for `core_capabilities`.
+        usize::try_from(unsafe { bindings::rust_ib_mlx4_mtt_quota(self.0.as_raw()) }).unwrap_or(0)
+    }
+
     /// Whether datagram queue pairs can have segmentation offload.
     pub fn can_segment(&self) -> bool {
         self.0.attributes().kernel_cap_flags & u64::from(bindings::IBK_UD_TSO) != 0

@@ -39,7 +39,7 @@ impl Adapter {
     ) -> Result<Self> {
         let extended = provider.and_then(|provider| provider.query_device(device.identity()).ok());
         let limits = extended.map_or_else(|| device.limits(), |all| Limits::from_extended(&all));
-        let pool = Pool::new(wanted, &limits)?;
+        let pool = Pool::new(wanted, &device, &limits)?;
         Ok(Self {
             pool: KBox::pin_init(new_mutex!(pool), GFP_KERNEL)?,
             limits,
@@ -115,6 +115,11 @@ impl Adapters {
     /// The caller holds a peer's `control`, and stores the result there. Removal then finds it.
     pub(super) fn find(&self, device: &Device) -> Result<Arc<Adapter>> {
         self.first(|other| other == device).ok_or(ENODEV)
+    }
+
+    /// Holds no lock between steps, and so may miss one while another is removed.
+    pub(super) fn each(&self) -> impl Iterator<Item = Arc<Adapter>> + '_ {
+        (0..).map_while(|at: usize| self.0.lock().get(at).cloned())
     }
 
     pub(super) fn for_each(&self, mut visit: impl FnMut(&Adapter)) {

@@ -42,6 +42,7 @@ counters! {
     LargeRegionsUsed = c"ib_rdma_mr_1m_used",
     LargeRegionsReused = c"ib_rdma_mr_1m_reused",
     LargeRegionsDepleted = c"ib_rdma_mr_1m_pool_depleted",
+    AdapterRegionsDepleted = c"ib_rdma_mr_adapter_full",
     CompareSwaps = c"ib_atomic_cswp",
     FetchAdds = c"ib_atomic_fadd",
     PeerTimeouts = c"ib_peer_timeout",
@@ -64,12 +65,13 @@ pub(super) enum Limit {
     ReceiveMemory,
     SmallRegions,
     LargeRegions,
+    AdapterRegions,
 }
 
 pub(super) struct Counters {
     values: rdma::os::counters::Counters<{ NAMES.len() }>,
     /// For each [`Limit`].
-    notices: Pin<KBox<[RateLimit; 4]>>,
+    notices: Pin<KBox<[RateLimit; 5]>>,
 }
 
 impl Counters {
@@ -104,6 +106,11 @@ impl Counters {
                 Counter::LargeRegionsDepleted,
                 "registrations are refused",
                 "rds_ib_mr_1m_pool_size",
+            ),
+            Limit::AdapterRegions => (
+                Counter::AdapterRegionsDepleted,
+                "registrations are refused",
+                "what the adapter can spare",
             ),
         };
         self.count(counter);

@@ -17,6 +17,7 @@ mod adapters;
 mod attempt;
 mod counters;
 mod inbox;
+mod ledger;
 mod link;
 mod local;
 mod memory;

@@ -146,7 +146,10 @@ impl rdma::rds::Transport for Transport {
     }
 
     fn register<'a>(&self, address: Address, pages: OfferedPages<'a>) -> Result<u32, Refused<'a>> {
-        self.memory.register(address, pages)
+        match self.adapters.owner_of(address) {
+            Some((adapter, gid)) => self.memory.register(&adapter, &gid, pages),
+            None => Err(Refused(ENODEV, pages)),
+        }
     }
 
     fn sync_memory(&self, key: u32, for_device: bool) {

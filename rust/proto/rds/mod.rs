@@ -11,8 +11,10 @@ pub mod congestion;
 pub mod connect;
 pub mod credit;
 pub mod header;
+pub mod keys;
 pub mod liveness;
 pub mod pacing;
+pub mod quota;
 pub mod reassembly;
 
 /// How records are put into frames.

@@ -5,7 +5,7 @@
 use super::Direction;
 use crate::{bindings, device::Device, os::loan::Loan};
 use core::ops::Range;
-use kernel::{page::PAGE_SIZE, prelude::*};
+use kernel::{error::to_result, page::PAGE_SIZE, prelude::*};
 
 /// A mapped scatterlist. It may be made, used and dropped in any context.
 ///
@@ -63,9 +63,40 @@ impl MappedList {
         }
     }
 
-    /// The array, and the number of its entries that have a bus address.
-    pub(crate) fn as_raw(&self) -> (*mut bindings::scatterlist, usize) {
-        (self.entries, self.segments)
+    /// Gives `mr` exactly the bytes at `range`, which starts in the first of these whole pages and
+    /// ends in the last. rdmavt fixes an MR's bounds here, and not when it is registered.
+    ///
+    /// # Safety
+    ///
+    /// `mr` must be a free MR of the list's device that nothing else uses.
+    pub(crate) unsafe fn map_to(
+        &mut self,
+        mr: *mut bindings::ib_mr,
+        range: Range<usize>,
+    ) -> Result {
+        let (_, length) = self.segment(self.segments - 1).ok_or(EINVAL)?;
+        let tail = (range.end.next_multiple_of(PAGE_SIZE) - range.end) as u32;
+        let (segments, mut offset) = (c_int::try_from(self.segments)?, range.start as c_uint);
+        // SAFETY: The entry is mapped, and has its length again before anything else sees it.
+        let taken = unsafe {
+            let last = self.entries.add(self.segments - 1);
+            bindings::rust_ib_set_sg_dma_len(last, length.saturating_sub(tail));
+            let page_size = PAGE_SIZE as c_uint;
+            let taken = bindings::ib_map_mr_sg(mr, self.entries, segments, &mut offset, page_size);
+            bindings::rust_ib_set_sg_dma_len(last, length);
+            taken
+        };
+        to_result(taken)?;
+        (taken == segments).then_some(()).ok_or(EINVAL)
+    }
+
+    /// Whether the CPU sees what the adapter writes without a sync, unlike on bounce buffers.
+    pub(crate) fn is_coherent(&self) -> bool {
+        let mut runs = (0..).map_while(|index| self.segment(index));
+        // SAFETY: Each address is of a mapping for the device.
+        !runs.any(|(start, _)| unsafe {
+            bindings::rust_ib_dma_need_sync(self.device.as_raw(), start)
+        })
     }
 
     /// The bus address and the length of a run, if there is one at `index`.

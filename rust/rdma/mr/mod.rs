@@ -55,15 +55,14 @@ impl Region {
 
     /// The key by which peers name it. Any context.
     pub fn key(&self) -> u32 {
-        // SAFETY: The region is valid, and only `next_key` changes the field.
+        // SAFETY: The region is valid, and only `set_key` changes the field.
         unsafe { (*self.raw).rkey }
     }
 
-    /// Moves on to the next of its 256 keys, so that an old one does not work at its next use.
-    /// Any context.
-    pub fn next_key(&mut self) -> u32 {
+    /// Sets the lower 8 bits of the key for its next binding, and returns that key. Any context.
+    pub fn set_key(&mut self, bits: u8) -> u32 {
         // SAFETY: The region is valid, and ours alone.
-        unsafe { bindings::rust_ib_update_key(self.raw, (self.key() as u8).wrapping_add(1)) };
+        unsafe { bindings::rust_ib_update_key(self.raw, bits) };
         self.key()
     }
 }

@@ -15,9 +15,7 @@ use crate::{
     qp::{Blueprint, Created, QueuePair, Shape},
 };
 use core::ptr;
-use kernel::{
-    error::to_result, page::PAGE_SIZE, prelude::*, sync::Arc, time::msecs_to_jiffies, types::Opaque,
-};
+use kernel::{error::to_result, prelude::*, sync::Arc, time::msecs_to_jiffies, types::Opaque};
 
 /// An adapter that is silent for this long has failed.
 const PATIENCE_MS: u32 = 10_000;
@@ -57,7 +55,7 @@ impl Channel {
     /// # Safety
     ///
     /// The chain must be valid and fit the queue. After an error the channel must be dropped before
-    /// anything that the chain names.
+    /// anything that the driver has taken. `EINVAL` comes only from posting.
     unsafe fn execute(&self, first: *const bindings::ib_send_wr) -> Result {
         let queue = self.pair.completions();
         let mut completion = bindings::ib_wc::default();
@@ -83,7 +81,11 @@ impl Channel {
 /// Registers and revokes the regions of one domain, waiting for the adapter each time.
 ///
 /// After an error of the adapter it is broken, and all that it can do is revoke by freeing.
-pub struct Registrar(Option<Channel>);
+pub struct Registrar {
+    channel: Option<Channel>,
+    /// Some mlx5 firmware has atomics, but cannot allow them by a work request.
+    allows_atomics: bool,
+}
 
 impl Registrar {
     /// The most bindings that [`Self::revoke`] takes at once.
@@ -107,31 +109,37 @@ impl Registrar {
             raw <- Opaque::ffi_init(|raw| unsafe { bindings::rust_ib_init_completion(raw) }),
         });
         let bell = Arc::pin_init(bell, GFP_KERNEL)?;
-        Ok(Self(Some(Channel {
-            _poller: Poller::start(pair.completions().clone(), Ringer(bell.clone()))?,
-            pair,
-            bell,
-        })))
+        Ok(Self {
+            channel: Some(Channel {
+                _poller: Poller::start(pair.completions().clone(), Ringer(bell.clone()))?,
+                pair,
+                bell,
+            }),
+            allows_atomics: domain.device().serves_atomics(),
+        })
     }
 
     /// Whether it must be replaced.
     pub fn is_broken(&self) -> bool {
-        self.0.is_none()
+        self.channel.is_none()
     }
 
     /// # Safety
     ///
     /// As for [`Channel::execute`], but this drops the channel itself.
     unsafe fn execute(&mut self, first: *const bindings::ib_send_wr) -> Result {
-        let channel = self.0.take().ok_or(EIO)?;
-        // SAFETY: An error drops the channel here.
-        unsafe { channel.execute(first) }?;
-        self.0 = Some(channel);
-        Ok(())
+        let channel = self.channel.take().ok_or(EIO)?;
+        // SAFETY: An error drops the channel here, unless the driver has turned down the only
+        // request, and so has nothing pending.
+        let (result, is_alone) = unsafe { (channel.execute(first), (*first).next.is_null()) };
+        if result.is_ok() || (result == Err(EINVAL) && is_alone) {
+            self.channel = Some(channel);
+        }
+        result
     }
 
     fn serves(&self, region: &Region) -> bool {
-        let channel = self.0.as_ref();
+        let channel = self.channel.as_ref();
         channel.is_some_and(|channel| Arc::ptr_eq(channel.pair.domain(), &region.domain))
     }
 
@@ -150,12 +158,12 @@ impl Registrar {
         // binding. Either way the region and then the mapping go first.
         let mapped =
             unsafe { MappedList::new(device, pages.entries, pages.count, dma::BOTH_WAYS, false) };
-        let mapped = match mapped {
+        let mut mapped = match mapped {
             Ok(mapped) => mapped,
             Err(error) => return Err(Refused(error, pages)),
         };
         mapped.sync(pages.range.clone(), true);
-        if let Err(error) = self.register(&region, &mapped, &pages) {
+        if let Err(error) = self.register(&region, &mut mapped, &pages) {
             drop(region);
             return Err(Refused(error, pages));
         }
@@ -170,29 +178,32 @@ impl Registrar {
     fn register(
         &mut self,
         region: &Region,
-        mapped: &MappedList,
+        mapped: &mut MappedList,
         pages: &OfferedPages<'_>,
     ) -> Result {
-        let (entries, segments) = mapped.as_raw();
-        let (segments, page_size) = (c_int::try_from(segments)?, PAGE_SIZE as c_uint);
-        // SAFETY: The region is free and ours alone, and has room for the mapped pages.
+        // SAFETY: The region is free and ours alone. The new address keeps its place in the page.
         unsafe {
-            let taken =
-                bindings::ib_map_mr_sg(region.raw, entries, segments, ptr::null_mut(), page_size);
-            to_result(taken)?;
-            if taken != segments {
-                return Err(EINVAL);
-            }
+            mapped.map_to(region.raw, pages.range.clone())?;
             (*region.raw).iova = pages.range.start as u64;
-            (*region.raw).length = pages.range.len() as u64;
         }
-
-        let mut access = bindings::IB_ACCESS_LOCAL_WRITE
+        let plain = bindings::IB_ACCESS_LOCAL_WRITE
             | bindings::IB_ACCESS_REMOTE_READ
             | bindings::IB_ACCESS_REMOTE_WRITE;
-        if region.domain.device().limits().atomics {
-            access |= bindings::IB_ACCESS_REMOTE_ATOMIC;
+        // Nothing tells the target of an atomic, so no sync would ever show it.
+        if !self.allows_atomics || !mapped.is_coherent() {
+            return self.post_registration(region, plain);
         }
+        match self.post_registration(region, plain | bindings::IB_ACCESS_REMOTE_ATOMIC) {
+            Err(error) if error == EINVAL => {
+                self.post_registration(region, plain)?;
+                self.allows_atomics = false;
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
+    fn post_registration(&mut self, region: &Region, access: bindings::ib_access_flags) -> Result {
         let mut request = bindings::ib_reg_wr {
             mr: region.raw,
             key: region.key(),

@@ -23,6 +23,27 @@ pub fn random() -> u64 {
     unsafe { crate::bindings::rust_ib_random_u64() }
 }
 
+/// The user who answers for the current task, by the number in the initial namespace.
+///
+/// Whoever makes a user namespace can be many users in it, so that is its maker, unless root.
+///
+/// Context: a task, which need not be able to sleep.
+pub fn current_user() -> u32 {
+    let mut user = kernel::task::Kuid::current_euid().into_raw().val;
+    // SAFETY: The task's credentials hold its namespace, and each namespace holds its parent.
+    unsafe {
+        let mut namespace = crate::bindings::rust_ib_current_user_ns();
+        while !namespace.is_null() {
+            match crate::bindings::rust_ib_user_ns_owner(namespace) {
+                0 => {}
+                owner => user = owner,
+            }
+            namespace = crate::bindings::rust_ib_user_ns_parent(namespace);
+        }
+    }
+    user
+}
+
 /// The number of pages of memory in the machine.
 pub fn total_pages() -> usize {
     // SAFETY: It reads an atomic counter.

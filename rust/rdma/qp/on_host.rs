@@ -44,12 +44,14 @@ impl QueuePair {
             path.type_ = bindings::rust_ib_ah_type(device.as_raw(), place.port);
             bindings::rust_ib_is_grh_required(device.as_raw(), place.port)
         };
-        if path.type_ == bindings::RDMA_AH_ATTR_TYPE_IB {
-            path.__bindgen_anon_1.ib.dlid = port.lid as u16;
-        } else {
+        let is_roce = path.type_ == bindings::RDMA_AH_ATTR_TYPE_ROCE;
+        if is_roce {
             path.__bindgen_anon_1.roce.dmac = gid.mac;
+        } else {
+            // SAFETY: It sets the field that InfiniBand or Omni-Path has for it.
+            unsafe { bindings::rust_ib_ah_set_dlid(path, port.lid) };
         }
-        if needs_gid || path.type_ == bindings::RDMA_AH_ATTR_TYPE_ROCE {
+        if needs_gid || is_roce {
             path.ah_flags = bindings::IB_AH_GRH as u8;
             path.grh.dgid = gid.as_raw();
             path.grh.sgid_index = place.index;

@@ -3,12 +3,15 @@
 //! The memory that sockets have registered.
 //!
 //! A socket holds only a key. What is behind it belongs to the table here, so that an adapter's
-//! removal can take it away without waiting for anyone. The key stays in the table until it is
-//! freed, so that no later registration is given it too.
+//! removal can take it away without waiting for anyone.
 
+mod keys;
 mod pool;
+mod size;
+mod stock;
 
-pub(super) use pool::{Class, Pool};
+pub(super) use pool::Pool;
+pub(super) use size::Class;
 
 use super::{
     adapters::{Adapter, Adapters},
@@ -24,23 +27,29 @@ use kernel::{
     },
     time::msecs_to_jiffies,
 };
+use keys::Keys;
+use pool::Lease;
 use rdma::{
-    address::{Address, LocalGid},
-    mr::{Binding, OfferedPages, Refused, Region, Registrar},
-    os::work::{Deferred, Job},
+    address::LocalGid,
+    mr::{OfferedPages, Refused, Region, Registrar},
+    os::{
+        self,
+        work::{Deferred, Job},
+    },
     rds::Revocation,
 };
+use size::Size;
 
 /// How long a registration that was freed without invalidation waits for others to join it.
 const LAZY_MS: u32 = 10;
 
-/// By key. A binding is absent before it is made, and once its adapter has gone.
-type Bindings = RBTree<u32, Option<Binding>>;
+/// By key. A lease is absent once its adapter has gone.
+type Bindings = RBTree<u32, Option<Lease>>;
 
 #[derive(Default)]
 struct Table {
     live: Bindings,
-    /// Freed, and yet to be revoked. Each has its binding.
+    /// Freed, and yet to be revoked. Each has its lease.
     retired: Bindings,
 }
 
@@ -48,45 +57,38 @@ struct Leases {
     table: Pin<KBox<SpinLockIrq<Table>>>,
     /// The bindings that are retired, or are being revoked.
     unrevoked: Atomic<usize>,
+    keys: Keys,
     adapters: Adapters,
     counters: Arc<Counters>,
 }
 
-fn is_on(binding: &Option<Binding>, adapter: &Adapter) -> bool {
-    binding
+fn is_on(lease: &Option<Lease>, adapter: &Adapter) -> bool {
+    lease
         .as_ref()
-        .is_some_and(|binding| binding.region().device() == adapter.device())
+        .is_some_and(|lease| lease.binding.region().device() == adapter.device())
 }
 
 impl Leases {
-    /// Gives `region` a key that no other has, on any adapter, and keeps that for it.
-    fn reserve_key(&self, region: &mut Region) -> Result<u32> {
-        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        let mut table = self.table.lock();
-        let is_free = |key: &u32| table.live.get(key).is_none() && table.retired.get(key).is_none();
-        let key = (0..=u8::MAX)
-            .map(|_| region.next_key())
-            .find(is_free)
-            .ok_or(EAGAIN)?;
-        table.live.insert(node.into_node(key, None));
-        Ok(key)
-    }
-
-    /// Finds a region and a key for `pages` pages.
+    /// Finds a region with a new key, if `user` may have one more.
     fn prepare(
         &self,
         adapter: &Adapter,
         pool: &mut Pool,
         gid: &LocalGid,
-        pages: usize,
-    ) -> Result<(Region, u32)> {
-        let class = Class::of(pages);
-        if pool.is_exhausted(class) {
+        user: u32,
+        size: Size,
+    ) -> Result<Region> {
+        pool.open(adapter, gid)?;
+        if pool.obstacle(user, size).is_some() {
             self.revoke_retired(adapter, pool);
+            if let Some(limit) = pool.obstacle(user, size) {
+                self.counters.refuse(limit);
+                return Err(EAGAIN);
+            }
+            // A failed revocation breaks the registrar.
+            pool.open(adapter, gid)?;
         }
-        let mut region = pool.take(adapter, gid, class, &self.counters)?;
-        let key = self.reserve_key(&mut region)?;
-        Ok((region, key))
+        pool.take(adapter, size, &self.keys, &self.counters)
     }
 
     fn revoke_retired(&self, adapter: &Adapter, pool: &mut Pool) {
@@ -121,76 +123,99 @@ impl Job for Leases {
     }
 }
 
-pub(super) struct Memory(Deferred<Leases>);
+/// Gives back the MRs that a whole period has not needed.
+struct Trimmer(Adapters);
+
+impl Job for Trimmer {
+    const PERIOD_MS: Option<u32> = Some(5000);
+
+    fn run(&self) {
+        for adapter in self.0.each() {
+            adapter.pool.lock().stock.age();
+            // The lock is dropped after each, so that registering goes on.
+            while adapter.pool.lock().stock.trim() {}
+        }
+    }
+}
+
+pub(super) struct Memory {
+    leases: Deferred<Leases>,
+    _trimmer: Deferred<Trimmer>,
+}
 
 impl Memory {
     pub(super) fn new(adapters: Adapters, counters: Arc<Counters>) -> Result<Self> {
-        let leases = Leases {
-            table: KBox::pin_init(new_spinlock_irq!(Table::default()), GFP_KERNEL)?,
-            unrevoked: Atomic::new(0),
-            adapters,
-            counters,
-        };
-        Deferred::new(leases).map(Self)
+        Ok(Self {
+            _trimmer: Deferred::new(Trimmer(adapters.clone())).inspect(Deferred::run_now)?,
+            leases: Deferred::new(Leases {
+                table: KBox::pin_init(new_spinlock_irq!(Table::default()), GFP_KERNEL)?,
+                unrevoked: Atomic::new(0),
+                keys: Keys::new()?,
+                adapters,
+                counters,
+            })?,
+        })
     }
 
+    /// Registers for the current task, on an adapter that has `gid`.
     pub(super) fn register<'a>(
         &self,
-        address: Address,
+        adapter: &Adapter,
+        gid: &LocalGid,
         pages: OfferedPages<'a>,
     ) -> Result<u32, Refused<'a>> {
-        let leases = &*self.0;
-        let Some((adapter, gid)) = leases.adapters.owner_of(address) else {
-            return Err(Refused(ENODEV, pages));
+        let (leases, user, size) = (&*self.leases, os::current_user(), Size::of(pages.count()));
+        let Ok(node) = RBTreeNodeReservation::new(GFP_KERNEL) else {
+            return Err(Refused(ENOMEM, pages));
         };
-        // Held to the end, so that a removal comes before this or finds its binding.
+        // Held to the end, so that a removal comes before this or finds its lease.
         let mut pool = adapter.pool.lock();
-        let (region, key) = match leases.prepare(&adapter, &mut pool, &gid, pages.count()) {
-            Ok(prepared) => prepared,
+        let region = match leases.prepare(adapter, &mut pool, gid, user, size) {
+            Ok(region) => region,
             Err(error) => return Err(Refused(error, pages)),
         };
-        let bound = pool.bind(region, pages, &leases.counters);
-        let mut table = leases.table.lock();
-        match (bound, table.live.get_mut(&key)) {
-            (Ok(binding), Some(place)) => *place = Some(binding),
-            (bound, _) => {
-                table.live.remove(&key);
-                drop(table);
-                bound?;
-            }
-        }
+        let key = region.key();
+        let bound = pool.bind(user, region, pages, &leases.counters);
+        let lease = bound.inspect_err(|_| leases.keys.release(key))?;
+        leases
+            .table
+            .lock()
+            .live
+            .insert(node.into_node(key, Some(lease)));
         Ok(key)
     }
 
     pub(super) fn sync(&self, key: u32, for_device: bool) {
-        if let Some(Some(binding)) = self.0.table.lock().live.get(&key) {
-            binding.sync(for_device);
+        if let Some(Some(lease)) = self.leases.table.lock().live.get(&key) {
+            lease.binding.sync(for_device);
         }
     }
 
     pub(super) fn free(&self, key: u32, revocation: Revocation) {
-        let mut table = self.0.table.lock();
+        let mut table = self.leases.table.lock();
         let is_bound = matches!(table.live.get(&key), Some(Some(_)));
-        let Some(node) = table.live.remove_node(&key).filter(|_| is_bound) else {
+        let node = table.live.remove_node(&key);
+        self.leases.keys.release(key);
+        let Some(node) = node.filter(|_| is_bound) else {
             return;
         };
         table.retired.insert(node);
-        self.0.unrevoked.add(1, Relaxed);
+        self.leases.unrevoked.add(1, Relaxed);
         drop(table);
         match revocation {
             Revocation::Now => self.flush(),
-            Revocation::Soon => self.0.run_now(),
-            Revocation::Lazy => self.0.run_within(msecs_to_jiffies(LAZY_MS)),
+            Revocation::Soon => self.leases.run_now(),
+            Revocation::Lazy => self.leases.run_within(msecs_to_jiffies(LAZY_MS)),
         }
     }
 
     pub(super) fn flush(&self) {
-        self.0.run();
+        self.leases.run();
     }
 
     /// Ends every registration on an adapter that is going. Their sockets keep dead keys.
     pub(super) fn withdraw(&self, adapter: &Adapter) {
-        let leases = &*self.0;
+        let leases = &*self.leases;
         let mut pool = adapter.pool.lock();
         pool.close();
         let mut next_key = Some(0);
@@ -198,13 +223,13 @@ impl Memory {
             let mut table = leases.table.lock();
             let mut cursor = table.live.cursor_lower_bound_mut(&from);
             while let Some(mut at) = cursor {
-                let (&key, binding) = at.current_mut();
+                let (&key, lease) = at.current_mut();
                 if pool.batch.len() == Registrar::BATCH {
                     next_key = Some(key);
                     break;
                 }
-                if is_on(binding, adapter) {
-                    pool.add_to_batch(binding.take());
+                if is_on(lease, adapter) {
+                    pool.add_to_batch(lease.take());
                 }
                 cursor = at.move_next();
             }

@@ -1,172 +1,140 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! One adapter's memory regions, which are made as needed and used again.
+//! One adapter's registrations: who may have how many, and making and revoking them.
 
+use super::{
+    keys::Keys,
+    size::{Class, Cost, Size},
+    stock::Stock,
+};
 use crate::rds::{
     adapters::Adapter,
-    counters::{Counter, Counters, Limit},
+    counters::{Counters, Limit},
+    ledger::Ledger,
     Limits,
 };
-use kernel::{page::PAGE_SIZE, prelude::*, sizes::SZ_8K};
-use proto::rds::MAX_MESSAGE_SIZE;
+use kernel::prelude::*;
+use proto::rds::quota::Usage;
 use rdma::{
     address::LocalGid,
-    device,
+    device::{self, Device},
+    mlx4::Mlx4,
     mr::{Binding, OfferedPages, Refused, Region, Registrar},
+    os,
 };
 
-/// The two sizes of region, as `rds_rdma` has them.
-#[derive(Clone, Copy)]
-pub(in crate::rds) enum Class {
-    Small,
-    Large,
-}
-
-/// What is counted for one class.
-struct Events {
-    made: Counter,
-    freed: Counter,
-    used: Counter,
-    reused: Counter,
-    depleted: Limit,
-}
-
-impl Class {
-    pub(super) fn of(pages: usize) -> Self {
-        if pages <= Self::Small.pages() {
-            Self::Small
-        } else {
-            Self::Large
-        }
-    }
-
-    /// Memory that starts within a page needs one more.
-    pub(in crate::rds) fn pages(self) -> usize {
-        match self {
-            Self::Small => SZ_8K.div_ceil(PAGE_SIZE) + 1,
-            Self::Large => MAX_MESSAGE_SIZE / PAGE_SIZE + 1,
-        }
-    }
-
-    /// Each class may have half of the adapter's regions.
-    pub(in crate::rds) fn limit(self, limits: &Limits, adapter: &device::Limits) -> usize {
-        self.pick(limits.regions).min(adapter.regions / 2)
-    }
-
-    /// This class's of two things.
-    fn pick<T>(self, [small, large]: [T; 2]) -> T {
-        match self {
-            Self::Small => small,
-            Self::Large => large,
-        }
-    }
-
-    fn events(self) -> Events {
-        match self {
-            Self::Small => Events {
-                made: Counter::SmallRegionsMade,
-                freed: Counter::SmallRegionsFreed,
-                used: Counter::SmallRegionsUsed,
-                reused: Counter::SmallRegionsReused,
-                depleted: Limit::SmallRegions,
-            },
-            Self::Large => Events {
-                made: Counter::LargeRegionsMade,
-                freed: Counter::LargeRegionsFreed,
-                used: Counter::LargeRegionsUsed,
-                reused: Counter::LargeRegionsReused,
-                depleted: Limit::LargeRegions,
-            },
-        }
-    }
-}
-
-struct Stock {
-    free: KVec<Region>,
-    bound: usize,
-    limit: usize,
+/// A registration, and the user who is charged for it.
+pub(super) struct Lease {
+    pub(super) binding: Binding,
+    user: u32,
 }
 
 pub(in crate::rds) struct Pool {
     /// Made for the first registration.
     registrar: Option<Registrar>,
-    stocks: [Stock; 2],
+    limits: Cost,
+    users: Ledger<u32, 4>,
+    pub(super) stock: Stock,
     /// Bindings to be revoked. It is filled under a spinlock, so its room is kept.
     pub(super) batch: KVec<Binding>,
     closed: bool,
 }
 
 impl Pool {
-    pub(in crate::rds) fn new(limits: &Limits, adapter: &device::Limits) -> Result<Self> {
+    /// Half of the adapter's MRs and of its page table stay free for QPs, CQs and other programs.
+    pub(in crate::rds) fn new(
+        limits: &Limits,
+        device: &Device,
+        adapter: &device::Limits,
+    ) -> Result<Self> {
+        // Other drivers do not tell the size of their table, or keep it in the host's memory.
+        let table = Mlx4::of(device).map_or(usize::MAX, |mlx4| mlx4.mtt_entries());
+        let [small, large] = [Class::Small, Class::Large].map(|it| it.limit(limits, adapter));
         Ok(Self {
             registrar: None,
-            stocks: [Class::Small, Class::Large].map(|class| Stock {
-                free: KVec::new(),
-                bound: 0,
-                limit: class.limit(limits, adapter),
-            }),
+            limits: Usage([
+                small,
+                large,
+                adapter.regions / 2,
+                os::total_pages().min(table / 2),
+            ]),
+            users: Ledger::new(),
+            stock: Stock::default(),
             batch: KVec::with_capacity(Registrar::BATCH, GFP_KERNEL)?,
             closed: false,
         })
     }
 
-    pub(super) fn is_exhausted(&self, class: Class) -> bool {
-        let stock = class.pick(self.stocks.each_ref());
-        stock.bound >= stock.limit
+    /// The limit that keeps `user` from one more registration.
+    pub(super) fn obstacle(&self, user: u32, size: Size) -> Option<Limit> {
+        Some(
+            match self.users.shortage(self.limits, &user, size.cost())? {
+                0 => Limit::SmallRegions,
+                1 => Limit::LargeRegions,
+                _ => Limit::AdapterRegions,
+            },
+        )
     }
 
-    /// A free region, and a working registrar for [`Self::bind`].
-    pub(super) fn take(
-        &mut self,
-        adapter: &Adapter,
-        gid: &LocalGid,
-        class: Class,
-        counters: &Counters,
-    ) -> Result<Region> {
+    /// Sees to a working registrar for [`Self::bind`].
+    pub(super) fn open(&mut self, adapter: &Adapter, gid: &LocalGid) -> Result {
         if self.closed {
             return Err(ENODEV);
         }
         if adapter.limits.region_pages == 0 {
             return Err(EOPNOTSUPP);
         }
-        if self.is_exhausted(class) {
-            counters.refuse(class.events().depleted);
-            return Err(EAGAIN);
-        }
         if self.registrar.as_ref().is_none_or(Registrar::is_broken) {
             let made = Registrar::new(&adapter.domain, gid, |plan| adapter.create_qp(plan))?;
             self.registrar = Some(made);
         }
-        if let Some(region) = class.pick(self.stocks.each_mut()).free.pop() {
-            counters.count(class.events().reused);
+        Ok(())
+    }
+
+    /// A free MR with a new key, which the caller must release.
+    pub(super) fn take(
+        &mut self,
+        adapter: &Adapter,
+        size: Size,
+        keys: &Keys,
+        counters: &Counters,
+    ) -> Result<Region> {
+        let events = size.class().events();
+        if let Some(region) = self.stock.reuse(size, keys)? {
+            counters.count(events.reused);
             return Ok(region);
         }
-        counters.count(class.events().made);
-        Region::new(
-            &adapter.domain,
-            class.pages().min(adapter.limits.region_pages),
-        )
+        self.stock
+            .shrink_to(self.limits.minus(self.users.all).minus(size.cost()));
+        counters.count(events.made);
+        self.stock.make(adapter, size, keys, counters)
     }
 
     pub(super) fn bind<'a>(
         &mut self,
+        user: u32,
         region: Region,
         pages: OfferedPages<'a>,
         counters: &Counters,
-    ) -> Result<Binding, Refused<'a>> {
+    ) -> Result<Lease, Refused<'a>> {
         let Some(registrar) = &mut self.registrar else {
             return Err(Refused(ENODEV, pages));
         };
-        let class = Class::of(region.capacity());
-        let binding = registrar.bind(region, pages)?;
-        class.pick(self.stocks.each_mut()).bound += 1;
-        counters.count(class.events().used);
-        Ok(binding)
+        let size = Size::of(region.capacity());
+        if let Err(error) = self.users.charge(user, size.cost(), GFP_KERNEL) {
+            return Err(Refused(error, pages));
+        }
+        let bound = registrar.bind(region, pages);
+        let binding = bound.inspect_err(|_| self.users.refund(&user, size.cost()))?;
+        counters.count(size.class().events().used);
+        Ok(Lease { binding, user })
     }
 
     /// The caller has made sure that the batch is not full. Any context.
-    pub(super) fn add_to_batch(&mut self, binding: Option<Binding>) {
-        if let Some(binding) = binding {
+    pub(super) fn add_to_batch(&mut self, lease: Option<Lease>) {
+        if let Some(Lease { binding, user }) = lease {
+            self.users
+                .refund(&user, Size::of(binding.region().capacity()).cost());
             let _ = self.batch.push_within_capacity(binding);
         }
     }
@@ -175,16 +143,10 @@ impl Pool {
     pub(super) fn revoke_batch(&mut self, counters: &Counters) -> usize {
         let count = self.batch.len();
         for binding in &self.batch {
-            let class = Class::of(binding.region().capacity());
-            class.pick(self.stocks.each_mut()).bound -= 1;
-            counters.count(class.events().freed);
+            counters.count(Size::of(binding.region().capacity()).class().events().freed);
         }
         match &mut self.registrar {
-            Some(registrar) => registrar.revoke(&mut self.batch, |region| {
-                // Without memory for the list, the region is freed.
-                let stock = Class::of(region.capacity()).pick(self.stocks.each_mut());
-                let _ = stock.free.push(region, GFP_KERNEL);
-            }),
+            Some(registrar) => registrar.revoke(&mut self.batch, |region| self.stock.put(region)),
             // Freeing a region revokes it too.
             None => self.batch.clear(),
         }
@@ -194,6 +156,6 @@ impl Pool {
     pub(super) fn close(&mut self) {
         self.closed = true;
         self.registrar = None;
-        self.stocks.iter_mut().for_each(|stock| stock.free.clear());
+        self.stock = Stock::default();
     }
 }

@@ -8,7 +8,9 @@ mod congestion;
 mod connect;
 mod credit;
 mod frames;
+mod keys;
 mod liveness;
+mod quota;
 mod sending;
 
 use common::seeded;

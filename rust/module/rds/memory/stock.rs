@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! An adapter's MRs that no registration is using.
+
+use super::{
+    keys::Keys,
+    size::{Cost, Size},
+};
+use crate::rds::{
+    adapters::Adapter,
+    counters::{Counters, Limit},
+};
+use kernel::{prelude::*, rbtree::RBTree};
+use proto::rds::{keys::QUARANTINE, quota::Usage};
+use rdma::mr::Region;
+
+/// The free MRs of one size.
+#[derive(Default)]
+struct FreeList {
+    regions: KVVec<Region>,
+    /// The fewest that there have been since the last [`Stock::age`].
+    fewest: usize,
+    /// How many were not needed before that, and are yet to be destroyed.
+    surplus: usize,
+}
+
+impl FreeList {
+    fn pop(&mut self) -> Option<Region> {
+        let region = self.regions.pop()?;
+        self.fewest = self.fewest.min(self.regions.len());
+        self.surplus = self.surplus.min(self.regions.len());
+        Some(region)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Stock {
+    free: [FreeList; Size::COUNT],
+    /// MRs of one page, which keep the driver from offering an index whose keys are spent. They
+    /// are ordered by when they can go, and then by their key.
+    placeholders: RBTree<(u64, u32), Region>,
+    placeholder_count: usize,
+}
+
+impl Stock {
+    /// A free MR with a new key, if there is one.
+    pub(super) fn reuse(&mut self, size: Size, keys: &Keys) -> Result<Option<Region>> {
+        let list = self.free.get_mut(size.0).ok_or(EINVAL)?;
+        while let Some(mut region) = list.pop() {
+            if keys.renew(&mut region)? {
+                return Ok(Some(region));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A new MR with a new key.
+    pub(super) fn make(
+        &mut self,
+        adapter: &Adapter,
+        size: Size,
+        keys: &Keys,
+        counters: &Counters,
+    ) -> Result<Region> {
+        let now = keys.now();
+        let is_over = |&(end, _): &(u64, u32)| end <= now;
+        while let Some(oldest) = self
+            .placeholders
+            .cursor_front_mut()
+            .filter(|at| is_over(at.current().0))
+        {
+            oldest.remove_current();
+            self.placeholder_count -= 1;
+        }
+        let full = || {
+            counters.refuse(Limit::AdapterRegions);
+            EAGAIN
+        };
+        let allocate = |pages| {
+            Region::new(&adapter.domain, pages).map_err(|error| {
+                if error == ENOMEM {
+                    full()
+                } else {
+                    error
+                }
+            })
+        };
+        loop {
+            let mut region = allocate(size.capacity().min(adapter.limits.region_pages))?;
+            if keys.renew(&mut region)? {
+                return Ok(region);
+            }
+            drop(region);
+            if self.placeholder_count >= adapter.limits.regions / 4 {
+                return Err(full());
+            }
+            let placeholder = allocate(1)?;
+            let place = (now + QUARANTINE, placeholder.key());
+            self.placeholders
+                .try_create_and_insert(place, placeholder, GFP_KERNEL)?;
+            self.placeholder_count += 1;
+        }
+    }
+
+    /// Without memory for the list, the MR is destroyed.
+    pub(super) fn put(&mut self, region: Region) {
+        if let Some(list) = self.free.get_mut(Size::of(region.capacity()).0) {
+            let _ = list.regions.push(region, GFP_KERNEL);
+        }
+    }
+
+    /// What the free MRs take of the adapter.
+    fn cost(&self) -> Cost {
+        let costs = self.free.iter().enumerate().map(|(size, list)| {
+            let Usage([.., regions, entries]) = Size(size).cost();
+            Usage([0, 0, regions, entries].map(|each| each * list.regions.len()))
+        });
+        costs.fold(Cost::NONE, Cost::plus)
+    }
+
+    /// Destroys free MRs, the largest first, until the rest fit into `room`.
+    pub(super) fn shrink_to(&mut self, room: Cost) {
+        while room.shortage(Cost::NONE, self.cost()).is_some() {
+            self.free.iter_mut().rev().find_map(FreeList::pop);
+        }
+    }
+
+    /// Marks the MRs that have not been needed since the last call.
+    pub(super) fn age(&mut self) {
+        for list in &mut self.free {
+            list.surplus = core::mem::replace(&mut list.fewest, list.regions.len());
+        }
+    }
+
+    /// Destroys a marked MR. Returns false if there was none.
+    pub(super) fn trim(&mut self) -> bool {
+        let Some(list) = self.free.iter_mut().find(|list| list.surplus != 0) else {
+            return false;
+        };
+        list.surplus -= 1;
+        list.pop();
+        if list.regions.is_empty() {
+            list.regions = KVVec::new();
+        }
+        true
+    }
+}
