@@ -17,7 +17,7 @@ use rdma::{
     os::{instance::Instance, loan::Loan},
     pd::ProtectionDomain,
     qp::{Failure, QueuePair, ReceiveQueue, SendFlags, SendQueue, Shape},
-    Growth,
+    ChunkSize, Growth,
 };
 
 /// The first guest's address.
@@ -65,6 +65,7 @@ impl Bench {
         let exactly = |count| Growth {
             initial: count,
             most: count,
+            ..Default::default()
         };
         let queues = Queues {
             pair,
@@ -256,7 +257,7 @@ mod tests {
 
     #[test]
     fn memory_comes_back_only_with_a_completion() -> Result {
-        const LONG: usize = SendQueue::CHUNK_SIZE / 2 + 1;
+        const LONG: usize = ChunkSize::Large.bytes() / 2 + 1;
         let mut joined = Joined::new(LONG)?;
         joined.send(1, LONG, false)?;
         joined.send(2, LONG, false)?;
@@ -284,7 +285,7 @@ mod tests {
         let mut joined = Joined::new(100)?;
         let queue = &mut joined.from.send;
         assert_eq!(queue.append(1).err(), Some(ENOSPC));
-        assert!(!queue.open(SendQueue::CHUNK_SIZE + 1, usize::MAX));
+        assert!(!queue.open(ChunkSize::Large.bytes() + 1, usize::MAX));
         assert!(queue.open(1, 100));
         queue.append(60)?.fill(2);
         assert_eq!(queue.append(41).err(), Some(ENOSPC));

@@ -23,8 +23,9 @@ SHIM(int, req_notify_cq, (struct ib_cq *cq, enum ib_cq_notify_flags flags),
 SHIM(struct ib_qp *, create_qp, (struct ib_pd *pd, struct ib_qp_init_attr *attr),
      return ib_create_qp(pd, attr))
 SHIM(int, destroy_qp, (struct ib_qp *qp), return ib_destroy_qp(qp))
-SHIM(int, post_send, (struct ib_qp *qp, const struct ib_send_wr *wr),
-     return ib_post_send(qp, wr, NULL))
+SHIM(int, post_send,
+     (struct ib_qp *qp, const struct ib_send_wr *wr, const struct ib_send_wr **bad_wr),
+     return ib_post_send(qp, wr, bad_wr))
 SHIM(int, post_recv, (struct ib_qp *qp, const struct ib_recv_wr *wr),
      return ib_post_recv(qp, wr, NULL))
 SHIM(int, dereg_mr, (struct ib_mr *mr), return ib_dereg_mr(mr))
@@ -87,6 +88,21 @@ SHIM(struct net_device *, netdev_by_index_rcu, (int index),
      return dev_get_by_index_rcu(&init_net, index))
 SHIM(bool, netdev_has_ipv6, (const struct net_device *netdev, const struct in6_addr *address),
      return IS_ENABLED(CONFIG_IPV6) && ipv6_chk_addr(&init_net, address, netdev, 1))
+SHIM(int, netdev_index, (const struct net_device *netdev),
+     return net_eq(dev_net(netdev), &init_net) ? netdev->ifindex : 0)
+SHIM(bool, netdev_is_ipoib, (const struct net_device *netdev),
+     return netdev->type == ARPHRD_INFINIBAND)
+SHIM(struct net_device *, ifa_netdev, (const struct in_ifaddr *ifa), return ifa->ifa_dev->dev)
+SHIM(__be32, ifa_address, (const struct in_ifaddr *ifa), return ifa->ifa_local)
+SHIM(struct net_device *, ifa6_netdev, (const struct inet6_ifaddr *ifa), return ifa->idev->dev)
+SHIM(const struct in6_addr *, ifa6_address, (const struct inet6_ifaddr *ifa), return &ifa->addr)
+SHIM(struct net_device *, neigh_netdev, (const struct neighbour *neigh), return neigh->dev)
+SHIM(int, neigh_family, (const struct neighbour *neigh), return neigh->tbl->family)
+SHIM(const void *, neigh_key, (const struct neighbour *neigh), return neigh->primary_key)
+SHIM(bool, neigh_is_valid, (const struct neighbour *neigh),
+     return !neigh->dead && (READ_ONCE(neigh->nud_state) & NUD_VALID))
+SHIM(void, neigh_hardware_address, (char *to, const struct neighbour *neigh),
+     neigh_ha_snapshot(to, neigh, neigh->dev))
 
 /* Management datagrams */
 SHIM(u32, start_port, (const struct ib_device *device), return rdma_start_port(device))
@@ -116,6 +132,10 @@ SHIM(bool, rds_conn_transition, (struct rds_connection *conn, int from, int to),
      return rds_conn_transition(conn, from, to))
 SHIM(void, rds_queue_work, (struct rds_conn_path *path),
      queue_delayed_work(path->cp_wq, &path->cp_recv_w, 0))
+SHIM(bool, rds_has_unsent, (struct rds_conn_path *path),
+     return !list_empty_careful(&path->cp_send_queue))
+SHIM(void, rds_allow_ping, (struct rds_conn_path *path),
+     scoped_guard(spinlock_irqsave, &path->cp_lock) path->cp_conn->c_ping_triggered = 0)
 SHIM(void, rds_flush_shutdown, (struct rds_conn_path *path), flush_work(&path->cp_down_w))
 SHIM(void, rds_message_discard, (struct rds_message *message),
      set_bit(RDS_MSG_FLUSH, &message->m_flags))
@@ -142,6 +162,12 @@ SHIM(struct kmem_cache *, create_cache,
 				       user_size, constructor))
 SHIM(void *, cache_alloc_atomic, (struct kmem_cache *cache),
      return kmem_cache_alloc(cache, GFP_ATOMIC | __GFP_NOWARN))
+SHIM(void *, kzalloc_nowait, (size_t size), return kzalloc(size, GFP_NOWAIT))
+SHIM(void *, kzalloc_noretry, (size_t size),
+     return kzalloc(size, GFP_KERNEL | __GFP_NORETRY | __GFP_NOWARN))
+SHIM(void *, kzalloc_mayfail, (size_t size),
+     return kzalloc(size, GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN))
+SHIM(struct shrinker *, shrinker_alloc, (const char *name), return shrinker_alloc(0, "%s", name))
 SHIM(unsigned long, totalram_pages, (void), return totalram_pages())
 
 /* Users */

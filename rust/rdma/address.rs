@@ -10,7 +10,7 @@ use core::{
 use kernel::{error::from_err_ptr, sync::rcu};
 
 /// An IPoIB hardware address is a QP number and then the port's GID.
-const IPOIB_GID_OFFSET: usize = 4;
+pub(crate) const IPOIB_GID_OFFSET: usize = 4;
 /// Its broadcast address holds its P_Key.
 const IPOIB_PKEY_OFFSET: usize = 8;
 
@@ -21,6 +21,13 @@ pub struct Address {
     pub ip: IpAddr,
     /// An interface index, or 0.
     pub scope: u32,
+}
+
+impl Address {
+    /// Whether the two name the same end. The scope counts only if they are link-local.
+    pub fn is(self, other: Self) -> bool {
+        self.ip == other.ip && (self.scope == other.scope || !is_link_local(self.ip))
+    }
 }
 
 pub(crate) fn to_in6(ip: IpAddr) -> bindings::in6_addr {
@@ -98,6 +105,7 @@ pub(crate) fn is_link_local(ip: IpAddr) -> bool {
 ///
 /// Binding a CM id would tell the same, but destroying one inside the RDS core's address check
 /// inverts a lock order.
+#[derive(Clone)]
 pub struct LocalGid {
     gid: bindings::ib_gid,
     types: &'static [bindings::ib_gid_type],
@@ -116,7 +124,8 @@ pub(crate) struct Place {
 }
 
 impl LocalGid {
-    /// Returns `None` unless `address` is configured in the initial network namespace.
+    /// Returns `None` unless `address` is configured in the initial network namespace. It does
+    /// not sleep.
     pub fn of(address: Address) -> Option<Self> {
         let mut link = bindings::rdma_dev_addr {
             net: &raw mut bindings::init_net,
@@ -156,6 +165,20 @@ impl LocalGid {
             pkey,
             mac,
         })
+    }
+
+    /// The GID that a path starts from, and the address of its interface.
+    pub(crate) fn of_path(octets: [u8; 16], mac: [u8; 6]) -> Self {
+        Self {
+            gid: bindings::ib_gid { raw: octets },
+            types: &[
+                bindings::IB_GID_TYPE_IB,
+                bindings::IB_GID_TYPE_ROCE_UDP_ENCAP,
+                bindings::IB_GID_TYPE_ROCE,
+            ],
+            pkey: None,
+            mac,
+        }
     }
 
     pub(crate) fn as_raw(&self) -> bindings::ib_gid {

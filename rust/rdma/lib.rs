@@ -27,6 +27,7 @@
 use ib_bindings as bindings;
 
 pub mod address;
+pub mod changes;
 pub mod cm;
 pub mod cq;
 pub mod device;
@@ -40,4 +41,4 @@ pub mod pd;
 pub mod qp;
 pub mod rds;
 
-pub use dma::{Growth, PageSpan, Piece, SharedPiece};
+pub use dma::{ChunkSize, Growth, PageSpan, Piece, SharedPiece};

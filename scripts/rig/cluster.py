@@ -5,7 +5,7 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import build, cx3, fabrics, kernels, paths, sandbox
@@ -45,6 +45,8 @@ class Config:
     parallel: bool = False
     terminal: bool = False
     model: cx3.Options = cx3.DEFAULTS
+    # The first guest also gets the next adapter of the modelled subnet.
+    second_adapter: bool = False
 
     def runs_c(self, node: int) -> bool:
         return self.transport == "c" or (self.transport == "mixed" and node == 2)
@@ -110,8 +112,11 @@ def boot(config: Config, logs: Path) -> Iterator[list[Guest]]:
     # A guest CPU that waits for a host core stalls the other at every shared lock.
     has_cores = 2 * config.nodes <= len(os.sched_getaffinity(0))
     with ExitStack() as stack:
-        fabric = fabrics.connect(config.fabric, config.nodes, config.model, logs)
-        hardware = stack.enter_context(fabric)
+        adapters = config.nodes + config.second_adapter
+        hardware = stack.enter_context(fabrics.connect(config.fabric, adapters, config.model, logs))
+        if config.second_adapter:
+            devices = [*hardware[0].qemu_options, *hardware[-1].qemu_options]
+            hardware[0] = replace(hardware[0], qemu_options=devices)
         guests = []
         for node in nodes:
             machine = Machine(

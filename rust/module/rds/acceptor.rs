@@ -2,14 +2,16 @@
 
 //! Deciding on a peer's request to connect.
 
-use super::{attempt, counters::Counter, peer::Control, reason::Reason, Connection, Registered};
+use super::{
+    addresses, attempt, counters::Counter, peer::Control, reason::Reason, Connection, Registered,
+};
 use core::mem::take;
 use proto::rds::connect::{Ends, REJECTION};
 use rdma::{
-    address::Address,
+    address::{Address, LocalGid},
     cm::{self, Request},
     os::loan::Loan,
-    rds::State,
+    rds::{Origin, State},
 };
 
 /// When both ends connect at once, the one with the higher address leaves it to the other for so
@@ -18,6 +20,10 @@ const YIELD_SECONDS: u32 = 3;
 
 /// An attempt of this age, while the peer's requests get through, is waiting for a timeout.
 const STALLED_SECONDS: u32 = 2;
+
+/// For how long we try to connect from an address's own adapter, where its keys are, before a
+/// request that has reached another will do.
+const STRAY_SECONDS: u32 = 5;
 
 pub(super) struct Acceptor(pub(super) Loan<Registered>);
 
@@ -30,12 +36,9 @@ impl cm::Acceptor for Acceptor {
         let Some((local, remote)) = handshake.addresses() else {
             return;
         };
-        if !handshake
-            .device()
-            .is_ok_and(|device| device.is_channel_adapter())
-        {
+        let Some(device) = handshake.device().ok().filter(|it| it.is_channel_adapter()) else {
             return;
-        }
+        };
         let theirs = match (Ends { local, remote }).negotiate(request.data()) {
             Ok(theirs) => theirs,
             Err(refusal) => {
@@ -50,18 +53,42 @@ impl cm::Acceptor for Acceptor {
             ip: local,
             scope: handshake.scope(),
         };
-        let connection = match transport.connection_for(local, remote, theirs.tos) {
+        // On InfiniBand, a stale ARP entry brings requests for an address that has left.
+        let Some(our_gid) = LocalGid::of(local) else {
+            return;
+        };
+        // And the former owner of one that has come may still be asking from it.
+        let [_, their_gid] = handshake.gids();
+        if LocalGid::of(Address {
+            ip: remote,
+            ..local
+        })
+        .is_some_and(|gid| gid.octets() != their_gid)
+        {
+            return;
+        }
+        let origin = Origin::Peer(their_gid);
+        let connection = match transport.connection_for(local, remote, theirs.tos, origin) {
             Ok(connection) => connection,
             Err(error) => return transport.warn(format_args!("rejected {remote}: {error:?}")),
         };
 
         // A shutdown takes the mutex too, so it cannot miss the attempt.
         let mut control = connection.peer().control.lock();
+        // By default, Linux answers ARP for any of its addresses on each port in the subnet.
+        if !our_gid.is_on(device) && *control.stray_seconds.get_or_insert(STRAY_SECONDS) != 0 {
+            control.yield_seconds = 0;
+            return match connection.state() {
+                State::Up => Reason::Stale.reset(connection),
+                _ => connection.wake(),
+            };
+        }
         let awaited = connection.state() == State::Connecting && take(&mut control.awaits_request);
         if !awaited && !connection.begin_accepting() {
             return make_way(connection, &mut control);
         }
-        if let Err(error) = attempt::accept(connection, &mut control, request, &theirs) {
+        let accept = |_| attempt::accept(connection, &mut control, request, &theirs);
+        if let Err(error) = addresses::locate(connection).and_then(accept) {
             Reason::Local(error).reset(connection);
         }
     }

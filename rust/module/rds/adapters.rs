@@ -3,21 +3,27 @@
 //! The adapters that the transport can use.
 
 use super::{
+    addresses::GidCheck,
     memory::{Class, Pool},
     reason::Reason,
-    settings, Registered,
+    settings, Connection, Registered,
 };
 use crate::exp::Provider;
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::{Arc, Mutex},
+    sync::{atomic::Relaxed, Arc, Mutex},
 };
 use rdma::{
     address::{Address, LocalGid},
+    changes::GidWatch,
     device::{self, Device, Limits},
     exp::{Extensions, Verbs},
-    os::{instance::Instance, loan::Loan},
+    os::{
+        instance::Instance,
+        loan::{Lender, Loan},
+        work::Deferred,
+    },
     pd::ProtectionDomain,
     qp::{Blueprint, Created, QueuePair, ReceiveHalf, SendHalf, Shape, MAX_SEND_ENTRIES},
     rds::PathInfo,
@@ -29,6 +35,7 @@ pub(super) struct Adapter {
     pub(super) limits: Limits,
     /// Present if it serves this adapter.
     provider: Option<Arc<Provider>>,
+    _gids: GidWatch,
 }
 
 impl Adapter {
@@ -36,6 +43,7 @@ impl Adapter {
         device: Loan<Device>,
         provider: Option<&Arc<Provider>>,
         wanted: &super::Limits,
+        gid_check: Loan<Deferred<GidCheck>>,
     ) -> Result<Self> {
         let extended = provider.and_then(|provider| provider.query_device(device.identity()).ok());
         let limits = extended.map_or_else(|| device.limits(), |all| Limits::from_extended(&all));
@@ -44,6 +52,7 @@ impl Adapter {
             pool: KBox::pin_init(new_mutex!(pool), GFP_KERNEL)?,
             limits,
             provider: extended.and(provider).cloned(),
+            _gids: GidWatch::new(&device, move || gid_check.run_now())?,
             domain: Arc::new(ProtectionDomain::new(device)?, GFP_KERNEL)?,
         })
     }
@@ -127,10 +136,39 @@ impl Adapters {
     }
 }
 
+/// The adapter at which peers will present a key of `address`, and a GID there.
+///
+/// That is the address's own, unless the `connection` for which the key is made runs through
+/// another. If none is named, all the links of the address must.
+pub(super) fn for_keys(
+    transport: &Registered,
+    address: Address,
+    connection: Option<&Connection>,
+) -> Option<(Arc<Adapter>, LocalGid)> {
+    let owner = transport.adapters.owner_of(address)?;
+    if !transport.has_strays.load(Relaxed) {
+        return Some(owner);
+    }
+    let all = connection.is_none().then(|| transport.connections());
+    let mut stray = None;
+    for each in Iterator::chain(connection.into_iter(), all.into_iter().flatten()) {
+        if !each.local().is(address) {
+            continue;
+        }
+        match each.peer().control.lock().link() {
+            Some(link) if link.adapter.device() == owner.0.device() => return Some(owner),
+            Some(link) => stray = Some((link.adapter.clone(), link.gid.clone())),
+            None => {}
+        }
+    }
+    stray.or(Some(owner))
+}
+
 /// Keeps the transport's [`Adapters`] up to date.
 pub(super) struct AdapterClient {
     pub(super) transport: Loan<Registered>,
     pub(super) provider: Option<Arc<Provider>>,
+    pub(super) gid_check: Lender<Deferred<GidCheck>>,
 }
 
 impl device::Client for AdapterClient {
@@ -147,7 +185,12 @@ impl device::Client for AdapterClient {
         }
         let name = device.name();
         let add = || -> Result {
-            let adapter = Adapter::new(device, self.provider.as_ref(), &self.transport.limits)?;
+            let adapter = Adapter::new(
+                device,
+                self.provider.as_ref(),
+                &self.transport.limits,
+                self.gid_check.lend(),
+            )?;
             let adapter = Arc::new(adapter, GFP_KERNEL)?;
             Ok(self.transport.adapters.0.lock().push(adapter, GFP_KERNEL)?)
         };

@@ -5,6 +5,7 @@
 use super::{
     adapters::Adapter,
     link::Link,
+    parking,
     peer::{Control, Name},
     reason::Reason,
     settings, Connection,
@@ -16,6 +17,7 @@ use rdma::{
     device::Device,
     os::loan::Loan,
     rds::State,
+    ChunkSize,
 };
 
 pub(super) struct Attempt {
@@ -54,18 +56,25 @@ impl Attempt {
         connection: &Connection,
         handshake: &mut Handshake<'_>,
         theirs: Option<&Terms>,
+        chunk: &mut ChunkSize,
     ) -> Result {
         if self.link.is_some() {
             return Err(EALREADY);
         }
         let limits = &connection.transport().limits;
-        let link = self.link.insert(Link::new(connection, handshake)?);
+        let link = self.link.insert(Link::new(connection, handshake, *chunk)?);
         // A reply offers only what the request did.
         let with_credits = theirs.map_or(settings::FLOW_CONTROL.get() != 0, |it| it.credit != 0);
         let packing = limits.packing && theirs.is_none_or(|it| it.packed_frame.is_some());
         self.terms = link.terms(self.terms, with_credits, packing);
         if let Some(theirs) = theirs {
-            link.start(connection, &self.terms, theirs, Some(self.id.notifier()))?;
+            link.start(
+                connection,
+                &self.terms,
+                theirs,
+                Some(self.id.notifier()),
+                chunk,
+            )?;
         }
 
         let data = ends(connection).encode(&self.terms);
@@ -139,7 +148,7 @@ pub(super) fn accept(
         initiated: false,
         seconds: 0,
     });
-    attempt.offer(connection, &mut handshake, Some(theirs))
+    attempt.offer(connection, &mut handshake, Some(theirs), &mut control.chunk)
 }
 
 struct Events(Loan<Connection>);
@@ -169,12 +178,20 @@ impl Events {
                 attempt.adapter = connection.transport().adapters.find(handshake.device()?)?;
                 return Ok(handshake.resolve_route(connection.tos())?);
             }
-            Event::RouteResolved => return Ok(attempt.offer(connection, handshake, None)?),
+            Event::RouteResolved => {
+                return Ok(attempt.offer(connection, handshake, None, &mut control.chunk)?)
+            }
             Event::Reply(data) => {
                 let theirs = ends(connection).conclude(data).map_err(Reason::BadReply)?;
                 attempt.terms.version = theirs.version;
                 let link = attempt.link.as_mut().ok_or(EINVAL)?;
-                link.start(connection, &attempt.terms, &theirs, None)?;
+                link.start(
+                    connection,
+                    &attempt.terms,
+                    &theirs,
+                    None,
+                    &mut control.chunk,
+                )?;
                 handshake.confirm(link.pair(), connection.transport().limits.reliability)?;
             }
             Event::Established => {}
@@ -188,9 +205,17 @@ impl Events {
         ));
         let link = attempt.link.as_ref().ok_or(EINVAL)?;
         *connection.peer().path.lock() = link.describe(connection, handshake);
+        let [_, their_gid] = handshake.gids();
+        connection
+            .peer()
+            .whereabouts
+            .lock()
+            .note_path(their_gid, attempt.initiated);
         control.proposal = Version::V4_1;
         control.yield_seconds = 0;
-        connection.connected();
+        control.stray_seconds = None;
+        control.chunk = ChunkSize::Large;
+        parking::connected(connection, control);
         Ok(())
     }
 }

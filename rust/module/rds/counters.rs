@@ -51,6 +51,8 @@ counters! {
     BadFrames = c"ib_rx_bad_frame",
     Oversized = c"ib_rx_oversized",
     ReceiveNoMemory = c"ib_rx_alloc_failed",
+    Reclaimed = c"ib_buffers_reclaimed",
+    Declined = c"ib_atomic_declined",
     Gathered = c"ib_tx_gathered",
     QueueErrors = c"ib_qp_error",
     LocalCopied = c"ib_local_copied",

@@ -49,7 +49,7 @@ pub(super) struct Inbox {
     offset: usize,
     unfinished: Option<Arrival<Transport>>,
     /// A map takes effect only when it is whole.
-    congestion_map: KBox<[u8; CONGESTION_MAP_SIZE]>,
+    congestion_map: KVBox<[u8; CONGESTION_MAP_SIZE]>,
     acknowledged: u64,
     credit: u32,
     requests: Requests,
@@ -72,7 +72,7 @@ impl Inbox {
             reassembler: Reassembler::new(framing),
             offset: 0,
             unfinished: None,
-            congestion_map: KBox::init(pin_init::init_zeroed(), GFP_KERNEL)?,
+            congestion_map: KVBox::init(pin_init::init_zeroed(), GFP_KERNEL)?,
             acknowledged: 0,
             credit: 0,
             requests: Requests::default(),
@@ -121,9 +121,9 @@ impl Inbox {
         if let Some(place) = place.and_then(|place| place.get_mut(..piece.payload.len())) {
             place.copy_from_slice(piece.payload);
         }
-        // A local peer's map is the live one, which its sockets change.
-        if piece.last && !connection.is_local() {
-            connection.set_remote_congestion(&self.congestion_map);
+        if piece.last {
+            let mut whereabouts = connection.peer().whereabouts.lock();
+            whereabouts.take_map(connection, &self.congestion_map);
         }
     }
 

@@ -3,7 +3,8 @@
 //! A connection's queue pair, and the two halves that work it.
 
 use super::{
-    adapters::Adapter, receiver::Receiver, route::Route, sender::Sender, settings, Connection,
+    adapters::Adapter, addresses, receiver::Receiver, route::Route, sender::Sender, settings,
+    Connection,
 };
 use kernel::{
     prelude::*,
@@ -11,18 +12,16 @@ use kernel::{
 };
 use proto::rds::{connect::Terms, credit, Framing, FRAGMENT_SIZE, FRAME_SIZE};
 use rdma::{
+    address::LocalGid,
     cm::{Handshake, Notifier},
     cq::Poller,
     os::loan::Loan,
     qp::{QueuePair, ReceiveHalf, ReceiveQueue, SendHalf, SendQueue},
     rds::PathInfo,
-    Growth,
+    ChunkSize, Growth,
 };
 
-/// The longest packed frame that is taken.
-const PACKED_FRAME: usize = SendQueue::CHUNK_SIZE;
-
-/// The receive buffers of a connection that has not been busy: 256 KiB of either kind.
+/// The receive buffers of a connection that has not been busy: eight large chunks of either kind.
 const FIRST_SINGLE_BUFFERS: usize = 56;
 const FIRST_PACKED_BUFFERS: usize = 8;
 
@@ -35,19 +34,32 @@ pub(super) struct Link {
     halves: Option<(SendHalf, ReceiveHalf)>,
     pair: Arc<QueuePair>,
     pub(super) adapter: Arc<Adapter>,
+    pub(super) gid: LocalGid,
+    /// Also the longest packed frame that is taken.
+    chunk: ChunkSize,
 }
 
 /// The sysctls count in fragments, and so limit memory alike whatever the size of a buffer.
-fn in_chunks(fragments: usize) -> usize {
-    (fragments / (SendQueue::CHUNK_SIZE / FRAGMENT_SIZE)).max(FEWEST_BUFFERS)
+fn in_chunks(fragments: usize, chunk: ChunkSize) -> usize {
+    (fragments / (chunk.bytes() / FRAGMENT_SIZE)).max(FEWEST_BUFFERS)
 }
 
 impl Link {
     /// Makes a queue pair that is ready for [`Self::start`].
-    pub(super) fn new(connection: &Connection, handshake: &mut Handshake<'_>) -> Result<Self> {
-        connection.peer().was_wired.store(true, Relaxed);
+    pub(super) fn new(
+        connection: &Connection,
+        handshake: &mut Handshake<'_>,
+        chunk: ChunkSize,
+    ) -> Result<Self> {
+        if connection.peer().whereabouts.lock().is_local {
+            connection.peer().was_wired.store(true, Relaxed);
+        }
         let transport = connection.transport();
         let adapter = transport.adapters.find(handshake.device()?)?;
+        let owner = transport.adapters.owner_of(connection.local());
+        if owner.is_none_or(|(owner, _)| owner.device() != adapter.device()) {
+            transport.has_strays.store(true, Relaxed);
+        }
         let receives = settings::MAX_RECV_WR.get();
         let (pair, send, receive) = adapter.create_pair(receives, transport.limits.max_sgl)?;
         handshake.prepare(&pair)?;
@@ -56,6 +68,8 @@ impl Link {
             halves: Some((send, receive)),
             pair,
             adapter,
+            gid: handshake.local_gid(),
+            chunk,
         })
     }
 
@@ -70,7 +84,7 @@ impl Link {
             };
         }
         Terms {
-            packed_frame: packing.then_some(PACKED_FRAME),
+            packed_frame: packing.then_some(self.chunk.bytes()),
             ..plain
         }
     }
@@ -78,35 +92,46 @@ impl Link {
     /// Posts the receives, so that the peer need not wait for them, and starts both halves.
     ///
     /// `early_data` is told of the first frame, which may overtake the initiator's confirmation.
+    /// Without memory in pieces of this link's size, the `next_chunk` is set to a smaller one.
     pub(super) fn start(
         &mut self,
         connection: &Connection,
         ours: &Terms,
         theirs: &Terms,
         early_data: Option<Loan<Notifier>>,
+        next_chunk: &mut ChunkSize,
     ) -> Result {
         let (send, receive) = self.halves.take().ok_or(EALREADY)?;
-        let shape = self.pair.shape();
+        let (shape, chunk) = (self.pair.shape(), self.chunk);
         let (framing, _) = ours.framing(theirs);
         let (size, initial, most) = match framing {
             Framing::Single => (FRAME_SIZE, FIRST_SINGLE_BUFFERS, shape.receives),
             Framing::Packed => (
-                PACKED_FRAME,
+                chunk.bytes(),
                 FIRST_PACKED_BUFFERS,
-                in_chunks(shape.receives),
+                in_chunks(shape.receives, chunk),
             ),
         };
         if framing == Framing::Single {
             connection.peer().their_generation.store(0, Relaxed);
         }
-        let mut receive = ReceiveQueue::new(receive, size, Growth { initial, most })?;
+        let is_local = connection.peer().whereabouts.lock().is_local;
+        addresses::expect_sender(connection, is_local);
+        let mut fall_back = |_: &Error| *next_chunk = ChunkSize::Small;
+        let buffers = Growth {
+            initial,
+            most,
+            chunk,
+        };
+        let mut receive = ReceiveQueue::new(receive, size, buffers).inspect_err(&mut fall_back)?;
         receive.refill()?;
         let chunks = Growth {
             initial: FEWEST_BUFFERS,
-            most: in_chunks(shape.sends),
+            most: in_chunks(shape.sends, chunk),
+            chunk,
         };
         let sender = Sender::new(
-            SendQueue::new(send, chunks)?,
+            SendQueue::new(send, chunks).inspect_err(fall_back)?,
             self.adapter.limits,
             ours,
             theirs,

@@ -14,7 +14,10 @@
 
 mod acceptor;
 mod adapters;
+mod addresses;
+mod admission;
 mod attempt;
+mod buffers;
 mod counters;
 mod inbox;
 mod ledger;
@@ -22,6 +25,7 @@ mod link;
 mod local;
 mod memory;
 mod operations;
+mod parking;
 pub(crate) mod payload;
 mod peer;
 mod reason;
@@ -40,6 +44,7 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use kernel::{prelude::*, sync::Arc};
 use proto::rds::connect::{PORT_V4, PORT_V6};
 use rdma::{
+    changes::AddressWatch,
     cm::{Listener, Port, Reliability},
     device,
     os::{sysctl, veto::Veto},
@@ -70,6 +75,7 @@ pub(crate) struct Service {
     _listeners: [Listener<Acceptor>; 2],
     _status: Status,
     _watchdog: watchdog::Watchdog,
+    _addresses: AddressWatch<addresses::Follower>,
     /// Giving the adapters back shuts all connections down, side by side.
     _adapters: device::Registration<AdapterClient>,
     transport: rdma::rds::Registration<Transport>,
@@ -107,7 +113,9 @@ impl Service {
         let adapters = device::Registration::new(AdapterClient {
             transport: transport.lend(),
             provider,
+            gid_check: addresses::GidCheck::new(transport.lend())?,
         })?;
+        let addresses = AddressWatch::new(addresses::Follower(transport.lend()))?;
         let status = Status::new(transport.lend())?;
         let watchdog = watchdog::start(transport.lend())?;
         let listeners = [
@@ -118,6 +126,7 @@ impl Service {
             _listeners: listeners,
             _status: status,
             _watchdog: watchdog,
+            _addresses: addresses,
             _adapters: adapters,
             transport,
             _settings: settings,

@@ -14,6 +14,9 @@ use rdma::{
 /// outside the route's lock.
 pub(super) type NotStarted = (Error, Option<Operation>);
 
+/// With an atomic that the adapter cannot do, and whose failure leaves the connection sound.
+pub(super) type Started = Result<Option<Operation>, NotStarted>;
+
 fn check(operation: &Operation, adapter: &Limits) -> Result {
     let action = operation.action();
     if (action.is_atomic() && !adapter.atomics) || (action.is_masked() && !adapter.masked_atomics) {
@@ -31,16 +34,20 @@ pub(super) fn start(
     queue: &mut SendQueue,
     adapter: &Limits,
     operation: Operation,
-) -> Result<(), NotStarted> {
+) -> Started {
     if let Err(error) = check(&operation, adapter) {
-        return Err((error, Some(operation)));
+        // A later acknowledgement would have the core report the read or the write as a success.
+        return match operation.has_rdma() {
+            true => Err((error, Some(operation))),
+            false => Ok(Some(operation)),
+        };
     }
     queue.start(operation).map_err(|(error, operation)| {
         let counters = &connection.transport().counters;
         counters.count(Counter::MappingFailures);
         (error, Some(operation))
     })?;
-    queue.feed().map_err(|error| (error, None))
+    queue.feed().map(|()| None).map_err(|error| (error, None))
 }
 
 /// Tells the sockets of the operations that have completed, and feeds the one that waits. Returns

@@ -3,7 +3,8 @@
 //! What is kept for a connection across reconnects.
 
 use super::{
-    attempt::Attempt, local::Attachment, payload::Budget, reason::Reason, route::Route, Connection,
+    addresses::Whereabouts, admission::Charge, attempt::Attempt, buffers::Receives, link::Link,
+    local::Attachment, payload::Budget, reason::Reason, route::Route, Connection,
 };
 use core::fmt;
 use kernel::{
@@ -15,8 +16,13 @@ use kernel::{
         Mutex,
     },
 };
-use proto::rds::connect::Version;
-use rdma::{device::Device, os::lock::SpinLockBh, rds::PathInfo};
+use proto::rds::{connect::Version, idle::Parking};
+use rdma::{
+    device::Device,
+    os::lock::SpinLockBh,
+    rds::{Origin, PathInfo},
+    ChunkSize,
+};
 
 #[pin_data]
 pub(super) struct Peer {
@@ -36,7 +42,11 @@ pub(super) struct Peer {
     pub(super) their_generation: Atomic<u64>,
     /// What its unread messages take up.
     pub(super) unread: Budget,
-    /// Whether it has ever had a link.
+    pub(super) charge: Charge,
+    pub(super) receives: Receives,
+    #[pin]
+    pub(super) whereabouts: SpinLockBh<Whereabouts>,
+    /// Whether it has ever had a link within this host.
     pub(super) was_wired: Atomic<bool>,
     /// Set while it still counts as up after a refusal, which is then the cause of its reset.
     pub(super) has_refused: Atomic<bool>,
@@ -59,28 +69,49 @@ pub(super) struct Control {
     pub(super) yield_seconds: u32,
     /// Whether the core counts it as connecting meanwhile.
     pub(super) awaits_request: bool,
+    /// For how much longer requests are rejected that reach another adapter than the address's.
+    pub(super) stray_seconds: Option<u32>,
+    /// What the next link's buffers are cut from.
+    pub(super) chunk: ChunkSize,
+    pub(super) parking: Parking,
 }
 
 impl Control {
-    const NEW: Self = Self {
-        attempt: None,
-        attachment: None,
-        proposal: Version::V4_1,
-        yield_seconds: 0,
-        awaits_request: false,
-    };
+    fn new() -> Self {
+        Self {
+            attempt: None,
+            attachment: None,
+            proposal: Version::V4_1,
+            yield_seconds: 0,
+            awaits_request: false,
+            stray_seconds: None,
+            chunk: ChunkSize::Large,
+            parking: Parking::default(),
+        }
+    }
+
+    pub(super) fn link(&self) -> Option<&Link> {
+        self.attempt.as_ref()?.link()
+    }
 }
 
 impl Peer {
-    pub(super) fn new() -> impl PinInit<Self, Error> {
+    pub(super) fn new(origin: Origin) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            control <- new_mutex!(Control::NEW),
+            control <- new_mutex!(Control::new()),
             route <- SpinLockBh::new(None, c"Peer::route", static_lock_class!()),
             stalled: Atomic::new(false),
             last_sent: Atomic::new(0),
             generation: rdma::os::random() | 1,
             their_generation: Atomic::new(0),
             unread: Budget::new(),
+            charge: Charge::new(origin),
+            receives: Receives::new(),
+            whereabouts <- SpinLockBh::new(
+                Whereabouts::default(),
+                c"Peer::whereabouts",
+                static_lock_class!(),
+            ),
             was_wired: Atomic::new(false),
             has_refused: Atomic::new(false),
             path <- SpinLockBh::new(PathInfo::default(), c"Peer::path", static_lock_class!()),

@@ -29,6 +29,9 @@ pub(super) enum Reason {
     /// The peer gave no sign of life for too long.
     Silent,
     AdapterRemoved,
+    /// One of its addresses has come, gone or moved.
+    Moved,
+    GidRemoved,
 }
 
 impl From<Error> for Reason {
@@ -66,6 +69,8 @@ impl fmt::Display for Reason {
             Self::Unfinished => f.write_str("connecting did not finish"),
             Self::Silent => f.write_str("the peer was silent for peer_timeout"),
             Self::AdapterRemoved => f.write_str("adapter removed"),
+            Self::Moved => f.write_str("an address moved"),
+            Self::GidRemoved => f.write_str("its GID was removed"),
         }
     }
 }
@@ -111,6 +116,8 @@ impl Reason {
             | Self::Local(_)
             | Self::Operation(_)
             | Self::Overtaken
+            | Self::Moved
+            | Self::GidRemoved
             | Self::AdapterRemoved => (None, false),
         };
         if let Some(counter) = counter {

@@ -3,6 +3,7 @@
 //! The completion handler of a link, which runs in softirq context.
 
 use super::{
+    buffers,
     counters::Counter,
     inbox::{Inbox, Refused},
     reason::Reason,
@@ -19,12 +20,13 @@ use rdma::{
     cq::{self, Next},
     os::loan::Loan,
     qp::{Failure, ReceiveQueue},
+    rds::State,
 };
 
 /// Batches of completions that one link handles before others have a turn.
 const BUDGET: usize = 4;
 
-/// A step adds 32 KiB of receive buffers.
+/// A step adds a chunk of receive buffers.
 const GROWTH_STEPS: usize = 4;
 
 /// How often a link that is closing looks for the refusal of an operation, and how long between.
@@ -73,8 +75,11 @@ impl Receiver {
                 return Err(failure.into());
             }
             received += polled.receives;
-            if all_taken && received > self.queue.buffers() / 2 {
-                self.grow();
+            if received > self.queue.initial_buffers() / 2 {
+                self.connection.peer().receives.note_busy();
+                if all_taken && received > self.queue.buffers() / 2 {
+                    self.grow();
+                }
             }
             self.queue.refill()?;
             match (polled.drained, all_taken) {
@@ -142,6 +147,10 @@ impl Receiver {
             followup.carry_out(&self.connection);
         }
         let (next, followup) = (next?, followup?);
+        self.connection.peer().receives.review(&mut self.queue);
+        if self.queue.is_shrinking() {
+            buffers::draw_frame(&self.connection);
+        }
         Ok(match next {
             Next::OnCompletion if followup.return_soon => Next::OnCompletionOrTick,
             next => next,
@@ -167,6 +176,16 @@ impl Drop for Receiver {
 
 impl cq::Handler for Receiver {
     fn poll(&mut self) -> Next {
+        // What comes for an address that has left must stay unacknowledged, for its new owner.
+        let has_moved = || {
+            matches!(
+                *self.connection.peer().last_reset.lock(),
+                Some(Reason::Moved)
+            )
+        };
+        if self.connection.state() == State::Closing && has_moved() {
+            return Next::Never;
+        }
         self.connection.transport().counters.count(Counter::Polls);
         self.run().unwrap_or_else(|reason| {
             reason.end_link(&self.connection);

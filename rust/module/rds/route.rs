@@ -13,7 +13,7 @@ use kernel::{prelude::*, sync::atomic::Relaxed};
 use proto::rds::header::{Header, FLAG_ACK_REQUIRED, FLAG_RETRANSMITTED};
 use rdma::{
     qp::SendQueue,
-    rds::{Offered, Outcome, Outgoing},
+    rds::{Offered, Outcome, Outgoing, PROBE_PORT},
 };
 
 pub(super) enum Route {
@@ -69,7 +69,8 @@ impl Followup {
 pub(super) fn header_of(message: &Outgoing<'_>) -> Header {
     let mut header = Header::from_bytes(message.header());
     let announcement = message.announcement();
-    if message.wants_ack() || announcement.is_some_and(|rdma| rdma.wants_notice) {
+    let is_probe = header.source_port.get() == PROBE_PORT;
+    if message.wants_ack() || is_probe || announcement.is_some_and(|rdma| rdma.wants_notice) {
         header.flags |= FLAG_ACK_REQUIRED;
     }
     if message.is_retransmission() {
@@ -89,6 +90,10 @@ pub(super) fn header_of(message: &Outgoing<'_>) -> Header {
 pub(super) fn transmit(connection: &Connection, message: &mut Outgoing<'_>) -> Result {
     if connection.peer().stalled.load(Relaxed) {
         connection.transport().counters.count(Counter::SendRingFull);
+        return Ok(());
+    }
+    if message.is_discarded() {
+        message.finish();
         return Ok(());
     }
     let mut route = connection.peer().route.lock();
@@ -119,13 +124,23 @@ pub(super) fn operate(connection: &Connection, offered: Offered<'_>) {
         Route::Local(sender) => sender.operate(connection, offered),
     };
     let result = Option::as_mut(&mut connection.peer().route.lock())
-        .map_or(Ok(()), |route| route.step(step));
-    if let Err((error, operation)) = result {
-        // As when the peer refuses one: a reset is the only way to take its message back.
-        Reason::Operation(error).reset(connection);
-        if let Some(mut operation) = operation {
-            operation.set_outcome(Outcome::Failed);
+        .map_or(Ok(None), |route| route.step(step));
+    let failed = match result {
+        Ok(None) => None,
+        Ok(declined) => {
+            connection.transport().counters.count(Counter::Declined);
+            // Its message is passed over, and is freed when a later one is acknowledged.
+            connection.ping();
+            declined
         }
+        Err((error, operation)) => {
+            // As when the peer refuses one: only a reset takes back what has been queued.
+            Reason::Operation(error).reset(connection);
+            operation
+        }
+    };
+    if let Some(mut operation) = failed {
+        operation.set_outcome(Outcome::Failed);
     }
 }
 

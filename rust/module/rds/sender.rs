@@ -8,7 +8,7 @@
 use super::{
     counters::{Counter, Counters},
     inbox::News,
-    operations::{self, NotStarted},
+    operations::{self, Started},
     route::{header_of, Followup},
     settings, Connection,
 };
@@ -21,6 +21,7 @@ use proto::rds::{
     connect::Terms,
     credit::Credits,
     header::{Header, FLAG_ACK_REQUIRED, HEADER_SIZE},
+    idle::Idle,
     liveness::{Liveness, Sign},
     pacing::{Marks, Pacer},
     Framing,
@@ -55,6 +56,8 @@ pub(super) struct Sender {
     awaited: u64,
     progress: Progress,
     pub(super) liveness: Liveness,
+    /// Since the link last needed more than its initial buffers.
+    pub(super) idle: Idle,
 }
 
 /// How far messages have got, by their sequence numbers.
@@ -83,10 +86,10 @@ impl Sender {
         let (framing, longest_frame) = ours.framing(theirs);
         Self {
             pacer: Pacer::new(settings::MAX_UNSIGNALED_WR.get(), queue.capacity()),
+            longest_frame: longest_frame.min(queue.longest_frame()),
             queue,
             adapter,
             framing,
-            longest_frame: longest_frame.min(SendQueue::CHUNK_SIZE),
             greeting: (framing == Framing::Packed).then(|| Header::greeting(generation)),
             acks: Acknowledger::default(),
             credits: Credits::new(ours.credit, theirs.credit),
@@ -95,6 +98,7 @@ impl Sender {
             awaited: 0,
             progress: Progress::default(),
             liveness: Liveness::default(),
+            idle: Idle::default(),
         }
     }
 
@@ -108,7 +112,7 @@ impl Sender {
         let counters = &connection.transport().counters;
         let header = header_of(message);
         let is_map = message.is_congestion_map();
-        if is_map && connection.is_local() {
+        if is_map && connection.peer().whereabouts.lock().is_local {
             // Both ends share the map, and a copy would arrive stale.
             message.finish();
             connection.local_congestion_changed(u64::MAX);
@@ -239,11 +243,7 @@ impl Sender {
         self.queue.post()
     }
 
-    pub(super) fn operate(
-        &mut self,
-        connection: &Connection,
-        offered: Offered<'_>,
-    ) -> Result<(), NotStarted> {
+    pub(super) fn operate(&mut self, connection: &Connection, offered: Offered<'_>) -> Started {
         let mut prepare = || {
             if self.queue.is_open() {
                 self.close(true, false)?;
@@ -254,7 +254,7 @@ impl Sender {
             Ok(true)
         };
         if !prepare().map_err(|error| (error, None))? {
-            return Ok(());
+            return Ok(None);
         }
         operations::start(connection, &mut self.queue, &self.adapter, offered.accept())
     }
@@ -320,8 +320,13 @@ impl Sender {
             now if now == self.last_ack => Sign::AckTaken,
             _ => Sign::Progress,
         };
-        let awaits_ack = self.progress.asked > self.progress.acknowledged;
-        self.liveness.note(sign, awaits_ack);
+        self.liveness.note(sign, self.awaits_ack());
+    }
+
+    /// Whether the peer has been asked for an acknowledgement, and has yet to answer.
+    #[inline]
+    pub(super) fn awaits_ack(&self) -> bool {
+        self.progress.asked > self.progress.acknowledged
     }
 
     /// Gives the adapter something to send, unless the last probe or ack is still on its way.

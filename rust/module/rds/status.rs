@@ -2,7 +2,7 @@
 
 //! `rust_ib/connections` in debugfs: a line for each connection.
 
-use super::{route::Route, Connection, Registered};
+use super::{buffers, route::Route, Connection, Registered};
 use core::fmt;
 use kernel::{
     debugfs::{Dir, File},
@@ -45,6 +45,9 @@ fn show_connection(connection: &Connection, f: &mut fmt::Formatter<'_>) -> fmt::
         "local={local} remote={remote} tos={} state={state}",
         connection.tos()
     )?;
+    if control.parking.is_parked() {
+        write!(f, " parked=yes")?;
+    }
 
     if let Some(attempt) = &control.attempt {
         let role = if attempt.initiated {
@@ -57,7 +60,7 @@ fn show_connection(connection: &Connection, f: &mut fmt::Formatter<'_>) -> fmt::
             write!(f, " flow_control=credits")?;
         }
     }
-    if let Some(link) = control.attempt.as_ref().and_then(|attempt| attempt.link()) {
+    if let Some(link) = control.link() {
         let verbs = if link.adapter.is_extended() {
             "mlx4_exp"
         } else {
@@ -80,14 +83,16 @@ fn show_connection(connection: &Connection, f: &mut fmt::Formatter<'_>) -> fmt::
     if let Some(attachment) = &control.attachment {
         write!(f, " slot={}", attachment.slot.index)?;
     }
-    let framing = match &*connection.peer().route.lock() {
-        Some(Route::Wire(sender)) => Some(sender.framing),
+    let wire = match &*connection.peer().route.lock() {
+        Some(Route::Wire(sender)) => Some((sender.framing, buffers::grown(connection, sender))),
         _ => None,
     };
-    match framing {
-        Some(Framing::Single) => write!(f, " framing=single")?,
-        Some(Framing::Packed) => write!(f, " framing=packed")?,
-        None => {}
+    if let Some((framing, grown)) = wire {
+        let framing = match framing {
+            Framing::Single => "single",
+            Framing::Packed => "packed",
+        };
+        write!(f, " framing={framing} grown_kib={}", grown / 1024)?;
     }
     let last_reset = *connection.peer().last_reset.lock();
     if let Some(reason) = last_reset {

@@ -3,31 +3,40 @@
 //! What all connections share, and the entry points of the RDS core.
 
 use super::{
-    adapters::Adapters,
+    adapters::{self, Adapters},
+    addresses,
+    admission::Admission,
     attempt,
     counters::{Counters, Limit},
     local::{self, Slots},
     memory::Memory,
+    parking,
     payload::{Budget, Payload},
     peer::Peer,
     reason::Reason,
     route, settings, Connection, Limits, Registered,
 };
 use core::fmt;
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{atomic::Atomic, Arc},
+};
 use rdma::{
     address::Address,
     mr::{OfferedPages, Refused},
     os::{instance::Instance, ratelimit::RateLimit},
-    rds::{Offered, Outgoing, PathInfo, Revocation, State},
+    rds::{Offered, Origin, Outgoing, PathInfo, Revocation, State},
 };
 
 pub(super) struct Transport {
     pub(super) limits: Limits,
     pub(super) adapters: Adapters,
+    pub(super) admission: Admission,
     pub(super) memory: Memory,
     pub(super) slots: Slots,
     pub(super) counters: Arc<Counters>,
+    /// Whether a link has ever been on another adapter than its local address.
+    pub(super) has_strays: Atomic<bool>,
     budget: Budget,
     notices: Pin<KBox<RateLimit>>,
     warnings: Pin<KBox<RateLimit>>,
@@ -46,8 +55,10 @@ impl Transport {
             limits,
             memory: Memory::new(adapters.clone(), counters.clone())?,
             adapters,
+            admission: Admission::new(limits.connections)?,
             slots: Slots::new()?,
             counters,
+            has_strays: Atomic::new(false),
             budget: Budget::new(),
             notices: KBox::pin_init(RateLimit::new(), GFP_KERNEL)?,
             warnings: KBox::pin_init(RateLimit::new(), GFP_KERNEL)?,
@@ -95,20 +106,34 @@ impl rdma::rds::Transport for Transport {
         self.adapters.owner_of(address).is_some()
     }
 
-    fn admit(&self, connections: usize) -> Result {
-        if connections >= self.limits.connections {
-            self.counters.refuse(Limit::Connections);
-            return Err(ENOSPC);
-        }
-        Ok(())
+    fn new_peer(origin: Origin) -> impl PinInit<Peer, Error> {
+        Peer::new(origin)
     }
 
-    fn new_peer() -> impl PinInit<Peer, Error> {
-        Peer::new()
+    fn admit(&self, peer: &Peer) -> Result {
+        let admitted = self.admission.admit(&peer.charge);
+        if admitted == Err(ENOSPC) {
+            self.counters.refuse(Limit::Connections);
+        }
+        admitted
+    }
+
+    fn dismiss(&self, peer: &Peer) {
+        self.admission.dismiss(&peer.charge);
     }
 
     fn connect(connection: &Connection) {
-        match local::attach(connection) {
+        if !parking::tries(connection) {
+            return;
+        }
+        let attach = |is_local| {
+            if is_local {
+                local::attach(connection)
+            } else {
+                Ok(false)
+            }
+        };
+        match addresses::locate(connection).and_then(attach) {
             Ok(true) => {}
             Ok(false) => attempt::initiate(connection),
             Err(error) => Reason::Local(error).reset(connection),
@@ -145,9 +170,14 @@ impl rdma::rds::Transport for Transport {
         }
     }
 
-    fn register<'a>(&self, address: Address, pages: OfferedPages<'a>) -> Result<u32, Refused<'a>> {
-        match self.adapters.owner_of(address) {
-            Some((adapter, gid)) => self.memory.register(&adapter, &gid, pages),
+    fn register<'a>(
+        this: &Registered,
+        address: Address,
+        connection: Option<&Connection>,
+        pages: OfferedPages<'a>,
+    ) -> Result<u32, Refused<'a>> {
+        match adapters::for_keys(this, address, connection) {
+            Some((adapter, gid)) => this.memory.register(&adapter, &gid, pages),
             None => Err(Refused(ENODEV, pages)),
         }
     }

@@ -1,35 +1,49 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! A look at every connection each second, for those that have stopped without failing.
+//! A look at every connection each second, for those that have stopped without failing, and for
+//! what they no longer need.
 
-use super::{reason::Reason, route::Route, Connection, Registered};
-use kernel::prelude::*;
+use super::{buffers, reason::Reason, route::Route, Connection, Registered};
+use kernel::{page::PAGE_SIZE, prelude::*};
 use proto::rds::liveness::Verdict;
 use rdma::{
     os::{
         loan::Loan,
+        shrinker::Shrinker,
         work::{Deferred, Job},
     },
     rds::State,
 };
 
-pub(super) struct Rounds(Loan<Registered>);
+pub(super) struct Rounds {
+    transport: Loan<Registered>,
+    shrinker: Shrinker,
+}
 
 pub(super) type Watchdog = Deferred<Rounds>;
 
 pub(super) fn start(transport: Loan<Registered>) -> Result<Watchdog> {
-    Deferred::new(Rounds(transport)).inspect(Deferred::run_now)
+    let shrinker = Shrinker::new(c"rust_ib")?;
+    Deferred::new(Rounds {
+        transport,
+        shrinker,
+    })
+    .inspect(Deferred::run_now)
 }
 
 impl Job for Rounds {
     const PERIOD_MS: Option<u32> = Some(1000);
 
     fn run(&self) {
-        for connection in self.0.connections() {
-            if let Err(reason) = check_attempt(connection).and_then(|()| check_peer(connection)) {
-                reason.reset(connection);
+        let (is_memory_short, mut grown) = (self.shrinker.take_request(), 0);
+        for connection in self.transport.connections() {
+            let checked = check_attempt(connection).and_then(|()| check_peer(connection));
+            match checked.and_then(|()| Ok(buffers::tick(connection, is_memory_short)?)) {
+                Ok(bytes) => grown += bytes,
+                Err(reason) => reason.reset(connection),
             }
         }
+        self.shrinker.offer(grown / PAGE_SIZE);
     }
 }
 
@@ -39,6 +53,10 @@ fn check_attempt(connection: &Connection) -> Result<(), Reason> {
         return Ok(());
     };
     control.yield_seconds = control.yield_seconds.saturating_sub(1);
+    control.stray_seconds = control.stray_seconds.map(|left| left.saturating_sub(1));
+    if connection.state() != State::Up && control.parking.tick(connection.has_unsent()) {
+        connection.wake();
+    }
     if connection.state() != State::Connecting {
         return Ok(());
     }
@@ -57,8 +75,13 @@ fn check_attempt(connection: &Connection) -> Result<(), Reason> {
 
 fn check_peer(connection: &Connection) -> Result<(), Reason> {
     let mut route = connection.peer().route.lock();
-    let (State::Up, Some(Route::Wire(sender))) = (connection.state(), &mut *route) else {
-        return Ok(());
+    let sender = match (connection.state(), &mut *route) {
+        (State::Up, Some(Route::Wire(sender))) => sender,
+        (State::Up, Some(Route::Local(sender))) => {
+            sender.wake_reverse();
+            return Ok(());
+        }
+        _ => return Ok(()),
     };
     let transport = connection.transport();
     match sender.liveness.tick(transport.limits.peer_timeout) {

@@ -11,6 +11,7 @@ pub mod congestion;
 pub mod connect;
 pub mod credit;
 pub mod header;
+pub mod idle;
 pub mod keys;
 pub mod liveness;
 pub mod pacing;

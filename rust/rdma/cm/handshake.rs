@@ -4,7 +4,7 @@
 
 use super::{PathQuery, RESOLVE_TIMEOUT_MS};
 use crate::{
-    address::{is_link_local, SocketAddress},
+    address::{is_link_local, LocalGid, SocketAddress},
     bindings,
     device::Device,
     qp::QueuePair,
@@ -106,6 +106,14 @@ impl<'a> Handshake<'a> {
             bindings::rdma_read_gids(self.raw, &mut local, &mut remote);
             [local.raw, remote.raw]
         }
+    }
+
+    /// This end's GID, once there is a path.
+    pub fn local_gid(&self) -> LocalGid {
+        // SAFETY: The field changes only under the handler mutex.
+        let [a, b, c, d, e, f, ..] = unsafe { (*self.raw).route.addr.dev_addr.src_dev_addr };
+        let [ours, _] = self.gids();
+        LocalGid::of_path(ours, [a, b, c, d, e, f])
     }
 
     /// The service level of the path, or 0 while there is none.

@@ -7,8 +7,8 @@ mod pool;
 mod span;
 
 pub(crate) use list::MappedList;
-pub use pool::Growth;
-pub(crate) use pool::{Buffer, Pool, CHUNK_SIZE};
+pub(crate) use pool::{Buffer, Pool};
+pub use pool::{ChunkSize, Growth};
 pub(crate) use span::MappedSpan;
 pub use span::{PageSpan, Piece, SharedPiece};
 

@@ -4,19 +4,41 @@
 
 use super::{cache_line, checked, Direction};
 use crate::{bindings, device::Device, os::loan::Loan};
-use core::slice;
-use kernel::{alloc::Flags, prelude::*, sizes::SZ_32K};
+use core::{ptr::NonNull, slice};
+use kernel::{
+    prelude::*,
+    sizes::{SZ_32K, SZ_8K},
+};
 
-/// The largest allocation that the page allocator does not count as costly.
-pub(crate) const CHUNK_SIZE: usize = SZ_32K;
+/// The unit in which buffers are allocated. No allocation of either wakes the OOM killer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ChunkSize {
+    /// 32 KiB, if that much is free in one piece or soon made so.
+    #[default]
+    Large,
+    /// 8 KiB, for which reclaim works as hard as it can.
+    Small,
+}
+
+impl ChunkSize {
+    /// The size in bytes.
+    pub const fn bytes(self) -> usize {
+        match self {
+            Self::Large => SZ_32K,
+            Self::Small => SZ_8K,
+        }
+    }
+}
 
 /// How many buffers a queue starts with, and how many it may get under load.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Growth {
-    /// At first.
+    /// At first, and after shrinking.
     pub initial: usize,
     /// At most.
     pub most: usize,
+    /// What they are cut from.
+    pub chunk: ChunkSize,
 }
 
 /// One place in memory, as the CPU and the adapter each address it.
@@ -48,19 +70,29 @@ impl Buffer {
     }
 }
 
+struct Chunk {
+    start: Buffer,
+    /// Those of its buffers that are free or taken.
+    buffers: usize,
+    /// Whether they are dropped as they are put back. The chunk goes with the last.
+    is_retiring: bool,
+}
+
 /// Equal buffers that share no cache line. Whoever takes one tracks whether the CPU or the adapter
 /// owns it, and drops the pool only when the adapter has let go of them all.
 ///
 /// # Invariants
 ///
-/// Each of `chunks` is an initialised allocation of `CHUNK_SIZE` bytes, mapped for `device` in
-/// `direction`. `count` buffers of `size` bytes lie within them without overlap. Those in `free`
-/// belong to the CPU. Neither vector need grow before `count` reaches `most`.
+/// Each of `chunks` is an initialised `kmalloc` of `growth.chunk`, mapped for `device` in
+/// `direction`. Buffers of `size` bytes lie within them without overlap: `retiring` in the chunks
+/// that are, and `count` in the others. Those in `free` belong to the CPU, and are not retiring.
+/// Neither vector need grow.
 pub(crate) struct Pool {
     free: KVVec<Buffer>,
-    chunks: KVVec<Buffer>,
+    chunks: KVVec<Chunk>,
     count: usize,
-    most: usize,
+    retiring: usize,
+    growth: Growth,
     size: usize,
     stride: usize,
     per_chunk: usize,
@@ -80,13 +112,18 @@ impl Pool {
         direction: Direction,
     ) -> Result<Self> {
         let stride = size.checked_next_multiple_of(cache_line()).ok_or(EINVAL)?;
-        let per_chunk = CHUNK_SIZE.checked_div(stride).filter(|&count| count != 0);
+        let per_chunk = growth
+            .chunk
+            .bytes()
+            .checked_div(stride)
+            .filter(|&count| count != 0);
         let per_chunk = per_chunk.ok_or(EINVAL)?;
         let mut this = Self {
             free: KVVec::with_capacity(growth.most, GFP_KERNEL)?,
             chunks: KVVec::with_capacity(growth.most.div_ceil(per_chunk), GFP_KERNEL)?,
             count: 0,
-            most: growth.most,
+            retiring: 0,
+            growth,
             size,
             stride,
             per_chunk,
@@ -94,36 +131,148 @@ impl Pool {
             device: device.clone(),
         };
         while this.count < growth.initial.min(growth.most) {
-            this.add_chunk(GFP_KERNEL)?;
+            this.add_chunk(match growth.chunk {
+                ChunkSize::Large => bindings::rust_ib_kzalloc_noretry,
+                ChunkSize::Small => bindings::rust_ib_kzalloc_mayfail,
+            })?;
         }
         Ok(this)
     }
 
-    fn add_chunk(&mut self, flags: Flags) -> Result {
-        // `kmalloc` aligns a power of two to its size, and so to cache lines.
-        let mut memory = KVec::<u8>::zeroed(CHUNK_SIZE, flags | __GFP_NOWARN)?;
-        let (device, cpu) = (self.device.as_raw(), memory.as_mut_ptr());
-        // SAFETY: The memory is from `kmalloc`, and `drop` unmaps it before freeing it.
-        let dma = checked(&self.device, unsafe {
-            bindings::rust_ib_dma_map_single(device, cpu.cast(), CHUNK_SIZE, self.direction)
+    fn add_chunk(&mut self, kzalloc: unsafe extern "C" fn(usize) -> *mut c_void) -> Result {
+        let buffers = self
+            .per_chunk
+            .min(self.growth.most - self.count - self.retiring);
+        if buffers == 0 || self.chunks.len() == self.chunks.capacity() {
+            return Err(ENOSPC);
+        }
+        let (device, bytes) = (self.device.as_raw(), self.growth.chunk.bytes());
+        // SAFETY: `kmalloc` aligns a power of two to its size, and so to cache lines. The memory is
+        // freed here if it is not mapped, and otherwise by `free_chunk`.
+        let start = unsafe {
+            let cpu = NonNull::new(kzalloc(bytes)).ok_or(ENOMEM)?.as_ptr();
+            let dma = bindings::rust_ib_dma_map_single(device, cpu, bytes, self.direction);
+            let dma = checked(&self.device, dma).inspect_err(|_| kernel::bindings::kfree(cpu))?;
+            Buffer {
+                cpu: cpu.cast(),
+                dma,
+            }
+        };
+        self.chunks.push_within_capacity(Chunk {
+            start,
+            buffers,
+            is_retiring: false,
         })?;
-        let (cpu, _, _) = memory.into_raw_parts();
-        let chunk = Buffer { cpu, dma };
-        self.chunks.push_within_capacity(chunk)?;
         // SAFETY: Mapping gave the chunk to the adapter, which has not been told of it.
-        unsafe { self.take_from_device(chunk, CHUNK_SIZE) };
-        for at in 0..self.per_chunk.min(self.most - self.count) {
+        unsafe { self.take_from_device(start, bytes) };
+        for at in 0..buffers {
             self.free
-                .push_within_capacity(chunk.after(at * self.stride))?;
+                .push_within_capacity(start.after(at * self.stride))?;
             self.count += 1;
         }
         Ok(())
     }
 
+    /// # Safety
+    ///
+    /// The chunk must have left `chunks`, and nothing may use its buffers.
+    unsafe fn free_chunk(&self, Chunk { start, .. }: Chunk) {
+        let (device, bytes) = (self.device.as_raw(), self.growth.chunk.bytes());
+        // SAFETY: This is the mapping and the memory of `add_chunk`.
+        unsafe {
+            bindings::rust_ib_dma_unmap_single(device, start.dma, bytes, self.direction);
+            kernel::bindings::kfree(start.cpu.cast());
+        }
+    }
+
     /// Adds some buffers, if the limit allows and memory is at hand. Any context.
     #[cold]
     pub(crate) fn grow(&mut self) -> bool {
-        self.count < self.most && self.add_chunk(GFP_NOWAIT).is_ok()
+        self.add_chunk(bindings::rust_ib_kzalloc_nowait).is_ok()
+    }
+
+    /// Goes back to the initial size, as the buffers that are taken come back. Any context.
+    pub(crate) fn shrink(&mut self) {
+        for chunk in self.chunks.iter_mut().rev().filter(|it| !it.is_retiring) {
+            if self.count - chunk.buffers >= self.growth.initial {
+                chunk.is_retiring = true;
+                self.count -= chunk.buffers;
+                self.retiring += chunk.buffers;
+            }
+        }
+        let mut at = 0;
+        while let Some(&buffer) = self.free.get(at) {
+            // SAFETY: It is free, and leaves the list if it is dropped.
+            if unsafe { self.retire(buffer) } {
+                let _ = self.free.remove(at);
+            } else {
+                at += 1;
+            }
+        }
+    }
+
+    /// Frees a free buffer that is a whole chunk, but not the last such, nor one of the initial
+    /// number. Returns whether there was one. Any context.
+    pub(crate) fn shrink_by_one(&mut self) -> bool {
+        let may = self.per_chunk == 1 && self.free.len() > 1 && self.count > self.growth.initial;
+        let last = self.free.last().filter(|_| may);
+        let place = last.and_then(|&buffer| self.chunk_of(buffer));
+        let Some(chunk) = place.and_then(|at| self.chunks.remove(at).ok()) else {
+            return false;
+        };
+        self.free.pop();
+        self.count -= 1;
+        // SAFETY: Its one buffer was free.
+        unsafe { self.free_chunk(chunk) };
+        true
+    }
+
+    fn chunk_of(&self, buffer: Buffer) -> Option<usize> {
+        let offset = |chunk: &Chunk| buffer.cpu.addr().wrapping_sub(chunk.start.cpu.addr());
+        self.chunks
+            .iter()
+            .position(|chunk| offset(chunk) < self.growth.chunk.bytes())
+    }
+
+    /// Drops `buffer` if its chunk is retiring, and returns whether it was.
+    ///
+    /// # Safety
+    ///
+    /// It must be one of the pool's that belongs to the CPU, and not be used once it is dropped.
+    #[cold]
+    unsafe fn retire(&mut self, buffer: Buffer) -> bool {
+        let Some(at) = self.chunk_of(buffer) else {
+            return false;
+        };
+        let Some(chunk) = self.chunks.get_mut(at).filter(|it| it.is_retiring) else {
+            return false;
+        };
+        chunk.buffers -= 1;
+        self.retiring -= 1;
+        if chunk.buffers == 0 {
+            if let Ok(chunk) = self.chunks.remove(at) {
+                // SAFETY: Each of its buffers has been dropped.
+                unsafe { self.free_chunk(chunk) };
+            }
+        }
+        true
+    }
+
+    /// Whether some buffers are to be dropped when they come back.
+    #[inline]
+    pub(crate) fn is_shrinking(&self) -> bool {
+        self.retiring != 0
+    }
+
+    /// The bytes that it has beyond those that it started with.
+    pub(crate) fn grown(&self) -> usize {
+        let initial = self.growth.initial.div_ceil(self.per_chunk);
+        self.chunks.len().saturating_sub(initial) * self.growth.chunk.bytes()
+    }
+
+    #[inline]
+    pub(crate) fn initial(&self) -> usize {
+        self.growth.initial
     }
 
     #[inline]
@@ -154,8 +303,11 @@ impl Pool {
     /// `buffer` must have been taken from `self`, and belong to the CPU.
     #[inline]
     pub(crate) unsafe fn put(&mut self, buffer: Buffer) {
-        // There is room for every buffer, by the type invariant.
-        let _ = self.free.push_within_capacity(buffer);
+        // SAFETY: The caller gives it up.
+        if !self.is_shrinking() || !unsafe { self.retire(buffer) } {
+            // There is room for every buffer, by the type invariant.
+            let _ = self.free.push_within_capacity(buffer);
+        }
     }
 
     /// Passes `length` bytes to the adapter.
@@ -185,14 +337,9 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        let device = self.device.as_raw();
-        for chunk in &self.chunks {
-            // SAFETY: By the type invariant this is the mapping and the vector of `add_chunk`, and
-            // the pool's user has seen to it that the adapter has finished with them.
-            unsafe {
-                bindings::rust_ib_dma_unmap_single(device, chunk.dma, CHUNK_SIZE, self.direction);
-                drop(KVec::from_raw_parts(chunk.cpu, CHUNK_SIZE, CHUNK_SIZE));
-            }
+        while let Some(chunk) = self.chunks.pop() {
+            // SAFETY: The pool's user has seen to it that the adapter has finished with it.
+            unsafe { self.free_chunk(chunk) };
         }
     }
 }

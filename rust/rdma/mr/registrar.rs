@@ -62,7 +62,11 @@ impl Channel {
         // SAFETY: The QP, its completion queue and the bell are valid, and the caller vouches for
         // the chain.
         unsafe {
-            to_result(bindings::rust_ib_post_send(self.pair.as_raw(), first))?;
+            to_result(bindings::rust_ib_post_send(
+                self.pair.as_raw(),
+                first,
+                ptr::null_mut(),
+            ))?;
             while bindings::rust_ib_poll_cq(queue.as_raw(), 1, &mut completion) != 1 {
                 queue.arm();
                 let patience = msecs_to_jiffies(PATIENCE_MS);

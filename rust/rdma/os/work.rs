@@ -12,7 +12,7 @@ use kernel::{
 };
 
 /// What a [`Deferred`] runs.
-pub trait Job: Send + Sync {
+pub trait Job: Send + Sync + 'static {
     /// If it is set, each run is followed by another so much later.
     const PERIOD_MS: Option<u32> = None;
 

@@ -68,6 +68,8 @@ pub(super) struct Chain {
     signalled: u64,
     interval: u64,
     is_halted: bool,
+    /// The turn that the driver would not take.
+    pub(super) refused: Option<u64>,
 }
 
 // SAFETY: The pointers in `requests` are set and used within one call of `post`.
@@ -93,6 +95,7 @@ impl Chain {
             // A full queue then always holds a completion that makes room.
             interval: (pair.shape.sends as u64 / 2).max(1),
             is_halted: false,
+            refused: None,
         })
     }
 
@@ -171,9 +174,14 @@ impl Chain {
         if first.is_null() || self.is_halted {
             return Ok(());
         }
+        let mut bad = ptr::null();
         // SAFETY: The driver copies the chain, and `push` was promised the memory that it names.
-        let posted = to_result(unsafe { bindings::rust_ib_post_send(pair.as_raw(), first) });
-        // A later turn's completion would pass for that of the lost ones.
-        posted.inspect_err(|_| self.halt())
+        let posted = unsafe { bindings::rust_ib_post_send(pair.as_raw(), first, &mut bad) };
+        to_result(posted).inspect_err(|_| {
+            // A later turn's completion would pass for that of the lost ones.
+            self.halt();
+            // SAFETY: A driver names a request of the chain, or none.
+            self.refused = unsafe { bad.as_ref().map(|bad| bad.__bindgen_anon_1.wr_id) };
+        })
     }
 }

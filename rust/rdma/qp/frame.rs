@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     bindings,
-    dma::{self, Buffer, MappedSpan, PageSpan, CHUNK_SIZE},
+    dma::{self, Buffer, MappedSpan, PageSpan},
 };
 use kernel::prelude::*;
 
@@ -86,10 +86,11 @@ impl SendQueue {
     /// one is open, or if a completion must come first.
     #[inline]
     pub fn open(&mut self, least: usize, most: usize) -> bool {
-        if self.is_open() || !self.has_free_turn() || least > CHUNK_SIZE {
+        let chunk_size = self.longest_frame();
+        if self.is_open() || !self.has_free_turn() || least > chunk_size {
             return false;
         }
-        let fits = |chunk: &mut Chunk| CHUNK_SIZE - chunk.used >= least.max(1);
+        let fits = |chunk: &mut Chunk| chunk_size - chunk.used >= least.max(1);
         self.frame.frees_memory = false;
         if !self.held.chunks.last_mut().is_some_and(fits) && !self.add_chunk() {
             return false;
@@ -98,7 +99,7 @@ impl SendQueue {
             return false;
         };
         self.frame.start = Some(chunk.buffer.after(chunk.used));
-        self.frame.room = most.min(CHUNK_SIZE - chunk.used);
+        self.frame.room = most.min(chunk_size - chunk.used);
         self.frame.written = 0;
         self.frame.entries.count = 0;
         self.frame.extends_last = false;
@@ -111,6 +112,7 @@ impl SendQueue {
             return false;
         };
         self.frame.frees_memory = pool.free() == 0;
+        self.was_busy |= pool.count() - pool.free() > pool.initial();
         let chunk = Chunk {
             buffer,
             used: 0,

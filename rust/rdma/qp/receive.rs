@@ -169,6 +169,28 @@ impl ReceiveQueue {
         self.held.pool.grow()
     }
 
+    /// The number of buffers that it started with.
+    #[inline]
+    pub fn initial_buffers(&self) -> usize {
+        self.held.pool.initial()
+    }
+
+    /// The bytes that it has beyond those.
+    pub fn grown(&self) -> usize {
+        self.held.pool.grown()
+    }
+
+    /// Gives those back. A posted buffer cannot be withdrawn, so each goes once a frame has used it.
+    pub fn shrink(&mut self) {
+        self.held.pool.shrink();
+    }
+
+    /// Whether that waits for frames.
+    #[inline]
+    pub fn is_shrinking(&self) -> bool {
+        self.held.pool.is_shrinking()
+    }
+
     /// Gives the adapter the free buffers, once there are enough for a chain or they are a
     /// quarter of all. The QP must have left the reset state. After an error it is of no use.
     #[inline]

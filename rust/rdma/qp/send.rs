@@ -9,8 +9,9 @@ use super::{
     Held, SendHalf,
 };
 use crate::{
-    dma::{self, Growth, MappedSpan, Pool, CHUNK_SIZE},
+    dma::{self, Growth, MappedSpan, Pool},
     os::fifo::Fifo,
+    rds::Outcome,
 };
 use kernel::{prelude::*, sync::atomic::Acquire};
 
@@ -38,12 +39,10 @@ pub struct SendQueue {
     pub(super) chain: Chain,
     pub(super) frame: Frame,
     pub(super) completed: u64,
+    pub(super) was_busy: bool,
 }
 
 impl SendQueue {
-    /// The longest frame, and the unit in which memory for frames is counted.
-    pub const CHUNK_SIZE: usize = CHUNK_SIZE;
-
     /// A queue with so many `chunks`. It needs two to send frames, and none for transfers.
     pub fn new(half: SendHalf, chunks: Growth) -> Result<Self> {
         let pair = &half.0;
@@ -56,14 +55,42 @@ impl SendQueue {
             transfers: Fifo::new(shape.sends.min(MAX_TRANSFERS))?,
             spans: Fifo::new(spans)?,
             chunks: Fifo::new(chunks.most)?,
-            pool: Pool::new(pair.domain.device(), CHUNK_SIZE, chunks, dma::TO_DEVICE)?,
+            pool: Pool::new(
+                pair.domain.device(),
+                chunks.chunk.bytes(),
+                chunks,
+                dma::TO_DEVICE,
+            )?,
         };
         Ok(Self {
             chain: Chain::new(pair)?,
             frame: Frame::new(shape.send_entries),
             completed: 0,
+            was_busy: false,
             held: Held::new(half, memory)?,
         })
+    }
+
+    /// The size of a chunk.
+    #[inline]
+    pub fn longest_frame(&self) -> usize {
+        self.held.pool.size()
+    }
+
+    /// The bytes that it has beyond those that it started with.
+    pub fn grown(&self) -> usize {
+        self.held.pool.grown()
+    }
+
+    /// Whether it has needed more than its initial chunks since the last call.
+    pub fn take_busy(&mut self) -> bool {
+        core::mem::take(&mut self.was_busy)
+    }
+
+    /// Gives back the chunks that it has grown by and that are free. One stays free, since only
+    /// taking the last makes sure of a completion.
+    pub fn shrink(&mut self) {
+        while self.held.pool.shrink_by_one() {}
     }
 
     /// The length of the QP's send queue.
@@ -105,9 +132,13 @@ impl SendQueue {
         }
     }
 
-    /// Lets nothing more reach the adapter, for when what has been queued is incomplete.
+    /// Lets nothing more reach the adapter, for when what has been queued is incomplete. An
+    /// operation whose request the driver has refused will hear that it failed.
     pub fn halt(&mut self) {
         self.chain.halt();
+        if let Some(turn) = self.chain.refused {
+            self.set_outcome(turn, Outcome::Failed);
+        }
     }
 
     /// Hands the turns taken to the adapter, as one chain. An error halts the queue.

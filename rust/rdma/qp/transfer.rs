@@ -170,16 +170,19 @@ impl SendQueue {
 
     /// Lays a failure to the operation whose turn it was. That hears of it once the QP is gone.
     pub fn blame(&mut self, failure: Failure) {
-        let Some(turn) = failure.operation_turn() else {
-            return;
-        };
+        if let Some(turn) = failure.operation_turn() {
+            self.set_outcome(turn, failure.outcome());
+        }
+    }
+
+    pub(super) fn set_outcome(&mut self, turn: u64, outcome: Outcome) {
         let transfers = &mut self.held.transfers;
         let owns = |transfer: &Transfer| {
             transfer.first_turn <= turn && transfer.busy_until.is_none_or(|end| turn < end)
         };
         let at = (0..transfers.len()).find(|&at| transfers.get(at).is_some_and(owns));
         if let Some(transfer) = at.and_then(|at| transfers.get_mut(at)) {
-            transfer.operation.set_outcome(failure.outcome());
+            transfer.operation.set_outcome(outcome);
         }
     }
 }

@@ -90,11 +90,19 @@ unsafe extern "C" fn allocate<T: Transport>(
     _: bindings::gfp_t,
 ) -> c_int {
     from_result(|| {
-        let connection = KBox::try_pin_init(Connection::<T>::new(raw), GFP_ATOMIC)?;
+        // SAFETY: The connection is valid, and has its transport.
+        let transport = unsafe { Registered::<T>::of(raw) };
+        let connection = Connection::<T>::new(raw, transport.origin());
+        let connection = KBox::try_pin_init(connection, GFP_ATOMIC)?;
         // SAFETY: The connection has its one path, and nothing else sees it yet. The box stays in
         // place until `free` has unlisted it.
         unsafe {
-            Registered::<T>::of(raw).list(&connection)?;
+            transport.list(&connection)?;
+            // Only with this does an address get a second end for talking to itself. The core
+            // leaves it clear if the address happens to be away just now.
+            if connection.local() == connection.remote() {
+                bindings::rds_connection::set_c_loopback_raw(raw, 1);
+            }
             let connection = KBox::into_raw(Pin::into_inner_unchecked(connection));
             (*(*raw).c_path).cp_transport_data = connection.cast();
         }

@@ -2,7 +2,7 @@
 
 //! A connection of the RDS core.
 
-use super::{Registered, Transport, CONGESTION_MAP_SIZE};
+use super::{Origin, Registered, Transport, CONGESTION_MAP_SIZE};
 use crate::{
     address::{self, Address},
     bindings,
@@ -43,6 +43,8 @@ pub struct Connection<T: Transport> {
     pub(super) link: Opaque<bindings::list_head>,
     /// The core frees a connection that loses a race to be created, before anything uses it.
     pub(super) in_use: Atomic<bool>,
+    /// Set by whoever will destroy it.
+    pub(super) is_claimed: Atomic<bool>,
     pub(super) users: Loans,
     pub(super) messages: Loans,
     #[pin]
@@ -56,14 +58,18 @@ unsafe impl<T: Transport> Sync for Connection<T> {}
 
 impl<T: Transport> Connection<T> {
     /// The Rust half of `raw`. Its caller establishes the invariant.
-    pub(super) fn new(raw: *mut bindings::rds_connection) -> impl PinInit<Self, Error> {
+    pub(super) fn new(
+        raw: *mut bindings::rds_connection,
+        origin: Origin,
+    ) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
             raw,
             link: Opaque::uninit(),
             in_use: Atomic::new(false),
+            is_claimed: Atomic::new(false),
             users: Loans::new(),
             messages: Loans::new(),
-            peer <- T::new_peer(),
+            peer <- T::new_peer(origin),
         })
     }
 
@@ -139,14 +145,6 @@ impl<T: Transport> Connection<T> {
         unsafe { (*self.raw).c_tos }
     }
 
-    /// Whether the peer's address is on this host too.
-    #[inline]
-    pub fn is_local(&self) -> bool {
-        // SAFETY: The bit is set when the connection is made, and only multipath transports
-        // write to its neighbours.
-        unsafe { bindings::rds_connection::c_loopback_raw(self.raw) != 0 }
-    }
-
     /// The state at this moment.
     pub fn state(&self) -> State {
         // SAFETY: `raw` is valid by the type invariant.
@@ -160,7 +158,31 @@ impl<T: Transport> Connection<T> {
 
     /// Goes from down to connecting for a peer's request, or else returns false.
     pub fn begin_accepting(&self) -> bool {
-        let (from, to) = (bindings::RDS_CONN_DOWN, bindings::RDS_CONN_CONNECTING);
+        self.transition(bindings::RDS_CONN_DOWN, bindings::RDS_CONN_CONNECTING)
+    }
+
+    /// Goes from connecting to down, with no new try until a socket sends or [`Self::wake`] is
+    /// called. There is no shutdown, so nothing may have been started.
+    pub fn park(&self) {
+        self.transition(bindings::RDS_CONN_CONNECTING, bindings::RDS_CONN_DOWN);
+    }
+
+    /// Whether messages wait for their first sending, or after a shutdown for another.
+    pub fn has_unsent(&self) -> bool {
+        // SAFETY: The path is valid by the type invariant.
+        unsafe { bindings::rust_ib_rds_has_unsent((*self.raw).c_path) }
+    }
+
+    /// Queues a ping from [`super::PROBE_PORT`], if there is memory. The core drops the answer.
+    pub fn ping(&self) {
+        // SAFETY: `raw` and its path are valid by the type invariant.
+        unsafe {
+            bindings::rust_ib_rds_allow_ping((*self.raw).c_path);
+            bindings::rds_send_ping(self.raw, 0);
+        }
+    }
+
+    fn transition(&self, from: u32, to: u32) -> bool {
         // SAFETY: `raw` is valid by the type invariant.
         unsafe { bindings::rust_ib_rds_conn_transition(self.raw, from as c_int, to as c_int) }
     }
@@ -241,8 +263,24 @@ impl<T: Transport> Connection<T> {
 
     /// The words of the local address's congestion map as they are now, in host order.
     pub fn local_congestion(&self) -> impl Iterator<Item = u64> + '_ {
-        // SAFETY: The map and its pages are set when the connection is made, and outlive it.
-        let pages = unsafe { (*(*self.raw).c_lcong).m_page_addrs };
+        self.congestion(false)
+    }
+
+    /// The same for the peer's.
+    pub fn remote_congestion(&self) -> impl Iterator<Item = u64> + '_ {
+        self.congestion(true)
+    }
+
+    fn congestion(&self, is_remote: bool) -> impl Iterator<Item = u64> + '_ {
+        // SAFETY: The maps and their pages are set when the connection is made, and outlive it.
+        let pages = unsafe {
+            let map = if is_remote {
+                (*self.raw).c_fcong
+            } else {
+                (*self.raw).c_lcong
+            };
+            (*map).m_page_addrs
+        };
         let words = PAGE_SIZE.min(CONGESTION_MAP_SIZE) / size_of::<u64>();
         pages.into_iter().flat_map(move |page| {
             // SAFETY: The word lies within the page, which others change with atomic bit

@@ -5,7 +5,7 @@
 //! The core keeps a pointer for each registration. It is made from the key and points nowhere, so
 //! that a socket can hold one for as long as it likes.
 
-use super::{callbacks::registered, Transport};
+use super::{callbacks::registered, Connection, Transport};
 use crate::{
     address::{self, Address},
     bindings,
@@ -37,7 +37,7 @@ pub(super) unsafe extern "C" fn register<T: Transport>(
     count: c_ulong,
     socket: *mut bindings::rds_sock,
     key: *mut u32,
-    _: *mut bindings::rds_connection,
+    connection: *mut bindings::rds_connection,
     start: u64,
     length: u64,
     on_demand: c_int,
@@ -56,8 +56,10 @@ pub(super) unsafe extern "C" fn register<T: Transport>(
             let pages = OfferedPages::new(entries, count, start as usize, length as usize)?;
             (registered::<T>().ok_or(ENODEV)?, address, pages)
         };
-        let given = transport
-            .register(address, pages)
+        // SAFETY: It is null or the socket's, and so of `T`, and lasts for as long as the socket.
+        let connection =
+            unsafe { (!connection.is_null()).then(|| Connection::from_raw(connection)) };
+        let given = T::register(transport, address, connection, pages)
             .map_err(|Refused(error, _)| error)?;
         // SAFETY: It is valid for writes.
         unsafe { key.write(given) };

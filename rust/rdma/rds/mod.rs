@@ -37,6 +37,20 @@ pub const HEADER_SIZE: usize = size_of::<bindings::rds_header>();
 /// The size of a congestion map.
 pub const CONGESTION_MAP_SIZE: usize = bindings::RDS_CONG_MAP_BYTES as usize;
 
+/// The source port of [`Connection::ping`], which no socket can have.
+pub const PROBE_PORT: u16 = bindings::RDS_FLAG_PROBE_PORT as u16;
+
+/// For whom a connection is made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    /// A socket of this [`crate::os::current_user`].
+    User(u32),
+    /// A request from this GID.
+    Peer([u8; 16]),
+    /// The transport itself.
+    Transport,
+}
+
 /// A way of carrying RDS messages.
 ///
 /// For one connection, `connect`, `work` and `shutdown` never overlap, nor does `shutdown` overlap
@@ -58,15 +72,21 @@ pub trait Transport: Send + Sync + Sized + 'static {
     /// may be destroyed here.
     fn owns(&self, address: Address) -> bool;
 
-    /// Whether there may be one more than so many `connections`. An error goes to the socket.
-    ///
-    /// Context: atomic, with interrupts off.
-    fn admit(&self, connections: usize) -> Result;
-
     /// Context: atomic.
-    fn new_peer() -> impl PinInit<Self::Peer, Error>;
+    fn new_peer(origin: Origin) -> impl PinInit<Self::Peer, Error>;
 
-    /// Starts to connect, ending later in [`Connection::connected`] or [`Connection::reset`].
+    /// Whether there may be a connection for this new `peer`. An error goes to the socket.
+    ///
+    /// Context: atomic.
+    fn admit(&self, peer: &Self::Peer) -> Result;
+
+    /// Undoes [`Self::admit`].
+    ///
+    /// Context: any.
+    fn dismiss(&self, peer: &Self::Peer);
+
+    /// Starts to connect, ending later in [`Connection::connected`] or [`Connection::reset`], or
+    /// at once in [`Connection::park`].
     ///
     /// Context: the connection's workqueue, which may sleep.
     fn connect(connection: &Connection<Self>);
@@ -99,11 +119,17 @@ pub trait Transport: Send + Sync + Sized + 'static {
     /// Context: atomic.
     fn describe(connection: &Connection<Self>) -> PathInfo;
 
-    /// Lets peers reach `pages`, through the adapter that has `address`. The key must differ from
-    /// each that has been returned and not freed, or the core stops the kernel.
+    /// Lets peers reach `pages`, for a socket that is bound to `address`. A control message
+    /// also tells its `connection`. The key must differ from each that has been returned and not
+    /// freed, or the core stops the kernel.
     ///
     /// Context: a task that may sleep.
-    fn register<'a>(&self, address: Address, pages: OfferedPages<'a>) -> Result<u32, Refused<'a>>;
+    fn register<'a>(
+        registered: &Registered<Self>,
+        address: Address,
+        connection: Option<&Connection<Self>>,
+        pages: OfferedPages<'a>,
+    ) -> Result<u32, Refused<'a>>;
 
     /// Passes registered memory to the adapter, or to the CPU.
     ///

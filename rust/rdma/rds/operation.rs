@@ -287,6 +287,12 @@ impl Operation {
         }
     }
 
+    /// Whether its message has a read or a write, of which acknowledging it reports success.
+    pub fn has_rdma(&self) -> bool {
+        // SAFETY: The flag does not change while the message is held.
+        unsafe { RdmaOp::op_active_raw(&raw const (*self.message).__bindgen_anon_1.rdma) != 0 }
+    }
+
     /// Sets what its socket will be told. Until then that is [`Outcome::Dropped`].
     pub fn set_outcome(&mut self, outcome: Outcome) {
         self.outcome = outcome;

@@ -104,6 +104,12 @@ impl<'a> Outgoing<'a> {
         self.has_flag(bindings::RDS_MSG_RETRANSMITTED)
     }
 
+    /// Whether its operation has failed, so that it must not be delivered.
+    #[inline]
+    pub fn is_discarded(&self) -> bool {
+        self.has_flag(bindings::RDS_MSG_FLUSH)
+    }
+
     /// The RDMA cookie that the sender attached for the receiver.
     #[inline]
     pub fn rdma_cookie(&self) -> Option<u64> {

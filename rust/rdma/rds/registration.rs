@@ -2,39 +2,49 @@
 
 //! A transport's place in the RDS core, and the list of its connections.
 
-use super::{callbacks, incoming, info, Connection, Transport};
+use super::{callbacks, incoming, info, Connection, Origin, Transport};
 use crate::{
     address::{self, Address},
     bindings,
     os::{
+        self,
         loan::{Lender, Loan},
         slab::Slab,
+        work::{Deferred, Job},
     },
 };
 use core::{net::IpAddr, ops::Deref};
 use kernel::{
     container_of,
     error::from_err_ptr,
-    new_spinlock_irq,
+    new_mutex, new_spinlock_irq,
     prelude::*,
     sync::{
         atomic::{Acquire, Atomic, Relaxed},
-        rcu, SpinLockIrq,
+        rcu, Mutex, SpinLockIrq,
     },
+    task::Task,
     types::Opaque,
 };
+
+/// Destroying a connection waits for a grace period, which this many tasks can share.
+const MOST_DESTROYERS: usize = 256;
+
+/// The task that is in `connection_for`, and for whom: the core does not pass that on.
+type Creator = Option<(usize, Origin)>;
 
 /// A [`Transport`] beside its entry in the RDS core.
 ///
 /// # Invariants
 ///
 /// `table` holds the callbacks for `T`. `connections` is a list of the `link` of each live
-/// [`Connection`], and `lock` guards it and holds its length. One that was ever in use stays on it
+/// [`Connection`], and `lock` guards it. One that was ever in use stays on it
 /// until the [`Registration`] is dropped, which waits for every loan of `self` first.
 pub struct Registered<T: Transport> {
     table: Opaque<bindings::rds_transport>,
     connections: Opaque<bindings::list_head>,
-    lock: Pin<KBox<SpinLockIrq<usize>>>,
+    lock: Pin<KBox<SpinLockIrq<Creator>>>,
+    creating: Pin<KBox<Mutex<()>>>,
     unloading: Atomic<bool>,
     pub(super) messages: Slab,
     transport: T,
@@ -75,15 +85,22 @@ impl<T: Transport> Registered<T> {
         table == self.table.get()
     }
 
+    /// For whom the current task is making a connection.
+    pub(super) fn origin(&self) -> Origin {
+        match *self.lock.lock() {
+            Some((task, origin)) if task == Task::current_raw().addr() => origin,
+            _ => Origin::User(os::current_user()),
+        }
+    }
+
     /// Lists a new connection, if the transport admits it. Any context.
     ///
     /// # Safety
     ///
     /// `connection` must be pinned, and be passed to [`Self::unlist`] before it is freed.
     pub(super) unsafe fn list(&self, connection: &Connection<T>) -> Result {
-        let mut length = self.lock.lock();
-        self.admit(*length)?;
-        *length += 1;
+        self.admit(connection.peer())?;
+        let _guard = self.lock.lock();
         // SAFETY: The lock is held, and the link stays valid while it is on the list.
         unsafe { bindings::rust_ib_list_add_tail(connection.link.get(), self.connections.get()) };
         Ok(())
@@ -95,8 +112,8 @@ impl<T: Transport> Registered<T> {
     ///
     /// `connection` must be on the list.
     pub(super) unsafe fn unlist(&self, connection: &Connection<T>) {
-        let mut length = self.lock.lock();
-        *length -= 1;
+        self.dismiss(connection.peer());
+        let _guard = self.lock.lock();
         // SAFETY: The lock is held, and the link is on the list.
         unsafe { bindings::rust_ib_list_del(connection.link.get()) }
     }
@@ -145,10 +162,14 @@ impl<T: Transport> Registered<T> {
         local: Address,
         remote: IpAddr,
         tos: u8,
+        origin: Origin,
     ) -> Result<&Connection<T>> {
         let (laddr, faddr) = (address::to_in6(local.ip), address::to_in6(remote));
+        let scope = local.scope.try_into()?;
+        let _alone = self.creating.lock();
+        *self.lock.lock() = Some((Task::current_raw().addr(), origin));
         // SAFETY: The table is valid and outlives the connection, and the addresses are copied.
-        let raw = from_err_ptr(unsafe {
+        let raw = unsafe {
             bindings::rds_conn_create(
                 &raw mut bindings::init_net,
                 &laddr,
@@ -156,9 +177,11 @@ impl<T: Transport> Registered<T> {
                 self.table.get(),
                 tos,
                 kernel::bindings::GFP_KERNEL,
-                local.scope.try_into()?,
+                scope,
             )
-        })?;
+        };
+        *self.lock.lock() = None;
+        let raw = from_err_ptr(raw)?;
         // SAFETY: The connection is this transport's, since that does not prefer the loop
         // transport. The core has published it, so only dropping the registration destroys it.
         let connection = unsafe { Connection::from_raw(raw) };
@@ -191,7 +214,8 @@ impl<T: Transport> Registration<T> {
         let registered = Lender::new(Registered {
             table: Opaque::new(callbacks::table::<T>(module)),
             connections: Opaque::uninit(),
-            lock: KBox::pin_init(new_spinlock_irq!(0), GFP_KERNEL)?,
+            lock: KBox::pin_init(new_spinlock_irq!(None), GFP_KERNEL)?,
+            creating: KBox::pin_init(new_mutex!(()), GFP_KERNEL)?,
             unloading: Atomic::new(false),
             messages: incoming::cache::<T>()?,
             transport,
@@ -227,6 +251,22 @@ impl<T: Transport> Registration<T> {
     }
 }
 
+/// Destroys connections until none is left to claim. Only dropping a [`Registration`] makes one.
+struct Destroyer<T: Transport>(Loan<Registered<T>>);
+
+impl<T: Transport> Job for Destroyer<T> {
+    fn run(&self) {
+        let claim = |each: &Connection<T>| !each.is_claimed.xchg(true, Relaxed);
+        // SAFETY: The head is always a valid start. With no socket and no other loan left, only
+        // its claimant refers to a connection, and destroying it takes it off the list.
+        unsafe {
+            while let Some(claimed) = self.0.find_after(self.0.connections.get(), claim) {
+                bindings::rds_conn_destroy(claimed.as_raw());
+            }
+        }
+    }
+}
+
 impl<T: Transport> Drop for Registration<T> {
     fn drop(&mut self) {
         let registered = &self.registered;
@@ -251,13 +291,16 @@ impl<T: Transport> Drop for Registration<T> {
             paths().for_each(|path| bindings::rds_conn_path_drop(path, true));
             paths().for_each(|path| bindings::rust_ib_rds_flush_shutdown(path));
         }
-        // SAFETY: The head is always a valid start. With no socket and no loan left, nothing else
-        // refers to the connection, and destroying it takes it off the list.
-        unsafe {
-            while let Some(first) = registered.find_after(registered.connections.get(), |_| true) {
-                bindings::rds_conn_destroy(first.as_raw());
+        let mut helpers = KVec::new();
+        for _ in registered.connections().skip(1).take(MOST_DESTROYERS) {
+            // Without memory it only takes longer.
+            if let Ok(helper) = Deferred::new(Destroyer(registered.lend())) {
+                let _ = helpers.push(helper, GFP_KERNEL);
             }
         }
+        helpers.iter().for_each(Deferred::run_now);
+        Destroyer(registered.lend()).run();
+        drop(helpers);
         T::instance().release();
         // The callback that freed the last message may not have returned yet.
         rcu::synchronize_rcu();

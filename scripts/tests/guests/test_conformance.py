@@ -39,9 +39,10 @@ def test_between_two_hosts(hosts):
     sent, kept = first.counters(), second.counters()
     assert sent["ib_atomic_cswp"] >= 3 and sent["ib_atomic_fadd"] >= 2
     assert min(sent["send_rdma_bytes"], sent["recv_rdma_bytes"]) > 1 << 20
-    for size in ("8k", "1m"):
+    # Large ones come in seven sizes.
+    for size, most in (("8k", 3), ("1m", 7)):
         made, used, reused = (kept[f"ib_rdma_mr_{size}_{n}"] for n in ("alloc", "used", "reused"))
-        assert made <= 3 and made + reused == used == kept[f"ib_rdma_mr_{size}_free"]
+        assert made <= most and made + reused == used == kept[f"ib_rdma_mr_{size}_free"]
 
 
 @pytest.mark.on("cx3")
@@ -65,6 +66,11 @@ def test_through_bounce_buffers(hosts):
 @pytest.mark.on("cx3-debug")
 def test_the_results_of_atomics_through_bounce_buffers(hosts):
     conform(*hosts, atomics(hosts[0]))
+
+
+@pytest.mark.on("cx3-debug")
+def test_an_atomic_that_its_target_would_not_see_fails(hosts):
+    conform(*hosts[::-1], ["refused-atomics"])
 
 
 @pytest.mark.on("cx3-parallel")

@@ -7,6 +7,7 @@ import pytest
 
 from rig import paths
 from support import injection, programs
+from support.load import operations
 from support.rigs import SEED, THOROUGH
 from support.traffic import free_ports
 
@@ -47,7 +48,7 @@ def test_a_load_without_memory_fails_cleanly(hosts):
 def first_use(host):
     """The command that connects through the adapter, registers memory, and uses both."""
     near, far = (f"{host.address}:{free_ports(3)}" for _ in range(2))
-    return f"rds-check load {near} {far} --once" + " --bounced" * host.is_bounced
+    return f"rds-check load {near} {far} --once {operations(host, host)}"
 
 
 @pytest.mark.on("debug", "cx3-debug", fresh=False)

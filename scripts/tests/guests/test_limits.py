@@ -1,11 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
-"""What happens past the limits on connections and receive memory."""
+"""The bounds on connections and on their memory, and what is given back."""
+
+import re
+from contextlib import contextmanager
 
 import pytest
 
-from support.hosts import eventually
+from support import injection
+from support.endpoint import endpoint
+from support.hosts import NO_TIMEOUTS, eventually
 from support.rigs import ADDR1, ADDR2
-from support.traffic import Exchange, unread
+from support.traffic import Exchange, traffic, unread
+
+UNUSED = "192.0.2.77"
 
 
 @pytest.mark.on("cx3")
@@ -33,3 +40,100 @@ def test_a_connection_that_nobody_reads_leaves_memory_to_the_others(hosts):
         eventually(lambda: reader.counters()["ib_rx_alloc_limit"], "the limit is met")
         assert "messages wait at the limit of net.rds.ib.max_recv_allocation" in reader.log()
         assert Exchange(sender, reader, "--count 20 --sizes 9000", v6=True).finish() == [20, 20]
+
+
+@pytest.mark.on("cx3", fresh=False)
+def test_a_user_leaves_connections_to_others_and_they_stop_trying_with_it(hosts):
+    ours, peer = hosts
+    hosts.reload("max_connections=32")
+    with endpoint(ours, user=1000) as greedy, endpoint(ours, user=1001) as other:
+        assert greedy("connect_all", UNUSED) == "18 ENOSPC"
+        assert other("ping", peer.address) == "answered"
+        peer.run(f"rds-check ping {ADDR2} {ADDR1} --tos 1")
+
+    def parked():
+        return [each["remote"] for each in ours.connections() if "parked" in each]
+
+    eventually(lambda: parked() == [UNUSED] * 18, "they stop trying")
+    assert UNUSED not in ours.run("rdma resource show cm_id")
+    with endpoint(ours, user=1000) as again:
+        assert again("ping", peer.address, 2) == "answered"
+        peer.run(f"ip address add {UNUSED}/24 dev ib0")
+        assert again("ping", UNUSED) == "answered"
+    peer.run(f"ip address del {UNUSED}/24 dev ib0")
+
+
+@pytest.mark.on("cx3", fresh=False)
+def test_a_peer_leaves_connections_to_others(hosts):
+    ours, peer = hosts
+    hosts.reload("max_connections=16", "max_connections=32")
+    with endpoint(peer) as greedy, endpoint(ours) as user:
+        assert greedy("connect_all", ours.address) == "18 ENOSPC"
+        eventually(lambda: ours.counters()["ib_connect_limit"], "it has its share")
+        assert len(ours.connections()) == 9
+        assert user("ping", peer.address, 100) == "answered"
+
+
+def grown(host):
+    return sum(int(each.get("grown_kib", 0)) for each in host.connections())
+
+
+@contextmanager
+def bursts(sender, reader):
+    """Frames that were held back arrive at once."""
+    with traffic(sender, reader, sizes="200000"):
+
+        def burst():
+            sender.hold("data")
+            eventually(sender.held, "frames wait")
+            sender.release()
+            return grown(reader) > 1000
+
+        eventually(burst, "the buffers grow")
+        yield
+
+
+@pytest.mark.on("cx3", "cx3-mixed", fresh=False)
+def test_buffers_that_grew_in_a_burst_return_without_a_reset(hosts):
+    ours, peer = hosts
+    hosts.reload(NO_TIMEOUTS, NO_TIMEOUTS)
+    ours.ping(peer)
+    with bursts(peer, ours):
+        pass
+    eventually(lambda: grown(ours) == 0, "they are given back")
+    assert Exchange(ours, peer, "--count 10 --sizes 64,200000").finish() == [10, 10]
+    assert "last_reset" not in ours.connection(peer.address)
+
+
+@pytest.mark.on("cx3")
+def test_a_busy_connection_gives_up_buffers_when_memory_is_short(hosts):
+    ours, peer = hosts
+
+    def reclaim():
+        ours.run("echo 2 > /proc/sys/vm/drop_caches")
+        return ours.counters()["ib_buffers_reclaimed"]
+
+    with bursts(peer, ours):
+        eventually(reclaim, "reclaim reaches them")
+
+
+@pytest.mark.on("cx3")
+def test_no_large_allocation_of_a_connect_may_wake_the_oom_killer(hosts):
+    ours, peer = hosts
+    tracing = "/sys/kernel/debug/tracing"
+    event = f"{tracing}/events/kmem/kmalloc"
+    ours.run(f": > {tracing}/trace; echo 'bytes_req == 32768' > {event}/filter")
+    ours.run(f"echo 1 > {event}/enable; rds-check ping {ADDR1} {peer.address}")
+    ours.run(f"echo 0 > {event}/enable")
+    flags = re.findall(r"call_site=\S+ \[rust_ib\].* gfp_flags=(\S+)", ours.run(f"cat {tracing}/trace"))
+    assert len(flags) >= 10
+    assert all("__GFP_NORETRY" in each for each in flags)
+
+
+@pytest.mark.on("cx3-debug", "cx3-debug-mixed")
+def test_a_host_without_large_free_blocks_connects(hosts):
+    ours, peer = hosts
+    injection.aim(ours, "fail_page_alloc", min_order=2)
+    with injection.failing(ours, "fail_page_alloc", times=100000) as failures:
+        assert Exchange(ours, peer, "--count 6 --sizes 64,70000").finish() == [6, 6]
+        assert failures() > 0

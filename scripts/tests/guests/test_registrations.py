@@ -1,10 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """Registered memory: its bounds, and that it holds nothing up."""
 
+from itertools import pairwise
+
 import pytest
 
 from support import injection, programs
 from support.dialogue import Dialogue
+from support.endpoint import endpoint
+from support.faults import RENEW_SOFT_ROCE
 from support.hosts import eventually
 from support.rigs import ADDR1, ADDR2
 from support.traffic import conform
@@ -16,7 +20,8 @@ def test_the_pool_is_bounded_and_used_again(hosts):
     hosts.reload("rds_ib_mr_1m_pool_size=3")
     conform(host, host, ["pool-of-three"], (ADDR1, ADDR2))
     counters = host.counters()
-    assert (counters["ib_rdma_mr_1m_alloc"], counters["ib_rdma_mr_1m_pool_depleted"]) == (3, 1)
+    # One of the three has used up its keys.
+    assert (counters["ib_rdma_mr_1m_alloc"], counters["ib_rdma_mr_1m_pool_depleted"]) == (4, 1)
     assert "registrations are refused at the limit of rds_ib_mr_1m_pool_size" in host.log()
 
 
@@ -63,3 +68,43 @@ def test_short_lived_sockets_make_nothing_on_the_adapter(hosts):
     assert host.run(resources) == before
     assert injection.calls_left(host) == 1000
     injection.disarm(host)
+
+
+@pytest.mark.on("cx3")
+def test_no_key_comes_back_though_the_driver_repeats_its_part(hosts):
+    """mlx4 gives a destroyed MR's index to the next, in 32 variants of 256 keys."""
+    with endpoint(hosts[1]) as user:
+        keys = [int(key, 16) for key in user("keys", 9000).split()]
+    assert len(set(keys)) == 9000
+    assert len({(second - first) % 256 for first, second in pairwise(keys)}) > 200
+
+
+@pytest.mark.on("stock-single")
+def test_no_key_comes_back_on_an_adapter_that_starts_afresh(hosts):
+    (host,) = hosts
+    keys = []
+    with endpoint(host) as user:
+        for _ in range(3):
+            host.run(RENEW_SOFT_ROCE)
+            keys += user("keys", 400).split()
+    assert len(set(keys)) == 1200
+
+
+@pytest.mark.on("cx3")
+def test_a_user_leaves_registrations_to_others_and_idle_ones_go(hosts):
+    peer, ours = hosts
+
+    def regions():
+        return int(ours.run("rdma resource show mlx4_0").split(" mr ")[1].split()[0])
+
+    before = regions()
+    with endpoint(ours, user=1000) as greedy, endpoint(ours, user=1001) as other:
+        # Each takes 512 of the adapter's 2^20 entries for pages.
+        taken, error = greedy("register_all", 1 << 20).split()
+        left, later_error = other("register_all", 1 << 20).split()
+        assert error == later_error == "EAGAIN"
+        assert 600 < int(taken) <= 768 and 150 < int(left) <= 192
+        assert "refused at the limit of what the adapter can spare" in ours.log()
+        conform(peer, ours, ["write"])
+        assert regions() > before + 750
+    eventually(lambda: regions() == before, "they are destroyed")

@@ -56,7 +56,7 @@ def _dma_checker(kernel):
     return int(rows[min(places)][0], 16), int(rows[max(places) + 1][0], 16)
 
 
-def aim(host, allocator, code=None):
+def aim(host, allocator, code=None, min_order=0):
     """Have only allocations fail that are made on behalf of `code`, by default rust_ib's."""
     if not code:
         _, size, *_, start = host.run("grep ^rust_ib /proc/modules | sed 's/ (.*//'").split()
@@ -66,7 +66,7 @@ def aim(host, allocator, code=None):
     settings = {"require_start": hex(code[0]), "require_end": hex(code[1])}
     settings |= {"reject_start": hex(spared[0]), "reject_end": hex(spared[1])}
     if allocator == "fail_page_alloc":
-        settings |= {"min_order": 0, "ignore_gfp_highmem": 0}
+        settings |= {"min_order": min_order, "ignore_gfp_highmem": 0}
     host.run(_set(allocator, verbose=0, ignore_gfp_wait=0, stacktrace_depth=16, **settings))
 
 

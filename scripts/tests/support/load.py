@@ -8,19 +8,21 @@ from .dialogue import Dialogue
 from .traffic import free_ports
 
 
+def operations(near, far):
+    """The option for all that `near` can do to the memory of `far`."""
+    lacks_atomics = near.runs_c or far.runs_c or far.is_bounced
+    return f"--operations {'rdma' if lacks_atomics else 'rdma-and-atomics'}"
+
+
 class Load:
     """`rds-check load` on both hosts. An end that finds a promise broken stops answering."""
 
     def __init__(self, hosts):
         port = free_ports(3)
-        operations = "rdma" if any(host.runs_c for host in hosts) else "rdma-and-atomics"
         # It would take all of a slow guest's time, and draw each fault's commands out.
         program = "exec nice -n 19 rds-check load"
-        command = f"{program} {{0}}:{port} {{1}}:{port} --operations {operations}"
         self.ends = [
-            Dialogue(
-                near, command.format(near.address, far.address) + " --bounced" * near.is_bounced
-            )
+            Dialogue(near, f"{program} {near.address}:{port} {far.address}:{port} {operations(near, far)}")
             for near, far in (hosts, hosts[::-1])
         ]
         for end in self.ends:

@@ -16,7 +16,7 @@ LIBRARIES = {
     "wild_calls": (),
 }
 MODULES = {
-    "stock": ("exp_client", "failing_verbs", "kernel_verbs", "look_alike"),
+    "stock": ("exp_client", "failing_verbs", "kernel_verbs", "look_alike", "other_driver"),
     "debug": ("exp_client", "failing_verbs"),
 }
 

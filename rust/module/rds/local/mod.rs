@@ -12,8 +12,10 @@ mod slots;
 pub(super) use slots::Slots;
 
 use super::{
+    addresses,
     counters::Counter,
-    operations::{self, NotStarted},
+    operations::{self, Started},
+    parking,
     payload::Payload,
     peer::Name,
     route::{header_of, Route},
@@ -28,7 +30,7 @@ use rdma::{
     device::{Device, Limits},
     os::loan::Loan,
     qp::SendQueue,
-    rds::{Arrival, Offered, Outgoing, PathInfo},
+    rds::{Arrival, Offered, Origin, Outgoing, PathInfo},
 };
 use slots::Slot;
 
@@ -60,19 +62,19 @@ pub(super) struct LocalSender {
     congestion: Watch,
 }
 
-/// Brings a connection up within this host. Returns false if it must use the adapter.
+/// Brings a connection up whose addresses are both on this host. Returns false if it must use the
+/// adapter.
 pub(super) fn attach(connection: &Connection) -> Result<bool> {
     let transport = connection.transport();
     let (local, remote) = (connection.local(), connection.remote());
-    if !transport.limits.local_delivery || !connection.is_local() {
+    // On RoCE an address gets its GID a little later, and a link would be kept for good.
+    let (adapter, gid) = transport.adapters.owner_of(remote).ok_or(EADDRNOTAVAIL)?;
+    if !transport.limits.local_delivery {
         return Ok(false);
     }
-    let Some((adapter, gid)) = transport.adapters.owner_of(remote) else {
-        return Ok(false);
-    };
     let reverse = match local == remote {
         true => connection,
-        false => transport.connection_for(remote, local.ip, connection.tos())?,
+        false => transport.connection_for(remote, local.ip, connection.tos(), Origin::Transport)?,
     };
     // Frames may be left that the other end has yet to deliver, and this would overtake them.
     if [connection, reverse]
@@ -91,7 +93,9 @@ pub(super) fn attach(connection: &Connection) -> Result<bool> {
         Name(connection)
     ));
     let peer = connection.peer();
-    peer.control.lock().attachment = Some(Attachment { looped: None, slot });
+    addresses::expect_sender(reverse, true);
+    let mut control = peer.control.lock();
+    control.attachment = Some(Attachment { looped: None, slot });
     *peer.route.lock() = Some(Route::Local(LocalSender {
         reverse: reverse.lend_for_life(),
         carrier: Carrier::Unwanted,
@@ -104,8 +108,7 @@ pub(super) fn attach(connection: &Connection) -> Result<bool> {
         ],
         ..adapter.describe(&transport.limits)
     };
-    connection.connected();
-    // Only a connection that is up tells this one's senders when congestion ends.
+    parking::connected(connection, &mut control);
     reverse.wake();
     Ok(true)
 }
@@ -138,6 +141,11 @@ pub(super) fn prepare_carrier(connection: &Connection) {
 }
 
 impl LocalSender {
+    /// Only while that is up does it tell this connection's senders when congestion ends.
+    pub(super) fn wake_reverse(&self) {
+        self.reverse.wake();
+    }
+
     pub(super) fn queue(&mut self) -> Option<&mut SendQueue> {
         match &mut self.carrier {
             Carrier::Ready(queue, _) => Some(queue),
@@ -166,21 +174,19 @@ impl LocalSender {
         }
     }
 
-    pub(super) fn operate(
-        &mut self,
-        connection: &Connection,
-        offered: Offered<'_>,
-    ) -> Result<(), NotStarted> {
+    pub(super) fn operate(&mut self, connection: &Connection, offered: Offered<'_>) -> Started {
         match &mut self.carrier {
             Carrier::Ready(queue, adapter) if queue.can_start() => {
                 operations::start(connection, queue, adapter, offered.accept())
             }
-            Carrier::Ready(queue, _) => stall(connection, queue).map_err(|error| (error, None)),
+            Carrier::Ready(queue, _) => stall(connection, queue)
+                .map(|()| None)
+                .map_err(|error| (error, None)),
             Carrier::Unavailable(error) => Err((*error, Some(offered.accept()))),
             Carrier::Unwanted | Carrier::Wanted => {
                 self.carrier = Carrier::Wanted;
                 connection.request_work();
-                Ok(())
+                Ok(None)
             }
         }
     }

@@ -8,6 +8,7 @@ mod congestion;
 mod connect;
 mod credit;
 mod frames;
+mod idle;
 mod keys;
 mod liveness;
 mod quota;

@@ -19,7 +19,8 @@ static char failed[32];
 module_param_string(failed, failed, sizeof(failed), 0444);
 
 static struct ib_device_ops drivers[32];
-#define DRIVER(object) drivers[(object)->device->ops.driver_id]
+#define OPS(device) drivers[(device)->index % ARRAY_SIZE(drivers)]
+#define DRIVER(object) OPS((object)->device)
 
 static bool fails(const char *name, const struct rdma_restrack_entry *object)
 {
@@ -108,9 +109,7 @@ static int failing_post_chain(struct ib_qp *qp, const struct ib_send_wr *wr,
 
 static int add(struct ib_device *device)
 {
-	if (device->ops.driver_id >= ARRAY_SIZE(drivers))
-		return -EOPNOTSUPP;
-	drivers[device->ops.driver_id] = device->ops;
+	OPS(device) = device->ops;
 	VERBS(REPLACE)
 	device->ops.post_send = failing_post_chain;
 	return 0;

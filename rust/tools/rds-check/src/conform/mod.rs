@@ -20,7 +20,7 @@ pub use target::Target;
 
 type Case = fn(&mut Initiator) -> Result<()>;
 
-const CASES: [(&str, Case); 23] = [
+const CASES: [(&str, Case); 24] = [
     ("messages", plain::messages),
     ("latency-stamps", plain::latency_stamps),
     ("congestion", plain::congestion),
@@ -43,6 +43,7 @@ const CASES: [(&str, Case); 23] = [
     ("bad-atomics", refusals::bad_atomics),
     ("no-masked-atomics", refusals::no_masked_atomics),
     ("no-atomics", refusals::no_atomics),
+    ("refused-atomics", refusals::refused_atomics),
     ("pool-of-three", refusals::pool_of_three),
 ];
 

@@ -121,6 +121,11 @@ pub fn no_atomics(it: &mut Initiator) -> Result<()> {
     expect_atomic_failure(it, 0, kind::FADD, OTHER_ERROR)
 }
 
+/// For a target whose registrations allow none.
+pub fn refused_atomics(it: &mut Initiator) -> Result<()> {
+    expect_atomic_failure(it, 0, kind::FADD, REMOTE_ERROR)
+}
+
 /// For a target that may have three large registrations.
 pub fn pool_of_three(it: &mut Initiator) -> Result<()> {
     it.refill()?;

@@ -51,9 +51,6 @@ pub struct Options {
     remote: SocketAddr,
     #[arg(long, value_enum, default_value_t = Operations::RdmaAndAtomics)]
     operations: Operations,
-    /// This end's memory has bounce buffers, and shows an atomic only once a read's message came
-    #[arg(long)]
-    bounced: bool,
     /// Be both ends, without input, until all has worked once
     #[arg(long)]
     once: bool,
@@ -147,7 +144,7 @@ impl End {
     }
 
     fn go(&mut self, options: &Options, window: u64) {
-        let (operations, bounced) = (options.operations, options.bounced);
+        let operations = options.operations;
         let Some([messages, asking, asked]) = self.lines.take() else {
             return;
         };
@@ -164,7 +161,7 @@ impl End {
             spawn("initiator", move || {
                 initiator::run(&asking, &initiating, operations)
             }),
-            spawn("target", move || target::run(&asked, operations, bounced)),
+            spawn("target", move || target::run(&asked, operations)),
         ];
     }
 

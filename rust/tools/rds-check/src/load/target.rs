@@ -21,7 +21,6 @@ struct Target<'a> {
     /// The set of this round's operations whose message has come.
     arrived: u64,
     cookie: Option<u64>,
-    bounced: bool,
 }
 
 impl Target<'_> {
@@ -50,8 +49,7 @@ impl Target<'_> {
             "the operations {lost:#b} succeeded, but their messages never came"
         );
         let runs = to_words(&self.memory.bytes()[WORD])[0];
-        let is_visible = !self.bounced || arrived & step::READ != 0;
-        let least = u64::from(successes & step::ADD != 0 && is_visible);
+        let least = u64::from(successes & step::ADD != 0);
         ensure!((least..=1).contains(&runs), "an atomic ran {runs} times");
         Ok(())
     }
@@ -71,7 +69,7 @@ impl Target<'_> {
     }
 }
 
-pub(super) fn run(line: &Line, operations: Operations, bounced: bool) -> Result<()> {
+pub(super) fn run(line: &Line, operations: Operations) -> Result<()> {
     let (memory, contents) = (Memory::new(MEMORY), Contents::new());
     let mut it = Target {
         line,
@@ -80,7 +78,6 @@ pub(super) fn run(line: &Line, operations: Operations, bounced: bool) -> Result<
         round: 0,
         arrived: 0,
         cookie: None,
-        bounced,
     };
     loop {
         let round = it.round;

@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Following addresses as they move between ports and between hosts.
+//!
+//! The core's connection is to an address, and outlasts its moves. A move resets it, and
+//! connecting again finds the new owner.
+
+use super::{reason::Reason, Connection, Registered};
+use kernel::prelude::*;
+use proto::rds::CONGESTION_MAP_SIZE;
+use rdma::{
+    address::{Address, LocalGid},
+    changes::{Change, Observer},
+    os::{
+        loan::{Lender, Loan},
+        work::{Deferred, Job},
+    },
+    rds::State,
+};
+
+/// What is known of where a connection's remote address is.
+#[derive(Default)]
+pub(super) struct Whereabouts {
+    /// Whether this host has it. The core keeps one congestion map for an address, which this
+    /// host's sockets then change.
+    pub(super) is_local: bool,
+    /// The same, for the sender whose sequence numbers the core remembers.
+    was_local: bool,
+    /// Whether that map holds what another host has said.
+    has_foreign_map: bool,
+    /// The GID that IPoIB last had for it.
+    neighbour: Option<[u8; 16]>,
+}
+
+impl Whereabouts {
+    fn set_local(&mut self, connection: &Connection, is_local: bool) {
+        static UNCONGESTED: [u8; CONGESTION_MAP_SIZE] = [0; CONGESTION_MAP_SIZE];
+
+        self.is_local = is_local;
+        // Nothing else would ever clear the ports that were congested over there.
+        if is_local && core::mem::take(&mut self.has_foreign_map) {
+            connection.set_remote_congestion(&UNCONGESTED);
+        }
+    }
+
+    /// Takes a map from the wire, unless it is a stale copy of the live one.
+    pub(super) fn take_map(&mut self, connection: &Connection, map: &[u8; CONGESTION_MAP_SIZE]) {
+        if !self.is_local {
+            self.has_foreign_map = true;
+            connection.set_remote_congestion(map);
+        }
+    }
+
+    /// Notes the far end of a new link.
+    pub(super) fn note_path(&mut self, gid: [u8; 16], is_from_neighbour: bool) {
+        if is_from_neighbour || self.neighbour.is_none() {
+            self.neighbour = Some(gid);
+        }
+    }
+}
+
+/// Finds out where the addresses are now. Returns whether this host has both, or fails if it has
+/// lost its own. The connection must count as connecting, so that a later move resets it.
+pub(super) fn locate(connection: &Connection) -> Result<bool> {
+    let mut known = connection.peer().whereabouts.lock();
+    known.set_local(connection, LocalGid::of(connection.remote()).is_some());
+    LocalGid::of(connection.local()).ok_or(EADDRNOTAVAIL)?;
+    Ok(known.is_local)
+}
+
+/// Called before anything is delivered from the remote address. Another host counts its messages
+/// apart, so the core must not take those that it resends for duplicates.
+pub(super) fn expect_sender(connection: &Connection, is_local: bool) {
+    let mut known = connection.peer().whereabouts.lock();
+    if core::mem::replace(&mut known.was_local, is_local) != is_local {
+        connection.forget_received();
+    }
+}
+
+/// Whether `change` to the remote address ends what the connection has.
+fn outdates(connection: &Connection, change: Change) -> bool {
+    let mut known = connection.peer().whereabouts.lock();
+    match change {
+        Change::Added => {
+            let is_new = !known.is_local;
+            known.set_local(connection, true);
+            is_new
+        }
+        // Connecting again finds out whether another interface has it.
+        Change::Removed => known.is_local,
+        // A former owner that runs rds_rdma keeps the connection, and acknowledges all that comes.
+        Change::Resolved(gid) => {
+            let has_changed = known.neighbour.replace(gid).is_some_and(|last| last != gid);
+            let [_, far_end] = connection.peer().path.lock().gids;
+            has_changed && !known.is_local && (connection.state() != State::Up || far_end != gid)
+        }
+    }
+}
+
+/// Resets within the call that moves an address, so that no later message takes the old way.
+#[derive(Clone)]
+pub(super) struct Follower(pub(super) Loan<Registered>);
+
+impl Observer for Follower {
+    fn changed(&self, address: Address, change: Change) {
+        for connection in self.0.connections() {
+            let is_outdated = connection.remote().is(address) && outdates(connection, change);
+            if is_outdated || (change == Change::Removed && connection.local().is(address)) {
+                Reason::Moved.reset(connection);
+            }
+        }
+    }
+}
+
+/// Resets the links whose GID has left their adapter.
+pub(super) struct GidCheck(Loan<Registered>);
+
+impl GidCheck {
+    pub(super) fn new(transport: Loan<Registered>) -> Result<Lender<Deferred<Self>>> {
+        Lender::new(Deferred::new(Self(transport))?)
+    }
+}
+
+impl Job for GidCheck {
+    fn run(&self) {
+        for connection in self.0.connections() {
+            let control = connection.peer().control.lock();
+            if control
+                .link()
+                .is_some_and(|link| !link.gid.is_on(link.adapter.device()))
+            {
+                Reason::GidRemoved.reset(connection);
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Usage: endpoint.py ADDRESS PORT UID. An RDS socket of that user.
+
+Each line of input is a method of `Endpoint` and its arguments. Each line of output is a result.
+"""
+
+import ctypes
+import errno
+import fcntl
+import itertools
+import os
+import socket
+import struct
+import sys
+
+SOL_RDS, RDS_GET_MR, RDS_FREE_MR, INVALIDATE = 276, 2, 3, 4
+SIOCRDSSETTOS = 0x89E0
+
+
+def until_failure(action):
+    """How often it has worked, and the name of the error."""
+    for count in itertools.count():
+        try:
+            action(count)
+        except OSError as error:
+            return f"{count} {errno.errorcode[error.errno]}"
+
+
+class Endpoint:
+    def __init__(self, address, port):
+        self.address, self.others = address, []
+        self.socket = self._bound(int(port))
+        self.memory = ctypes.create_string_buffer(2 << 20)
+
+    def _bound(self, port, tos=0):
+        bound = socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET)
+        fcntl.ioctl(bound, SIOCRDSSETTOS, bytes([tos]))
+        self._call("bind", bound, *self._name(self.address, port))
+        return bound
+
+    # Python has no IPv6 addresses for this family.
+    @staticmethod
+    def _name(address, port):
+        if ":" in address:
+            packed = socket.inet_pton(socket.AF_INET6, address)
+            return struct.pack("H", socket.AF_INET6) + struct.pack(">H4x16s4x", port, packed), 28
+        packed = socket.inet_aton(address)
+        return struct.pack("H", socket.AF_INET) + struct.pack(">H4s8x", port, packed), 16
+
+    @staticmethod
+    def _call(function, on, *arguments):
+        if getattr(LIBC, function)(on.fileno(), *arguments) < 0:
+            raise OSError(ctypes.get_errno(), function)
+
+    def _send(self, on, data, flags, address, port):
+        self._call("sendto", on, data, len(data), flags, *self._name(address, int(port)))
+
+    def send(self, address, port, text):
+        self._send(self.socket, text.encode(), 0, address, port)
+        return "sent"
+
+    def receive(self):
+        return self.socket.recv(100).decode()
+
+    def ping(self, address, tos=0):
+        with self._bound(0, int(tos)) as pinger:
+            self._send(pinger, b"", 0, address, 0)
+            pinger.recv(1)
+        return "answered"
+
+    def congest(self, address, port):
+        """Each message is followed by a ping, so that none is under way at the end."""
+
+        def send(_):
+            self._send(self.socket, bytes(60000), socket.MSG_DONTWAIT, address, port)
+            self.ping(address)
+
+        return until_failure(send)
+
+    def drain(self):
+        return until_failure(lambda _: self.socket.recv(1, socket.MSG_DONTWAIT))
+
+    def connect_all(self, address, first_tos=0):
+        """Send a byte with one type of service after another."""
+
+        def send(count):
+            self.others.append(self._bound(0, int(first_tos) + count))
+            self._send(self.others[-1], b"x", 0, address, 9)
+
+        return until_failure(send)
+
+    def _register(self, size):
+        cookie = ctypes.c_uint64()
+        # Never at the start of a page.
+        places = ctypes.addressof(self.memory) | 1, size, ctypes.addressof(cookie)
+        self.socket.setsockopt(SOL_RDS, RDS_GET_MR, struct.pack("4Q", *places, 0))
+        return cookie.value
+
+    def register_all(self, size):
+        return until_failure(lambda _: self._register(int(size)))
+
+    def keys(self, count):
+        """Register and free so often, and return the keys."""
+        keys = []
+        for _ in range(int(count)):
+            cookie = self._register(100)
+            self.socket.setsockopt(SOL_RDS, RDS_FREE_MR, struct.pack("2Q", cookie, INVALIDATE))
+            keys.append(f"{cookie & 0xFFFFFFFF:x}")
+        return " ".join(keys)
+
+
+LIBC = ctypes.CDLL(None, use_errno=True)
+os.setuid(int(sys.argv[3]))
+endpoint = Endpoint(*sys.argv[1:3])
+print("ready", flush=True)
+for line in sys.stdin:
+    method, *arguments = line.split()
+    print(getattr(endpoint, method)(*arguments), flush=True)
