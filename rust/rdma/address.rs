@@ -116,7 +116,8 @@ pub struct LocalGid {
 }
 
 /// Where a GID is on an adapter.
-pub(crate) struct Place {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Place {
     pub(crate) port: u32,
     pub(crate) index: u8,
     /// The index of its P_Key.
@@ -196,7 +197,8 @@ impl LocalGid {
         self.place_on(device).is_some()
     }
 
-    pub(crate) fn place_on(&self, device: &Device) -> Option<Place> {
+    /// Where `device` has it.
+    pub fn place_on(&self, device: &Device) -> Option<Place> {
         let device = device.as_raw();
         let entry = self.types.iter().find_map(|&kind| {
             // SAFETY: The device is registered, and a null interface matches any.

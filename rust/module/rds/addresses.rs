@@ -5,7 +5,7 @@
 //! The core's connection is to an address, and outlasts its moves. A move resets it, and
 //! connecting again finds the new owner.
 
-use super::{reason::Reason, Connection, Registered};
+use super::{link::Link, reason::Reason, Connection, Registered};
 use kernel::prelude::*;
 use proto::rds::CONGESTION_MAP_SIZE;
 use rdma::{
@@ -125,10 +125,7 @@ impl Job for GidCheck {
     fn run(&self) {
         for connection in self.0.connections() {
             let control = connection.peer().control.lock();
-            if control
-                .link()
-                .is_some_and(|link| !link.gid.is_on(link.adapter.device()))
-            {
+            if control.link().is_some_and(Link::has_lost_gid) {
                 Reason::GidRemoved.reset(connection);
             }
         }

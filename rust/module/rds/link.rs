@@ -12,7 +12,7 @@ use kernel::{
 };
 use proto::rds::{connect::Terms, credit, Framing, FRAGMENT_SIZE, FRAME_SIZE};
 use rdma::{
-    address::LocalGid,
+    address::{LocalGid, Place},
     cm::{Handshake, Notifier},
     cq::Poller,
     os::loan::Loan,
@@ -35,6 +35,7 @@ pub(super) struct Link {
     pair: Arc<QueuePair>,
     pub(super) adapter: Arc<Adapter>,
     pub(super) gid: LocalGid,
+    gid_place: Option<Place>,
     /// Also the longest packed frame that is taken.
     chunk: ChunkSize,
 }
@@ -63,12 +64,14 @@ impl Link {
         let receives = settings::MAX_RECV_WR.get();
         let (pair, send, receive) = adapter.create_pair(receives, transport.limits.max_sgl)?;
         handshake.prepare(&pair)?;
+        let gid = handshake.local_gid();
         Ok(Self {
+            gid_place: gid.place_on(adapter.device()),
+            gid,
             poller: None,
             halves: Some((send, receive)),
             pair,
             adapter,
-            gid: handshake.local_gid(),
             chunk,
         })
     }
@@ -147,6 +150,11 @@ impl Link {
     /// Ends the handling of completions, while the sender is still there to hear of the last.
     pub(super) fn stop(&mut self) {
         self.poller = None;
+    }
+
+    /// A GID that has gone and come back is at another index than the one that the QP uses.
+    pub(super) fn has_lost_gid(&self) -> bool {
+        self.gid.place_on(self.adapter.device()) != self.gid_place
     }
 
     pub(super) fn pair(&self) -> &QueuePair {

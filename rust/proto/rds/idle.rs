@@ -12,7 +12,11 @@ pub struct Idle(u32);
 impl Idle {
     /// Counts a second.
     pub fn tick(&mut self, was_needed: bool) {
-        self.0 = if was_needed { 0 } else { self.0.saturating_add(1) };
+        self.0 = if was_needed {
+            0
+        } else {
+            self.0.saturating_add(1)
+        };
     }
 
     /// Whether it can go.

@@ -45,6 +45,9 @@ impl<const N: usize> Usage<N> {
     /// The first resource of which `cost` needs more than these limits leave beside `held`.
     #[inline]
     pub fn shortage(self, held: Self, cost: Self) -> Option<usize> {
-        cost.minus(self.minus(held)).0.iter().position(|&lack| lack != 0)
+        cost.minus(self.minus(held))
+            .0
+            .iter()
+            .position(|&lack| lack != 0)
     }
 }

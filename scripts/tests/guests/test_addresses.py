@@ -4,7 +4,7 @@
 import pytest
 
 from support.endpoint import endpoint
-from support.faults import RENEW_SOFT_ROCE, unplugged
+from support.faults import RENEW_SOFT_ROCE
 from support.hosts import NO_TIMEOUTS, eventually
 from support.traffic import conform, free_ports
 
@@ -66,7 +66,9 @@ def test_what_is_sent_while_nobody_has_an_address_reaches_its_next_owner(hosts):
         change(peer, "del", service)
         add(ours, service)
         with endpoint(ours, service, port) as old, endpoint(peer) as client:
-            peer.run(f"ip neighbour replace {service} dev ib0 lladdr {hardware_address(ours, 'ib0')}")
+            peer.run(
+                f"ip neighbour replace {service} dev ib0 lladdr {hardware_address(ours, 'ib0')}"
+            )
             client("send", service, port, "first")
             assert old("receive") == "first"
             resets = peer.counters()["conn_reset"]
@@ -100,8 +102,11 @@ def test_an_idle_connection_ends_with_its_gid(hosts):
     ours, peer = hosts
     hosts.reload(NO_TIMEOUTS, NO_TIMEOUTS)
     ours.ping(peer)
-    with unplugged(hosts, ours):
-        eventually(lambda: "reset: its GID was removed" in ours.log(), "it is reset")
+    # The kernel removes all of an interface's GIDs for this, and adds them again.
+    place = "ip link set eth0 address"
+    ours.run(f"{place} 52:54:00:00:00:77; {place} {hardware_address(ours, 'eth0')}")
+    eventually(lambda: "reset: its GID was removed" in ours.log(), "it is reset")
+    ours.run(RENEW_SOFT_ROCE)
     ours.ping(peer)
 
 

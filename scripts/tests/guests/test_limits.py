@@ -2,7 +2,6 @@
 """The bounds on connections and on their memory, and what is given back."""
 
 import re
-from contextlib import contextmanager
 
 import pytest
 
@@ -10,7 +9,7 @@ from support import injection
 from support.endpoint import endpoint
 from support.hosts import NO_TIMEOUTS, eventually
 from support.rigs import ADDR1, ADDR2
-from support.traffic import Exchange, traffic, unread
+from support.traffic import Exchange, unread
 
 UNUSED = "192.0.2.77"
 
@@ -78,42 +77,39 @@ def grown(host):
     return sum(int(each.get("grown_kib", 0)) for each in host.connections())
 
 
-@contextmanager
-def bursts(sender, reader):
-    """Frames that were held back arrive at once."""
-    with traffic(sender, reader, sizes="200000"):
-
-        def burst():
-            sender.hold("data")
-            eventually(sender.held, "frames wait")
-            sender.release()
-            return grown(reader) > 1000
-
-        eventually(burst, "the buffers grow")
-        yield
+def burst(sender, call, reader):
+    """Have more than half of the first receive buffers filled at once. Returns the growth."""
+    call("ping", reader.address)
+    sender.hold("data")
+    call("stream", reader.address, 3)
+    sender.release()
+    call("ping", reader.address)
+    return grown(reader)
 
 
 @pytest.mark.on("cx3", "cx3-mixed", fresh=False)
 def test_buffers_that_grew_in_a_burst_return_without_a_reset(hosts):
     ours, peer = hosts
     hosts.reload(NO_TIMEOUTS, NO_TIMEOUTS)
+    # As the initiator, we give the peer's QP our long timeout.
     ours.ping(peer)
-    with bursts(peer, ours):
-        pass
-    eventually(lambda: grown(ours) == 0, "they are given back")
+    with endpoint(peer) as call:
+        eventually(lambda: burst(peer, call, ours), "the buffers grow")
+    eventually(lambda: not any(grown(it) for it in hosts if not it.runs_c), "they are given back")
     assert Exchange(ours, peer, "--count 10 --sizes 64,200000").finish() == [10, 10]
     assert "last_reset" not in ours.connection(peer.address)
 
 
 @pytest.mark.on("cx3")
-def test_a_busy_connection_gives_up_buffers_when_memory_is_short(hosts):
+def test_reclaim_has_a_connection_give_up_buffers(hosts):
     ours, peer = hosts
 
     def reclaim():
+        burst(peer, call, ours)
         ours.run("echo 2 > /proc/sys/vm/drop_caches")
         return ours.counters()["ib_buffers_reclaimed"]
 
-    with bursts(peer, ours):
+    with endpoint(peer) as call:
         eventually(reclaim, "reclaim reaches them")
 
 
@@ -125,7 +121,9 @@ def test_no_large_allocation_of_a_connect_may_wake_the_oom_killer(hosts):
     ours.run(f": > {tracing}/trace; echo 'bytes_req == 32768' > {event}/filter")
     ours.run(f"echo 1 > {event}/enable; rds-check ping {ADDR1} {peer.address}")
     ours.run(f"echo 0 > {event}/enable")
-    flags = re.findall(r"call_site=\S+ \[rust_ib\].* gfp_flags=(\S+)", ours.run(f"cat {tracing}/trace"))
+    flags = re.findall(
+        r"call_site=\S+ \[rust_ib\].* gfp_flags=(\S+)", ours.run(f"cat {tracing}/trace")
+    )
     assert len(flags) >= 10
     assert all("__GFP_NORETRY" in each for each in flags)
 

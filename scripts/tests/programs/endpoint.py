@@ -34,8 +34,8 @@ class Endpoint:
 
     def _bound(self, port, tos=0):
         bound = socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET)
-        fcntl.ioctl(bound, SIOCRDSSETTOS, bytes([tos]))
         self._call("bind", bound, *self._name(self.address, port))
+        fcntl.ioctl(bound, SIOCRDSSETTOS, bytes([tos]))
         return bound
 
     # Python has no IPv6 addresses for this family.
@@ -76,6 +76,12 @@ class Endpoint:
             self.ping(address)
 
         return until_failure(send)
+
+    def stream(self, address, count):
+        """To a port without a socket."""
+        for _ in range(int(count)):
+            self._send(self.socket, bytes(60000), 0, address, 9)
+        return "sent"
 
     def drain(self):
         return until_failure(lambda _: self.socket.recv(1, socket.MSG_DONTWAIT))

@@ -78,8 +78,8 @@ def delayed(host, milliseconds):
             yield
 
 
-@contextmanager
-def unplugged(hosts, host):
+@fault(4)
+def link_flap(campaign, host):
     def await_port(state):
         eventually(lambda: state in host.run("cat /sys/class/infiniband/*/ports/1/state"), state)
 
@@ -88,11 +88,11 @@ def unplugged(hosts, host):
     else:
         host.run("ip link set eth0 down")
     await_port("DOWN")
-    yield
+    campaign.linger(0, 1.5)
     if host.on_mlx4:
         host.model(f"link {host.node} 1 up")
         # A manager whose own port was down would wait for its next sweep.
-        hosts[0].run("kill -HUP $(pidof opensm)")
+        campaign.hosts[0].run("kill -HUP $(pidof opensm)")
     else:
         host.run("ip link set eth0 up")
         # MADs need the link-local address, which follows the carrier by up to a second.
@@ -100,12 +100,6 @@ def unplugged(hosts, host):
         eventually(lambda: "fe80" in host.run(usable), "the link-local address is back")
         host.run(RENEW_SOFT_ROCE)
     await_port("ACTIVE")
-
-
-@fault(4)
-def link_flap(campaign, host):
-    with unplugged(campaign.hosts, host):
-        campaign.linger(0, 1.5)
 
 
 @fault(3)

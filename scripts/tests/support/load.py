@@ -22,7 +22,10 @@ class Load:
         # It would take all of a slow guest's time, and draw each fault's commands out.
         program = "exec nice -n 19 rds-check load"
         self.ends = [
-            Dialogue(near, f"{program} {near.address}:{port} {far.address}:{port} {operations(near, far)}")
+            Dialogue(
+                near,
+                f"{program} {near.address}:{port} {far.address}:{port} {operations(near, far)}",
+            )
             for near, far in (hosts, hosts[::-1])
         ]
         for end in self.ends:
