@@ -27,6 +27,12 @@ BASIC = dict.fromkeys(FULL, 0) | {
     "max_device_ctx": 256 - 130,
 }
 
+RECEIVE_CASES = (
+    *("messages", "chains", "counting", "flushes", "bad-buffers", "late-start", "threads"),
+    *("leftovers", "shared-cq", "shared-receives", "resizing", "refused-destruction"),
+    *("pending-event", "direct-verbs"),
+)
+
 TRACING = "cd /sys/kernel/debug/tracing"
 TRACE_NEW_QPS = f"""{TRACING}; : > trace; echo p:new_qp mlx4_ib_create_qp > kprobe_events
 echo 1 > options/sym-offset; echo stacktrace > events/kprobes/new_qp/trigger"""
@@ -70,9 +76,22 @@ def test_a_c_module_moves_data_over_each_type_of_qp(hosts):
 @pytest.mark.on("cx3", "cx3-basic")
 def test_a_c_program_receives_inline_and_ordinary_messages(hosts):
     host = hosts[0]
-    for case in ("messages", "sizes", "misuse", "leftovers", "bad-ioctls"):
+    for case in ("messages", "sizes", "leftovers", "bad-ioctls"):
         assert program(host, case) == "passed\n"
     assert numbers(program(host, "attributes")).items() < expected(host).items()
+
+
+@pytest.mark.on("cx3", fresh=False)
+@pytest.mark.parametrize("style", ["library", "plain", "extended"])
+def test_inline_receive_is_right_through_each_kind_of_call(hosts, style):
+    for case in RECEIVE_CASES:
+        assert program(hosts[0], f"{case} {style}") == "passed\n", case
+
+
+@pytest.mark.on("cx3", fresh=False)
+@pytest.mark.parametrize("case", ["within-a-batch", "stamped"])
+def test_a_batch_delivers_each_message_as_it_comes_to_it(hosts, case):
+    assert program(hosts[0], f"{case} extended") == "passed\n"
 
 
 @pytest.mark.on("cx3")

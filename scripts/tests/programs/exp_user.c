@@ -1,161 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
 /*
- * Usage: exp_user CASE
+ * Usage: exp_user CASE [library|plain|extended]
  *
- * Checks one behaviour of libmlx4exp, as a ported program would meet it.
+ * Checks one behaviour of libmlx4exp, as a ported program would meet it. The
+ * second argument says through which calls it posts, polls, resets and destroys.
  */
 
-#include <errno.h>
 #include <fcntl.h>
-#include <infiniband/mlx4dv.h>
-#include <infiniband/mlx4exp.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "user_rig.h"
-
-#define DEPTH 4
-#define GRH_SIZE 40
-#define LONGEST 900
-#define UNTOUCHED 0xee
-
-static struct ibv_context *context;
-static struct mlx4_exp_device_attr device;
-static struct ibv_pd *pd;
-static struct ibv_mr *mr;
-static struct ibv_cq *send_cq, *recv_cq;
-static struct ibv_ah *ah;
-static struct {
-	unsigned char sent[LONGEST];
-	/* A receive is in two pieces with a gap between them. */
-	unsigned char head[10], gap[6], tail[LONGEST + GRH_SIZE];
-} memory;
-
-static struct ibv_qp_init_attr_ex wanted(enum ibv_qp_type type, uint32_t entries)
-{
-	return (struct ibv_qp_init_attr_ex){
-		.send_cq = send_cq,
-		.recv_cq = recv_cq,
-		.cap = { DEPTH, DEPTH, 1, entries, 0 },
-		.qp_type = type,
-		.sq_sig_all = 1,
-		.comp_mask = IBV_QP_INIT_ATTR_PD,
-		.pd = pd,
-	};
-}
-
-static struct ibv_qp *connected_to_itself(enum ibv_qp_type type, uint32_t inline_size)
-{
-	struct ibv_qp_init_attr_ex attr = wanted(type, 2);
-	struct ibv_qp *qp = mlx4exp_create_qp(context, &attr, &inline_size);
-
-	require(qp);
-	connect_qp(qp, qp);
-	return qp;
-}
-
-static struct ibv_wc next(struct ibv_cq *cq)
-{
-	struct ibv_wc wc;
-	int polled;
-
-	while (!(polled = mlx4exp_poll_cq(cq, 1, &wc)))
-		;
-	require(polled == 1);
-	return wc;
-}
-
-static void post_receive(struct ibv_qp *qp, uint64_t id, uint32_t tail,
-			 int (*post)(struct ibv_qp *, struct ibv_recv_wr *, struct ibv_recv_wr **))
-{
-	struct ibv_sge list[] = {
-		{ (uintptr_t)memory.head, sizeof(memory.head), mr->lkey },
-		{ (uintptr_t)memory.tail, tail, mr->lkey },
-	};
-	struct ibv_recv_wr *bad, wr = { .wr_id = id, .sg_list = list, .num_sge = 2 };
-
-	memset(memory.head, UNTOUCHED, sizeof(memory) - sizeof(memory.sent));
-	require(!post(qp, &wr, &bad));
-}
-
-static void send_to_itself(struct ibv_qp *qp, uint32_t length)
-{
-	struct ibv_sge entry = { (uintptr_t)memory.sent, length, mr->lkey };
-	struct ibv_send_wr *bad, wr = {
-		.sg_list = &entry,
-		.num_sge = length != 0,
-		.opcode = IBV_WR_SEND,
-		.wr.ud = { ah, qp->qp_num, QKEY },
-	};
-
-	for (uint32_t i = 0; i < length; i++)
-		memory.sent[i] = (i + length) % 199;
-	require(!ibv_post_send(qp, &wr, &bad));
-	require(next(send_cq).status == IBV_WC_SUCCESS);
-}
-
-/* Waits until a receive has completed, without polling it. */
-static void await_entry(void)
-{
-	struct mlx4dv_cq cq = {};
-	struct mlx4dv_obj object = { .cq = { recv_cq, &cq } };
-	volatile struct mlx4_cqe *entries;
-	uint32_t turn;
-
-	require(!mlx4dv_init_obj(&object, MLX4DV_OBJ_CQ));
-	entries = cq.buf.buf;
-	turn = be32toh(*cq.set_ci_db);
-	while (!(entries[turn % cq.cqe_cnt].owner_sr_opcode & MLX4_CQE_OWNER_MASK) !=
-	       !(turn & cq.cqe_cnt))
-		;
-}
-
-/* Returns whether the message went inline, which is whether only polling delivered it. */
-static int exchange(struct ibv_qp *qp, uint32_t length)
-{
-	const uint32_t skip = qp->qp_type == IBV_QPT_UD ? GRH_SIZE : 0;
-	unsigned char joined[sizeof(memory)];
-	struct ibv_wc wc;
-	int untouched;
-
-	post_receive(qp, length, sizeof(memory.tail), mlx4exp_post_recv);
-	send_to_itself(qp, length);
-	await_entry();
-	untouched = (skip ? memory.tail[skip - sizeof(memory.head)] : memory.head[0]) == UNTOUCHED;
-	wc = next(recv_cq);
-	require(wc.status == IBV_WC_SUCCESS && wc.opcode == IBV_WC_RECV);
-	require(wc.wr_id == length && wc.byte_len == skip + length && wc.qp_num == qp->qp_num);
-
-	memcpy(joined, memory.head, sizeof(memory.head));
-	memcpy(joined + sizeof(memory.head), memory.tail, sizeof(memory.tail));
-	require(!memcmp(joined + skip, memory.sent, length));
-	require(joined[skip + length] == UNTOUCHED && memory.gap[0] == UNTOUCHED);
-	return untouched;
-}
-
-static void messages(void)
-{
-	const enum ibv_qp_type types[] = { IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD };
-	const uint32_t sizes[] = { 64, device.inline_recv_sz };
-
-	for (size_t t = 0; t < COUNT(types); t++) {
-		for (size_t s = 0; s < COUNT(sizes); s++) {
-			struct ibv_qp *qp = connected_to_itself(types[t], sizes[s]);
-			uint32_t fits = sizes[s] - (types[t] == IBV_QPT_UD ? GRH_SIZE : 0);
-
-			/* Several laps of the ring, with each kind in each descriptor. */
-			for (int lap = 0; lap < DEPTH; lap++) {
-				exchange(qp, 0);
-				require(exchange(qp, 1 + lap) && exchange(qp, fits));
-				require(!exchange(qp, fits + 1) && !exchange(qp, LONGEST));
-			}
-			require(!mlx4exp_destroy_qp(qp));
-		}
-	}
-	require(!exchange(connected_to_itself(IBV_QPT_RC, 0), 8));
-}
+#include "exp_receives.h"
 
 static int grants(uint32_t entries, uint32_t size, uint32_t got_entries, uint32_t got_size)
 {
@@ -192,52 +49,12 @@ static void sizes(void)
 	require(refusal(attr) == EINVAL);
 
 	attr = wanted(IBV_QPT_RC, 1);
+	attr.recv_cq = NULL;
+	require(refusal(attr) == EINVAL);
+
+	attr = wanted(IBV_QPT_RC, 1);
 	require((attr.srq = ibv_create_srq(pd, &shared)));
 	require(mlx4exp_create_qp(context, &attr, &size) && size == 0);
-}
-
-static void misuse(void)
-{
-	struct ibv_qp *qp = connected_to_itself(IBV_QPT_RC, 64);
-
-	post_receive(qp, 1, 1, mlx4exp_post_recv);
-	send_to_itself(qp, sizeof(memory.head) + 2);
-	require(next(recv_cq).status == IBV_WC_LOC_LEN_ERR && memory.head[0] == UNTOUCHED);
-
-	/* The last of these finds the first one's list, which it must not use. */
-	for (int i = 0; i < DEPTH; i++) {
-		post_receive(qp, 2, 1, ibv_post_recv);
-		send_to_itself(qp, 1);
-		require(next(recv_cq).status == IBV_WC_LOC_QP_OP_ERR && memory.head[0] == UNTOUCHED);
-	}
-}
-
-static void leave_a_completion(struct ibv_qp *qp)
-{
-	post_receive(qp, 0, 1, mlx4exp_post_recv);
-	send_to_itself(qp, 1);
-	await_entry();
-}
-
-static void leftovers(void)
-{
-	struct ibv_qp *qp = connected_to_itself(IBV_QPT_RC, 64);
-	struct ibv_qp_attr reset = { .qp_state = IBV_QPS_RESET };
-	struct ibv_wc wc[2];
-
-	leave_a_completion(qp);
-	require(!mlx4exp_modify_qp(qp, &reset, IBV_QP_STATE));
-	require(mlx4exp_poll_cq(recv_cq, 2, wc) == 0 && memory.head[0] == UNTOUCHED);
-	connect_qp(qp, qp);
-	require(exchange(qp, 5));
-
-	leave_a_completion(qp);
-	require(!mlx4exp_destroy_qp(qp));
-	qp = connected_to_itself(IBV_QPT_RC, 64);
-	post_receive(qp, 7, 1, mlx4exp_post_recv);
-	send_to_itself(qp, 3);
-	wc[0] = next(recv_cq);
-	require(wc[0].wr_id == 7 && wc[0].byte_len == 3 && !memcmp(memory.head, memory.sent, 3));
 }
 
 /* libibverbs has the same facts by way of the driver. */
@@ -354,8 +171,21 @@ static void bad_ioctls(void)
 static const struct test_case cases[] = {
 	{ "messages", messages },
 	{ "sizes", sizes },
-	{ "misuse", misuse },
 	{ "leftovers", leftovers },
+	{ "shared-cq", shared_cq },
+	{ "counting", counting },
+	{ "flushes", flushes },
+	{ "chains", chains },
+	{ "resizing", resizing },
+	{ "shared-receives", shared_receives },
+	{ "refused-destruction", refused_destruction },
+	{ "bad-buffers", bad_buffers },
+	{ "late-start", late_start },
+	{ "within-a-batch", within_a_batch },
+	{ "stamped", stamped },
+	{ "threads", threads },
+	{ "pending-event", pending_event },
+	{ "direct-verbs", direct_verbs },
 	{ "attributes", attributes },
 	{ "clock-rate", clock_rate },
 	{ "contexts", contexts },
@@ -369,17 +199,15 @@ int main(int argc, char **argv)
 	struct ibv_port_attr port;
 	int refused;
 
-	require(argc == 2 && devices && devices[0]);
-	require((context = ibv_open_device(devices[0])));
-	require((pd = ibv_alloc_pd(context)));
-	require((send_cq = ibv_create_cq(context, DEPTH, NULL, NULL, 0)));
-	require((recv_cq = ibv_create_cq(context, DEPTH, NULL, NULL, 0)));
+	require((argc == 2 || argc == 3) && devices && devices[0]);
+	while (argc == 3 && strcmp(argv[2], style->name))
+		require(++style < styles + COUNT(styles));
+	open_context(devices[0]);
 	if ((refused = mlx4exp_query_device(context, &device))) {
 		require(refusal(wanted(IBV_QPT_RC, 1)) == refused);
 		printf("refused: %s\n", strerror(refused));
 		return 0;
 	}
-	require((mr = ibv_reg_mr(pd, &memory, sizeof(memory), IBV_ACCESS_LOCAL_WRITE)));
 	require(!ibv_query_port(context, PORT, &port));
 	self.dlid = port.lid;
 	require((ah = ibv_create_ah(pd, &self)));

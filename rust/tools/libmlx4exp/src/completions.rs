@@ -1,13 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Looking at a completion queue's entries before rdma-core polls them.
+//! A completion queue's entries, before rdma-core polls them.
 
-use crate::{receives::Ring, verbs::*};
-use std::{
-    ffi::c_int,
-    mem::MaybeUninit,
-    sync::atomic::{fence, Ordering},
-};
+use crate::{provider::theirs, verbs::*};
+use std::sync::atomic::{fence, Ordering};
 
 /// In an entry's last byte: the message is in the receive descriptor.
 const INLINE: u32 = 0x20;
@@ -15,29 +11,35 @@ const INLINE: u32 = 0x20;
 /// The QP number that a discarded entry is given. QP0 is never a program's.
 const DISCARDED: u32 = 0;
 
-/// A completion queue that no other thread polls through this library.
+impl mlx4_cqe {
+    pub fn qp_num(&self) -> u32 {
+        u32::from_be(self.vlan_my_qpn) & MLX4_CQE_QPN_MASK
+    }
+
+    pub fn is_receive(&self) -> bool {
+        u32::from(self.owner_sr_opcode) & MLX4_CQE_IS_SEND_MASK == 0
+    }
+
+    /// The length of a receive's message, if that is in its descriptor.
+    pub fn inline_length(&self) -> Option<usize> {
+        let last = u32::from(self.owner_sr_opcode);
+        let is_inline = last & INLINE != 0 && last & MLX4_CQE_OPCODE_MASK != MLX4_CQE_OPCODE_ERROR;
+        is_inline.then(|| u32::from_be(self.byte_cnt) as usize)
+    }
+}
+
 pub struct Completions {
     cq: *mut ibv_cq,
     layout: mlx4dv_cq,
 }
 
-fn number_of(entry: &mlx4_cqe) -> u32 {
-    u32::from_be(entry.vlan_my_qpn) & MLX4_CQE_QPN_MASK
-}
-
-fn is_inline_receive(entry: &mlx4_cqe) -> bool {
-    let last = u32::from(entry.owner_sr_opcode);
-    let is_error = last & MLX4_CQE_OPCODE_MASK == MLX4_CQE_OPCODE_ERROR;
-    last & (MLX4_CQE_IS_SEND_MASK | INLINE) == INLINE && !is_error
-}
-
 impl Completions {
+    /// From now on rdma-core leaves it to [`Self::discard`] to clean the queue.
+    ///
     /// # Safety
     ///
-    /// `cq` must be mlx4's, and outlive the result.
-    pub unsafe fn lock(cq: *mut ibv_cq) -> Self {
-        // SAFETY: The queue is valid. libibverbs holds this mutex only to count events.
-        unsafe { libc::pthread_mutex_lock((&raw mut (*cq).mutex).cast()) };
+    /// `cq` must be mlx4's. While the result lasts, no other thread may poll, resize or destroy it.
+    pub unsafe fn of(cq: *mut ibv_cq) -> Self {
         let mut layout = mlx4dv_cq::default();
         let mut object = mlx4dv_obj::default();
         (object.cq.in_, object.cq.out) = (cq, &raw mut layout);
@@ -47,15 +49,20 @@ impl Completions {
         Self { cq, layout }
     }
 
-    /// The entry that is `ahead` of the next one to be polled, if the adapter has written it.
-    fn entry(&mut self, ahead: u32) -> Option<&mut mlx4_cqe> {
+    /// The consumer index, as the adapter was last told it.
+    pub fn reported(&self) -> u32 {
+        // SAFETY: The record lasts as long as the queue.
+        u32::from_be(unsafe { self.layout.set_ci_db.read_volatile() })
+    }
+
+    /// The entry at a consumer index, if the adapter has written it.
+    pub fn entry(&mut self, turn: u32) -> Option<&mut mlx4_cqe> {
         let (count, size) = (self.layout.cqe_cnt, self.layout.cqe_size as usize);
-        // SAFETY: The record and the entries last as long as the queue, and an entry whose owner
-        // bit is this lap's belongs to software.
+        // Of a 64-byte entry, the second half counts.
+        let end = ((turn % count) as usize + 1) * size;
+        // SAFETY: The entry is in the buffer, and belongs to software if its owner bit is this
+        // lap's.
         unsafe {
-            let turn = u32::from_be(self.layout.set_ci_db.read_volatile()).wrapping_add(ahead);
-            // Of a 64-byte entry, the second half counts.
-            let end = ((turn % count) as usize + 1) * size;
             let entry = self.layout.buf.buf.byte_add(end).cast::<mlx4_cqe>().sub(1);
             let owner = u32::from((&raw const (*entry).owner_sr_opcode).read_volatile());
             if (owner & MLX4_CQE_OWNER_MASK != 0) != (turn & count != 0) {
@@ -66,55 +73,33 @@ impl Completions {
         }
     }
 
-    /// Fills `out` as `ibv_poll_cq` does.
-    pub fn poll(&mut self, out: &mut [MaybeUninit<ibv_wc>]) -> c_int {
-        let mut filled = 0;
-        while let (Some(place), Some(&mut entry)) = (out.get_mut(filled), self.entry(0)) {
-            let copied = self.copy_out(&entry);
-            // SAFETY: The queue is valid, and there is room for one.
-            match unsafe { shim_poll_cq(self.cq, 1, place.as_mut_ptr()) } {
-                1 => filled += 1,
-                // rdma-core consumes an entry whose QP it cannot find, and calls that an error.
-                _ if number_of(&entry) == DISCARDED => continue,
-                error if filled == 0 => return error,
-                _ => break,
-            }
-            if let Err(status) = copied {
-                // SAFETY: The poll has filled it in.
-                unsafe { (*place.as_mut_ptr()).status = status };
-            }
+    /// Removes the entries of a stopped QP, from `first` on, and keeps the order of the others.
+    ///
+    /// Only rdma-core can move the consumer index or give an SRQ its descriptors back. So the
+    /// entries are moved to the front and polled. Receives keep their QP's number if it
+    /// `has_srq` and still exists. The rest lose it, or they would count against the reset QP.
+    pub fn discard(&mut self, first: u32, number: u32, has_srq: bool) {
+        let turns = (0..self.layout.cqe_cnt).map(|ahead| first.wrapping_add(ahead));
+        let present = turns.clone().map_while(|turn| self.entry(turn).copied());
+        let (mut gone, kept): (Vec<_>, Vec<_>) = present.partition(|it| it.qp_num() == number);
+        if gone.is_empty() {
+            return;
         }
-        filled as c_int
-    }
-
-    fn copy_out(&self, entry: &mlx4_cqe) -> Result<(), ibv_wc_status> {
-        if !is_inline_receive(entry) {
-            return Ok(());
+        for entry in gone.iter_mut().filter(|it| !(has_srq && it.is_receive())) {
+            entry.vlan_my_qpn = DISCARDED;
         }
-        let (descriptor, length) = (u16::from_be(entry.wqe_index), u32::from_be(entry.byte_cnt));
-        // SAFETY: The queue is valid, and the entry has not been polled.
-        unsafe {
-            let ring = Ring::find((*self.cq).context, number_of(entry));
-            ring.ok_or(IBV_WC_LOC_QP_OP_ERR)?
-                .copy_out(descriptor, length as usize)
+        for (turn, mut entry) in turns.zip(gone.iter().chain(&kept).copied()) {
+            let place = self.entry(turn).expect("it was read above");
+            let owner = MLX4_CQE_OWNER_MASK as u8;
+            entry.owner_sr_opcode = entry.owner_sr_opcode & !owner | place.owner_sr_opcode & owner;
+            *place = entry;
         }
-    }
-
-    /// Has later polls pass over what a stopped QP has left.
-    pub fn discard(&mut self, number: u32) {
-        for ahead in 0..self.layout.cqe_cnt {
-            match self.entry(ahead) {
-                Some(entry) if number_of(entry) == number => entry.vlan_my_qpn = DISCARDED,
-                Some(_) => {}
-                None => break,
-            }
+        // The adapter may write over the front as soon as it is told.
+        fence(Ordering::SeqCst);
+        for _ in gone {
+            // SAFETY: The queue is valid, and there is room for one. rdma-core consumes an entry
+            // whose QP it cannot find, though it calls that an error.
+            unsafe { (theirs().poll_cq)(self.cq, 1, &mut ibv_wc::default()) };
         }
-    }
-}
-
-impl Drop for Completions {
-    fn drop(&mut self) {
-        // SAFETY: `lock` took the mutex on this thread.
-        unsafe { libc::pthread_mutex_unlock((&raw mut (*self.cq).mutex).cast()) };
     }
 }

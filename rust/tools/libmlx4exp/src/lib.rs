@@ -3,13 +3,19 @@
 //! The functions of `include/infiniband/mlx4exp.h`, which has their contract.
 //!
 //! An inline message is written over its own receive descriptor, and a bit in the completion says
-//! so. rdma-core ignores that bit. So [`mlx4exp_post_recv`] keeps each scatter list, and
-//! [`mlx4exp_poll_cq`] looks at the completions and copies such messages out before rdma-core
-//! turns them into `ibv_wc`s.
+//! so. rdma-core ignores that bit. So the library takes over a context's verbs: posting a receive
+//! keeps its scatter list, and polling looks at each entry and copies such a message out.
 
 mod completions;
 pub mod loopback;
+mod polling;
+mod provider;
+mod queue_pairs;
+mod queues;
 mod receives;
+mod regions;
+mod table;
+mod uverbs;
 #[allow(
     clippy::all,
     clippy::undocumented_unsafe_blocks,
@@ -20,12 +26,12 @@ mod verbs {
     include!(concat!(env!("OUT_DIR"), "/verbs.rs"));
 }
 
-use completions::Completions;
 use proto::exp::{abi::DeviceAttributes, sizing::Receives};
 use receives::Ring;
 use std::{
     ffi::{c_int, CStr},
-    io, ptr, slice,
+    io, ptr,
+    sync::Arc,
 };
 use verbs::*;
 
@@ -39,6 +45,31 @@ fn errno(error: &io::Error) -> c_int {
 unsafe fn device_name<'a>(context: *mut ibv_context) -> &'a [u8] {
     // SAFETY: An open context keeps its device, whose name ends with a zero.
     unsafe { CStr::from_ptr((*(*context).device).name.as_ptr()) }.to_bytes()
+}
+
+/// # Safety
+///
+/// `context` must be open and mlx4's.
+unsafe fn take_over(context: *mut ibv_context) -> io::Result<()> {
+    static OURS: provider::Verbs = provider::Verbs {
+        poll_cq: polling::poll_cq,
+        post_recv: queue_pairs::post_recv,
+        modify_qp: queue_pairs::modify_qp,
+        destroy_qp: queue_pairs::destroy_qp,
+        attach_mcast: queue_pairs::attach_mcast,
+        detach_mcast: queue_pairs::detach_mcast,
+        resize_cq: polling::resize_cq,
+        destroy_cq: polling::destroy_cq,
+        reg_mr: regions::reg_mr,
+        rereg_mr: regions::rereg_mr,
+        dereg_mr: regions::dereg_mr,
+    };
+    let start_afresh = || {
+        regions::forget(context);
+        queue_pairs::forget(context);
+    };
+    // SAFETY: The caller vouches for the context, and each of ours ends in the provider's.
+    unsafe { provider::replace(context, &OURS, start_afresh) }
 }
 
 /// # Safety
@@ -57,6 +88,9 @@ pub unsafe extern "C" fn mlx4exp_query_device(
         Ok(attributes) => {
             // SAFETY: It is valid for writes.
             unsafe { attr.write(attributes) };
+            // The sooner, the more regions are seen whole. Creating a QP reports a failure.
+            // SAFETY: The provider has vouched that the context is mlx4's.
+            let _ = unsafe { take_over(context) };
             0
         }
         Err(error) => errno(&error),
@@ -83,7 +117,16 @@ unsafe fn create_qp(
     }
 
     let mut extra = mlx4dv_qp_init_attr::default();
+    let mut queue = None;
     if sized.inline != 0 {
+        // SAFETY: The provider has vouched that the context is mlx4's, and so is a CQ of it.
+        queue = unsafe {
+            if attr.recv_cq.is_null() || (*attr.recv_cq).context != context {
+                return Err(io::Error::from_raw_os_error(libc::EINVAL));
+            }
+            take_over(context)?;
+            Some(polling::watch(attr.recv_cq))
+        };
         extra.comp_mask = MLX4DV_QP_INIT_ATTR_MASK_INL_RECV.into();
         extra.inl_recv_sz = sized.inline;
     }
@@ -97,10 +140,12 @@ unsafe fn create_qp(
     }
     // rdma-core reports the descriptor's size even if nothing will be received inline.
     *max_inl_recv = 0;
-    if sized.inline != 0 {
+    if let Some(queue) = queue {
         *max_inl_recv = extra.inl_recv_sz;
-        // SAFETY: The QP is mlx4's, has a receive queue, and is forgotten when it is destroyed.
-        unsafe { Ring::track(qp, attr.cap.max_recv_sge as usize) };
+        // SAFETY: The QP is mlx4's and new, and has a receive queue.
+        let (number, ring) =
+            unsafe { ((*qp).qp_num, Ring::new(qp, attr.cap.max_recv_sge as usize)) };
+        queue.rings.write().insert(number, Arc::new(ring));
     }
     Ok(qp)
 }
@@ -137,53 +182,41 @@ pub unsafe extern "C" fn mlx4exp_post_recv(
     bad_wr: *mut *mut ibv_recv_wr,
 ) -> c_int {
     // SAFETY: The caller vouches for all three.
+    unsafe { shim_post_recv(qp, wr, bad_wr) }
+}
+
+/// # Safety
+///
+/// As for `ibv_poll_cq`.
+#[no_mangle]
+pub unsafe extern "C" fn mlx4exp_poll_cq(cq: *mut ibv_cq, most: c_int, wc: *mut ibv_wc) -> c_int {
+    // SAFETY: The caller vouches for the arguments.
+    unsafe { shim_poll_cq(cq, most, wc) }
+}
+
+/// Has stopping `qp` discard its completions, even from a queue that rdma-core no longer cleans
+/// because the program has looked at its entries.
+///
+/// # Safety
+///
+/// `qp` must be valid.
+unsafe fn watch_queues(qp: *mut ibv_qp) {
+    // SAFETY: The QP is valid, and the provider vouches that its context is mlx4's.
     unsafe {
-        match Ring::find((*qp).context, (*qp).qp_num) {
-            Some(ring) => ring.post(wr, bad_wr),
-            None => shim_post_recv(qp, wr, bad_wr),
+        let context = (*qp).context;
+        if exp_node::query(device_name(context)).is_ok() && take_over(context).is_ok() {
+            for cq in [(*qp).send_cq, (*qp).recv_cq] {
+                if !cq.is_null() {
+                    polling::watch(cq);
+                }
+            }
         }
     }
 }
 
 /// # Safety
 ///
-/// As for `ibv_poll_cq`, on an mlx4 adapter.
-#[no_mangle]
-pub unsafe extern "C" fn mlx4exp_poll_cq(cq: *mut ibv_cq, most: c_int, wc: *mut ibv_wc) -> c_int {
-    let Ok(most @ 1..) = usize::try_from(most) else {
-        return 0;
-    };
-    // SAFETY: The queue is mlx4's, and `wc` has room for `most`.
-    unsafe { Completions::lock(cq).poll(slice::from_raw_parts_mut(wc.cast(), most)) }
-}
-
-/// Runs `verb`, which stops `qp`, and discards its completions if that succeeded.
-///
-/// rdma-core does so itself, but not on a queue whose entries it has shown to a program.
-///
-/// # Safety
-///
-/// `qp` must be mlx4's, and valid until `verb` is called.
-unsafe fn stop(qp: *mut ibv_qp, verb: impl FnOnce() -> c_int) -> c_int {
-    // SAFETY: The QP is valid, and its queues outlive it.
-    let (number, mut queues) = unsafe { ((*qp).qp_num, vec![(*qp).send_cq, (*qp).recv_cq]) };
-    // They are locked in one order, and before the QP's number can be given to another.
-    queues.sort();
-    queues.dedup();
-    let present = queues.into_iter().filter(|queue| !queue.is_null());
-    // SAFETY: Each is valid.
-    let locked = present.map(|queue| unsafe { Completions::lock(queue) });
-    let mut locked: Vec<_> = locked.collect();
-    let status = verb();
-    if status == 0 {
-        locked.iter_mut().for_each(|queue| queue.discard(number));
-    }
-    status
-}
-
-/// # Safety
-///
-/// As for `ibv_modify_qp`, on an mlx4 adapter.
+/// As for `ibv_modify_qp`.
 #[no_mangle]
 pub unsafe extern "C" fn mlx4exp_modify_qp(
     qp: *mut ibv_qp,
@@ -192,30 +225,21 @@ pub unsafe extern "C" fn mlx4exp_modify_qp(
 ) -> c_int {
     // SAFETY: The caller vouches for both.
     unsafe {
-        if mask & IBV_QP_STATE as c_int == 0 || (*attr).qp_state != IBV_QPS_RESET {
-            return ibv_modify_qp(qp, attr, mask);
+        if queue_pairs::is_reset(attr, mask) {
+            watch_queues(qp);
         }
-        let ring = Ring::find((*qp).context, (*qp).qp_num);
-        stop(qp, || {
-            let status = ibv_modify_qp(qp, attr, mask);
-            ring.filter(|_| status == 0).inspect(|ring| ring.clear());
-            status
-        })
+        ibv_modify_qp(qp, attr, mask)
     }
 }
 
 /// # Safety
 ///
-/// As for `ibv_destroy_qp`, on an mlx4 adapter.
+/// As for `ibv_destroy_qp`.
 #[no_mangle]
 pub unsafe extern "C" fn mlx4exp_destroy_qp(qp: *mut ibv_qp) -> c_int {
     // SAFETY: The caller vouches for the QP.
     unsafe {
-        let ring = Ring::find((*qp).context, (*qp).qp_num);
-        stop(qp, || {
-            let status = ibv_destroy_qp(qp);
-            ring.filter(|_| status == 0).inspect(Ring::forget);
-            status
-        })
+        watch_queues(qp);
+        ibv_destroy_qp(qp)
     }
 }

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! A check of inline receive: a queue pair sends to itself, through this library's functions.
+//! A check of inline receive: a queue pair sends to itself, with the plain verbs.
 
 use crate::{verbs::*, *};
 use std::{
     ffi::c_uint,
     io::{Error, Result},
-    thread,
+    slice, thread,
     time::{Duration, Instant},
 };
 
@@ -96,15 +96,15 @@ fn connect_to_itself(qp: &Owned<ibv_qp>, port: u8, lid: u16) -> Result<()> {
     ];
     steps.into_iter().try_for_each(|(state, fields)| {
         attr.qp_state = state;
-        // SAFETY: The QP is valid, and mlx4's.
-        checked(unsafe { mlx4exp_modify_qp(qp.0, &mut attr, (IBV_QP_STATE | fields) as c_int) })
+        // SAFETY: The QP is valid.
+        checked(unsafe { ibv_modify_qp(qp.0, &mut attr, (IBV_QP_STATE | fields) as c_int) })
     })
 }
 
 fn complete(cq: &Owned<ibv_cq>) -> Result<ibv_wc> {
     let (mut completion, deadline) = (ibv_wc::default(), Instant::now() + PATIENCE);
-    // SAFETY: The queue is valid and mlx4's, and there is room for one.
-    while unsafe { mlx4exp_poll_cq(cq.0, 1, &mut completion) } != 1 {
+    // SAFETY: The queue is valid, and there is room for one.
+    while unsafe { shim_poll_cq(cq.0, 1, &mut completion) } != 1 {
         if Instant::now() > deadline {
             return Err(Error::other("a work request did not complete"));
         }
@@ -153,7 +153,7 @@ pub fn check(device: &str, port: u8, lid: u16) -> Result<u32> {
         (attr.cap.max_recv_wr, attr.cap.max_recv_sge) = (2, 1);
         let mut granted = most;
         let qp = mlx4exp_create_qp(context.0, &mut attr, &mut granted);
-        let qp = Owned::new(qp, mlx4exp_destroy_qp)?;
+        let qp = Owned::new(qp, ibv_destroy_qp)?;
         if granted != most || granted as usize >= HALF {
             return Err(Error::other(format!(
                 "{granted} bytes were granted, of {most}"
@@ -174,7 +174,7 @@ pub fn check(device: &str, port: u8, lid: u16) -> Result<u32> {
                 num_sge: 1,
                 ..Default::default()
             };
-            checked(mlx4exp_post_recv(qp.0, &mut receive, &mut ptr::null_mut()))?;
+            checked(shim_post_recv(qp.0, &mut receive, &mut ptr::null_mut()))?;
             let mut send = ibv_send_wr {
                 sg_list: &mut from,
                 num_sge: 1,
