@@ -18,6 +18,10 @@ use rdma::{
     rds::State,
 };
 
+/// For how long an address that has been added, and is not yet usable, is not sought elsewhere.
+/// IPv6 looks for a duplicate first, which takes up to two seconds by default.
+const TENTATIVE_SECONDS: u32 = 5;
+
 /// What is known of where a connection's remote address is.
 #[derive(Default)]
 pub(super) struct Whereabouts {
@@ -28,6 +32,8 @@ pub(super) struct Whereabouts {
     was_local: bool,
     /// Whether that map holds what another host has said.
     has_foreign_map: bool,
+    /// The seconds since this host added it, until it is found to be usable or is removed.
+    tentative: Option<u32>,
     /// The GID that IPoIB last had for it.
     neighbour: Option<[u8; 16]>,
 }
@@ -64,8 +70,31 @@ impl Whereabouts {
 pub(super) fn locate(connection: &Connection) -> Result<bool> {
     let mut known = connection.peer().whereabouts.lock();
     known.set_local(connection, LocalGid::of(connection.remote()).is_some());
-    LocalGid::of(connection.local()).ok_or(EADDRNOTAVAIL)?;
+    if known.is_local {
+        known.tentative = None;
+    }
+    let is_coming = known
+        .tentative
+        .is_some_and(|seconds| seconds < TENTATIVE_SECONDS);
+    if is_coming || LocalGid::of(connection.local()).is_none() {
+        return Err(EADDRNOTAVAIL);
+    }
     Ok(known.is_local)
+}
+
+/// Counts a second. No notifier tells when a tentative address becomes usable.
+pub(super) fn tick(connection: &Connection) -> Result<(), Reason> {
+    let mut known = connection.peer().whereabouts.lock();
+    let Some(seconds) = known.tentative else {
+        return Ok(());
+    };
+    if LocalGid::of(connection.remote()).is_none() {
+        known.tentative = Some(seconds.saturating_add(1));
+        return Ok(());
+    }
+    known.tentative = None;
+    known.set_local(connection, true);
+    Err(Reason::Moved)
 }
 
 /// Called before anything is delivered from the remote address. Another host counts its messages
@@ -83,11 +112,17 @@ fn outdates(connection: &Connection, change: Change) -> bool {
     match change {
         Change::Added => {
             let is_new = !known.is_local;
+            if is_new {
+                known.tentative = Some(0);
+            }
             known.set_local(connection, true);
             is_new
         }
         // Connecting again finds out whether another interface has it.
-        Change::Removed => known.is_local,
+        Change::Removed => {
+            known.tentative = None;
+            known.is_local
+        }
         // A former owner that runs rds_rdma keeps the connection, and acknowledges all that comes.
         Change::Resolved(gid) => {
             let has_changed = known.neighbour.replace(gid).is_some_and(|last| last != gid);

@@ -3,7 +3,7 @@
 //! A look at every connection each second, for those that have stopped without failing, and for
 //! what they no longer need.
 
-use super::{buffers, reason::Reason, route::Route, Connection, Registered};
+use super::{addresses, buffers, reason::Reason, route::Route, Connection, Registered};
 use kernel::{page::PAGE_SIZE, prelude::*};
 use proto::rds::liveness::Verdict;
 use rdma::{
@@ -37,8 +37,13 @@ impl Job for Rounds {
     fn run(&self) {
         let (is_memory_short, mut grown) = (self.shrinker.take_request(), 0);
         for connection in self.transport.connections() {
-            let checked = check_attempt(connection).and_then(|()| check_peer(connection));
-            match checked.and_then(|()| Ok(buffers::tick(connection, is_memory_short)?)) {
+            let check = || {
+                addresses::tick(connection)?;
+                check_attempt(connection)?;
+                check_peer(connection)?;
+                Ok::<_, Reason>(buffers::tick(connection, is_memory_short)?)
+            };
+            match check() {
                 Ok(bytes) => grown += bytes,
                 Err(reason) => reason.reset(connection),
             }

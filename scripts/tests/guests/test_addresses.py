@@ -82,6 +82,27 @@ def test_what_is_sent_while_nobody_has_an_address_reaches_its_next_owner(hosts):
     change(peer, "del", service)
 
 
+@pytest.mark.on("cx3-mixed")
+def test_a_tentative_address_is_not_sought_at_its_former_owner(hosts):
+    """rds_rdma would accept the connection, and keep it."""
+    ours, peer = hosts
+    service, port = "2001:db8::89", free_ports(1)
+    add(ours, service)
+    with endpoint(ours, service, port) as new, endpoint(ours, ours.address_v6) as client:
+        change(ours, "del", service)
+        add(peer, service)
+        ours.run(f"ip neighbour replace {service} dev ib0 lladdr {hardware_address(peer, 'ib0')}")
+        assert client("ping", service) == "answered"
+        change(peer, "del", service)
+        detection = "/proc/sys/net/ipv6/conf/ib0/accept_dad"
+        ours.run(f"echo 1 > {detection}; ip address add {service}/64 dev ib0")
+        eventually(lambda: service not in ours.run("ip address show tentative"), "it is usable")
+        client("send", service, port, "here")
+        assert new("receive") == "here"
+    ours.run(f"echo 0 > {detection}; ip neighbour del {service} dev ib0")
+    change(ours, "del", service)
+
+
 @pytest.mark.on("cx3", fresh=False)
 def test_a_connection_leaves_a_port_that_arp_no_longer_names(hosts):
     """A former owner that runs rds_rdma would keep it."""

@@ -81,7 +81,7 @@ def burst(sender, call, reader):
     """Have more than half of the first receive buffers filled at once. Returns the growth."""
     call("ping", reader.address)
     sender.hold("data")
-    call("stream", reader.address, 3)
+    call("stream", reader.address, 8)
     sender.release()
     call("ping", reader.address)
     return grown(reader)

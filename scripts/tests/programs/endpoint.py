@@ -14,7 +14,7 @@ import struct
 import sys
 
 SOL_RDS, RDS_GET_MR, RDS_FREE_MR, INVALIDATE = 276, 2, 3, 4
-SIOCRDSSETTOS = 0x89E0
+SO_SNDBUFFORCE, SIOCRDSSETTOS = 32, 0x89E0
 
 
 def until_failure(action):
@@ -78,7 +78,8 @@ class Endpoint:
         return until_failure(send)
 
     def stream(self, address, count):
-        """To a port without a socket."""
+        """To a port without a socket, and without waiting for an acknowledgement."""
+        self.socket.setsockopt(socket.SOL_SOCKET, SO_SNDBUFFORCE, 4 << 20)
         for _ in range(int(count)):
             self._send(self.socket, bytes(60000), 0, address, 9)
         return "sent"
