@@ -19,7 +19,7 @@ use proto::mad::{
     Qp,
 };
 use rdma::{
-    mad::{self, Agent, Delivery, Interest, Outcome, Outgoing, Rmpp},
+    mad::{self, Agent, Delivery, Interest, Outgoing, Rmpp},
     os::index_nospec,
 };
 use zerocopy::transmute;
@@ -161,6 +161,6 @@ impl Agents {
         let is_segment = head.is_rmpp() && !agent.has_kernel_rmpp();
         queues.begin_send(send, report, is_segment)?;
         let posted = outgoing.post(address, this.serial);
-        Ok(posted.inspect_err(|_| queues.finish_send(send, Outcome::Failed))?)
+        Ok(posted.inspect_err(|_| queues.withdraw_send(send))?)
     }
 }

@@ -132,7 +132,8 @@ impl Queues {
         Arc::pin_init(queues, GFP_KERNEL)
     }
 
-    /// Enters a send with the report of its timeout. [`Self::finish_send`] must follow.
+    /// Enters a send with the report of its timeout. [`Self::finish_send`] or
+    /// [`Self::withdraw_send`] must follow.
     #[inline]
     pub(super) fn begin_send(
         &self,
@@ -199,13 +200,25 @@ impl Queues {
             Outcome::Cancelled => count(&mut state.totals.send_cancelled),
             Outcome::Failed => count(&mut state.totals.send_failed),
         }
-        if outcome == Outcome::TimedOut {
+        // Whoever gave a timeout waits for it or for a reply, and the ABI has no third result.
+        let is_awaited = report.content.header.timeout_ms != 0;
+        if outcome == Outcome::TimedOut || (outcome == Outcome::Failed && is_awaited) {
             state.unread.first.0.push_back(report);
         } else if !state.retire(report) {
             return;
         }
         drop(state);
         self.changed.notify_all();
+    }
+
+    /// Ends the send `id`, which the MAD core has refused. Its writer gets the error.
+    pub(super) fn withdraw_send(&self, id: SendId) {
+        let mut state = self.state.lock();
+        count(&mut state.totals.send_failed);
+        let report = state.sends.remove(id);
+        if report.is_some_and(|report| state.retire(report)) {
+            self.changed.notify_all();
+        }
     }
 
     /// Queues a message that the file did not ask for, if there is room.

@@ -155,6 +155,11 @@ def test_each_request_to_a_dead_node_completes_once(hosts):
     assert host.run(case("dead-node", 300 if host.is_debug else 2500)) == "passed\n"
 
 
+@on_both_kernels
+def test_a_request_that_fails_after_its_write_is_reported(hosts):
+    assert hosts[0].run(str(build.c_program("mad_abort"))) == "passed\n"
+
+
 @alone
 def test_a_stopped_manager_under_a_flood(hosts):
     (host,) = hosts
