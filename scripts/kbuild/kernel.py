@@ -52,5 +52,7 @@ class Kernel:
         return (self.folder / "rust/libkernel.rmeta").exists()
 
     @property
-    def has_source(self) -> bool:
-        return any((self.folder / top / "net/rds/rds.h").exists() for top in (".", "source"))
+    def is_complete(self) -> bool:
+        """Whether it needs nothing from a separate copy of its source."""
+        headers = (self.folder / top / "net/rds/rds.h" for top in (".", "source"))
+        return self.has_metadata and any(it.exists() for it in headers)

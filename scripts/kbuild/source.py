@@ -10,7 +10,8 @@ from .checks import answer
 from .kernel import Kernel, Obstacle
 
 ALL = ["--exclude=*/drivers/*.c", "--exclude=*/drivers/gpu/drm/amd/*.h", "--exclude=*.dts*"]
-RDS_HEADERS = ["--no-wildcards-match-slash", "--wildcards", "*/Makefile", "*/net/rds/*.h"]
+AT_THE_TOP = ["--no-wildcards-match-slash", "--wildcards"]
+RDS_HEADERS = [*AT_THE_TOP, "*/net/rds/*.h"]
 
 
 def _installed(package: str) -> str:
@@ -40,19 +41,30 @@ def find(kernel: Kernel) -> Path:
     return source.resolve()
 
 
-def unpack(kernel: Kernel, source: Path, parts: list[str], into: Path) -> Path:
-    """Return a folder that has at least those parts of the source."""
-    folder = source
-    if not source.is_dir():
-        folder = into
-        folder.mkdir(parents=True)
-        tar = ["tar", "-xf", str(source), "-C", str(folder), "--strip-components=1"]
-        if subprocess.run([*tar, "--no-same-owner", *parts], check=False).returncode:
-            raise Obstacle(f"{source} could not be unpacked into {folder}", _cure(kernel))
-    makefile = folder / "Makefile"
-    text = makefile.read_text() if makefile.exists() else ""
-    version = ".".join(re.findall(r"^(?:VERSION|PATCHLEVEL|SUBLEVEL) = (\d+)", text, re.M))
+def _makefile(source: Path) -> str:
+    """The top one, or nothing. An archive is read only as far as that."""
+    if source.is_dir():
+        file = source / "Makefile"
+        return file.read_text() if file.exists() else ""
+    tar = ["tar", "-xOf", str(source), "--occurrence", *AT_THE_TOP, "*/Makefile"]
+    return subprocess.run(tar, capture_output=True, text=True, check=False).stdout
+
+
+def check_version(kernel: Kernel, source: Path) -> None:
+    numbers = re.findall(r"^(?:VERSION|PATCHLEVEL|SUBLEVEL) = (\d+)", _makefile(source), re.M)
+    version = ".".join(numbers)
     if version != kernel.version:
         found = f"Linux {version}" if version else "no kernel"
         raise Obstacle(f"{source} holds {found}, not Linux {kernel.version}", _cure(kernel))
-    return folder
+
+
+def unpack(kernel: Kernel, source: Path, parts: list[str], into: Path) -> Path:
+    """Return a folder that has at least those parts of the source."""
+    check_version(kernel, source)
+    if source.is_dir():
+        return source
+    into.mkdir(parents=True)
+    tar = ["tar", "-xf", str(source), "-C", str(into), "--strip-components=1"]
+    if subprocess.run([*tar, "--no-same-owner", *parts], check=False).returncode:
+        raise Obstacle(f"{source} could not be unpacked into {into}", _cure(kernel))
+    return into

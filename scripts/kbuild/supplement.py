@@ -47,7 +47,7 @@ def _make_metadata(kernel: Kernel, tree: Path, output: Path, variables: list[str
 
 def complete(kernel: Kernel, compilers: list[str], store: Path) -> list[str]:
     """Return make's arguments for a kernel that lacks nothing. What is made is kept in `store`."""
-    if kernel.has_metadata and kernel.has_source:
+    if kernel.is_complete:
         return ["-C", str(kernel.folder), *compilers]
 
     origin = source.find(kernel)
