@@ -2,15 +2,19 @@
 """`rust-ib status`, `stats`, `ping`, `stress`, `doctor` and `selftest`."""
 
 import json
+import re
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
+from support import programs
 from support.hosts import eventually
 from support.rigs import ADDR1, ADDR2
 
 FOUND_A_FAULT = 3
 AS_NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
+LONG_READS = f"rust-ib stress {ADDR2} -I {ADDR1} -W 180 --rdma read --rdma-size 1048576"
 
 
 def ask(host, command, status=0):
@@ -60,7 +64,8 @@ def test_status_tells_paths_features_drops_and_slots(hosts):
     assert cases["get-mr"]["detail"] == "the server does not run rust_ib"
     assert cases["bad-key"]["verdict"] == "passed"
     (dropped,) = (it for it in ask(ours, "rust-ib status")["connections"] if it["last_drop"])
-    assert dropped["remote"] == ADDR2
+    # Other programs' connection has not been reset.
+    assert (dropped["remote"], dropped["tos"]) == (ADDR2, 28)
 
 
 @pytest.mark.on("cx3-mad")
@@ -90,6 +95,77 @@ def test_stress_ping_and_stats_work_with_either_transport(hosts):
             command = f"rust-ib stress {server.address} -W 180 -t 1"
             assert "a second" in client.run(f"TERM=xterm script -qec '{command}' /dev/null")
         assert ask(client, "rust-ib stats")["recv_delivered"] >= before["recv_delivered"] + 120
+
+
+def kibibytes(host, file, field):
+    return int(host.run(f"grep {field} {file}").split()[1])
+
+
+@contextmanager
+def serving_within_160_mib(host):
+    """Yield the server, and a function that tells the memory which it has taken since its start."""
+    top, group = "/sys/fs/cgroup", "/sys/fs/cgroup/limited/inner"
+    host.run(
+        f"mount -t cgroup2 none {top}; echo +memory > {top}/cgroup.subtree_control;"
+        f"mkdir -p {group}; echo 160M > {top}/limited/memory.max"
+    )
+    server = host.start(
+        f"echo $$ > {group}/cgroup.procs; exec rust-ib stress --server -I {ADDR2} -W 180"
+    )
+    server.expect("with 40 MiB for clients")
+    pid = int(host.run(f"cat {group}/cgroup.procs"))
+    resident = partial(kibibytes, host, f"/proc/{pid}/status", "RssAnon")
+    idle = resident()
+    yield server, lambda: resident() - idle
+    server.kill()
+    eventually(lambda: "populated 0" in host.run(f"cat {group}/cgroup.events"), "it has ended")
+    host.run(f"rmdir {group} {top}/limited; umount {top}")
+
+
+@pytest.mark.on("stock-single")
+def test_a_servers_clients_share_a_quarter_of_its_memory(hosts):
+    (host,) = hosts
+    with serving(host, "selftest") as server:
+        server.expect("for clients")
+        share = int(re.search(r"with (\d+) MiB", server.stderr)[1])
+        assert 0 < share << 10 <= kibibytes(host, "/proc/meminfo", "MemTotal") / 4
+
+    def refusal(depth):
+        client = host.start(f"{LONG_READS} --count 1 --depth {depth}")
+        assert client.wait() == 1
+        return client.stderr
+
+    with serving_within_160_mib(host) as (_, taken):
+        assert refusal(64).endswith("it has 40 MiB for all its clients\n")
+        first = host.start(f"exec {LONG_READS} --depth 24 --seconds 9999")
+        eventually(lambda: taken() > 2048, "the first client is served")
+        assert "others are using it" in refusal(24)
+        assert ask(host, f"{LONG_READS} --depth 1 --count 2")["round_trips"] == 2
+        first.kill()
+
+
+@pytest.mark.on("stock-single")
+def test_a_server_gives_back_what_a_client_took(hosts):
+    (host,) = hosts
+    with serving_within_160_mib(host) as (server, taken):
+        for served in (1, 2):
+            assert ask(host, f"{LONG_READS} --depth 24 --count 24")["round_trips"] == 24
+            eventually(lambda n=served: server.stderr.count(": done") == n, "the session ends")
+            assert taken() < 1024
+
+
+@pytest.mark.on("pair")
+def test_stress_makes_do_with_a_small_pool_and_names_a_full_one(hosts):
+    client, server = hosts
+    hosts.reload("rds_ib_mr_1m_pool_size=1")
+    stress = f"rust-ib stress {ADDR2} --rdma write --depth 8 --count 20"
+    with serving(server, "stress"):
+        assert ask(client, f"{stress} -W 180")["round_trips"] == 20
+        holder = client.start(f"exec {programs.python('hold_region')} {client.address}")
+        holder.expect("holding")
+        starved = client.start(f"{stress} -W 5")
+        assert starved.wait() == 1 and "its pool is full" in starved.stderr
+        holder.kill()
 
 
 @pytest.mark.on("stock-single")

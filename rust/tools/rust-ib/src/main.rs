@@ -2,12 +2,14 @@
 
 //! The command for inspecting and operating the module.
 
+mod budget;
 mod chassis;
 mod connections;
 mod counters;
 mod doctor;
 mod endpoint;
 mod host;
+mod memory_limit;
 mod ping;
 mod ports;
 mod query;

@@ -4,14 +4,14 @@
 
 use crate::{
     host, query,
-    session::{self, greet, Service, Session},
+    session::{self, greet, Handler, Service, Session},
     table,
 };
 use anyhow::{ensure, Context, Result};
 use cli::Finding;
 use rds_check::{
     conform::{self, Target},
-    socket::is_timeout,
+    socket::{is_timeout, MAX_MESSAGE_SIZE},
 };
 use serde::Serialize;
 use serde_json::json;
@@ -23,6 +23,10 @@ use std::{
 
 const SERVICE: Service = *b"tests/01";
 const PORT: u16 = 4001;
+/// A target's socket buffers, its arena, and the message in hand.
+const TARGET_BYTES: usize = 10 * MAX_MESSAGE_SIZE;
+/// The cases from this one on are refusals, each of which resets its connection.
+const FIRST_REFUSAL: &str = "bad-key";
 
 /// What an end can do, as bits.
 mod can {
@@ -67,9 +71,6 @@ const CASES: [(&str, u64, u64); 20] = {
 /// It checks messages, congestion, RDMA, atomics, refusals and inline receive. A case that a
 /// transport or an adapter cannot do is skipped, with the reason. The exit status is 3 if any
 /// fails.
-///
-/// The refusal cases reset the connection between the two addresses, which fails the RDMA
-/// operations that other programs have in flight on it.
 #[derive(clap::Args)]
 #[command(mut_arg("once", |it| it.hide(true)))]
 #[command(after_help = "Examples:
@@ -79,6 +80,10 @@ const CASES: [(&str, u64, u64); 20] = {
 pub struct Arguments {
     #[command(flatten)]
     session: session::Arguments,
+    /// A type of service that no other program uses, for the cases that reset their connection
+    // On RoCE it is DSCP 7, which is for local use and by default has the priority of 0.
+    #[arg(long, value_name = "TOS", default_value_t = 28)]
+    spare_tos: u8,
     /// Print JSON, with this host's adapters, attributes and parameters
     #[arg(long)]
     json: bool,
@@ -168,11 +173,11 @@ fn inline_receive(local: IpAddr) -> Judgement {
 }
 
 /// Each case has a session of its own, so that a failure leaves nothing for the next.
-fn run_case(arguments: &Arguments, name: &str, fence_reads: bool) -> Judgement {
+fn run_case(arguments: &Arguments, name: &str, tos: u8, fence_reads: bool) -> Judgement {
     judge(
         arguments
             .session
-            .call(SERVICE, PORT, 0, &[])
+            .call(SERVICE, PORT, tos, &[])
             .and_then(|session| {
                 conform::initiate(session.socket, session.remote, &[name], fence_reads, |_| {})?;
                 Ok(None)
@@ -182,7 +187,10 @@ fn run_case(arguments: &Arguments, name: &str, fence_reads: bool) -> Judgement {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     if arguments.session.server {
-        return arguments.session.listen(SERVICE, PORT, serve);
+        let cost = |_: &[u64]| Ok(TARGET_BYTES);
+        return arguments
+            .session
+            .listen(SERVICE, PORT, Handler { cost, serve });
     }
     let (local, server) = arguments.session.ends(PORT)?;
     let first = arguments.session.call(SERVICE, PORT, 0, &[])?;
@@ -236,10 +244,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         Ok(())
     };
     record("inline-receive", &|| inline_receive(local.ip()))?;
+    let mut tos = 0;
     for (case, here, there) in CASES {
+        if case == FIRST_REFUSAL {
+            tos = arguments.spare_tos;
+        }
         record(case, &|| {
             let skipped = lack("this host", here & !ours).or(lack("the server", there & !theirs));
-            skipped.unwrap_or_else(|| run_case(arguments, case, ours & can::RUST_IB == 0))
+            skipped.unwrap_or_else(|| run_case(arguments, case, tos, ours & can::RUST_IB == 0))
         })?;
     }
 

@@ -4,21 +4,63 @@
 //!
 //! A client sends a greeting to the server's port. The server answers from a new socket, which is
 //! that client's alone: closing it cancels whatever a client that has vanished left unread.
+//! Anyone may be a client, so the server refuses one for whom its share of the memory has no room.
 
-use crate::endpoint;
+use crate::{budget::Budget, endpoint, memory_limit};
 use anyhow::{bail, Context, Result};
 use cli::Finding;
 use rds_check::{
     control::{to_bytes, to_words},
     socket::{is_timeout, RdsSocket},
 };
-use std::{io, net::SocketAddr, thread, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc, thread, time::Duration};
 
 const MOST_CLIENTS: usize = 64;
 const LONGEST_GREETING: usize = 64;
+/// All clients together get one part in so many of the memory that is available at the start.
+const MEMORY_SHARE: usize = 4;
+/// What any session takes, in its thread, its buffers and its sockets' own.
+const SESSION_BYTES: usize = 2 << 20;
+/// Stands for the service in a refusal, whose terms are the bytes needed and the server's total.
+const NO_ROOM: Service = *b"no room!";
 
 /// Opens a greeting. It names a service and the version of its protocol.
 pub type Service = [u8; 8];
+
+/// How a server treats a client.
+#[derive(Clone, Copy)]
+pub struct Handler {
+    /// The most bytes that a client with these terms can make it hold, the kernel's included.
+    pub cost: fn(&[u64]) -> Result<usize>,
+    /// It must [`greet`] the client once it is ready.
+    pub serve: fn(Session) -> Result<()>,
+}
+
+impl Handler {
+    fn admit(self, session: Session, budget: &Budget) -> Result<()> {
+        let needed = SESSION_BYTES + (self.cost)(&session.terms)?;
+        if let Some(_claim) = budget.claim(needed) {
+            return (self.serve)(session).map_err(explain);
+        }
+        let terms = [needed as u64, budget.total() as u64];
+        greet(&session.socket, session.remote, NO_ROOM, &terms)?;
+        // Closing the socket would cancel what has yet to arrive.
+        let _ = session.socket.ping(session.remote);
+        bail!("turned away: {}", lack_of_room(terms))
+    }
+}
+
+fn lack_of_room([needed, total]: [u64; 2]) -> String {
+    let advice = match needed > total {
+        true => "",
+        false => ", and others are using it",
+    };
+    format!(
+        "this takes {} MiB of the server's memory; it has {} MiB for all its clients{advice}",
+        needed.div_ceil(1 << 20),
+        total >> 20
+    )
+}
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -63,8 +105,8 @@ pub fn greet(socket: &RdsSocket, to: SocketAddr, service: Service, terms: &[u64]
     socket.send(&[&service[..], &to_bytes(terms)].concat(), to)
 }
 
-/// Returns the sender and its terms, if a message comes in time and is a greeting.
-fn hear(socket: &RdsSocket, service: Service) -> io::Result<Option<(SocketAddr, Vec<u64>)>> {
+/// Returns the sender, the service and the terms, if a greeting comes in time.
+fn hear(socket: &RdsSocket) -> io::Result<Option<(SocketAddr, Service, Vec<u64>)>> {
     use io::ErrorKind::{Interrupted, TimedOut, WouldBlock};
     let mut buffer = [0; LONGEST_GREETING];
     let (length, sender) = match socket.receive_any(&mut buffer) {
@@ -74,11 +116,15 @@ fn hear(socket: &RdsSocket, service: Service) -> io::Result<Option<(SocketAddr, 
         received => received?,
     };
     Ok(buffer[..length]
-        .strip_prefix(&service)
-        .map(|terms| (sender, to_words(terms))))
+        .split_first_chunk()
+        .map(|(&service, terms)| (sender, service, to_words(terms))))
 }
 
 impl Arguments {
+    pub fn patience(&self) -> Duration {
+        self.timeout
+    }
+
     /// This host's address and the server's.
     pub fn ends(&self, default_port: u16) -> Result<(SocketAddr, SocketAddr)> {
         let mut server = endpoint::resolve(self.peer.as_deref().context("no peer")?)?;
@@ -111,9 +157,14 @@ impl Arguments {
         socket.set_patience(pause)?;
         for _ in 0..self.timeout.div_duration_f64(pause).ceil() as u64 {
             greet(&socket, server, service, &[&[tos.into()], terms].concat())?;
-            if let Some((remote, terms)) =
-                hear(&socket, service)?.filter(|it| it.0.ip() == server.ip())
-            {
+            let answer = hear(&socket)?.filter(|it| it.0.ip() == server.ip());
+            let Some((remote, heard, terms)) = answer else {
+                continue;
+            };
+            if let (NO_ROOM, Some(&sizes)) = (heard, terms.first_chunk()) {
+                bail!(lack_of_room(sizes));
+            }
+            if heard == service {
                 socket.set_patience(self.timeout)?;
                 return Ok(Session {
                     socket,
@@ -125,21 +176,20 @@ impl Arguments {
         bail!("RDS works, but no server answers at {server}; run this command there with --server")
     }
 
-    /// Runs `serve` for each client. It must [`greet`] the client once it is ready.
-    pub fn listen(
-        &self,
-        service: Service,
-        default_port: u16,
-        serve: fn(Session) -> Result<()>,
-    ) -> Result<()> {
+    /// Gives each client to `handler`.
+    pub fn listen(&self, service: Service, default_port: u16, handler: Handler) -> Result<()> {
         let local = endpoint::local(self.local.as_deref(), None)?;
         let mut own = local;
         own.set_port(self.port.unwrap_or(default_port));
         let listener = endpoint::bind(own, 0, self.timeout)?;
-        eprintln!("serving at {own}");
+        let budget = Arc::new(Budget::new(memory_limit::available()? / MEMORY_SHARE));
+        eprintln!(
+            "serving at {own}, with {} MiB for clients",
+            budget.total() >> 20
+        );
         let mut clients: Vec<(SocketAddr, thread::JoinHandle<()>)> = Vec::new();
         loop {
-            let Some((remote, terms)) = hear(&listener, service)? else {
+            let Some((remote, _, terms)) = hear(&listener)?.filter(|it| it.1 == service) else {
                 continue;
             };
             clients.retain(|(_, thread)| !thread.is_finished());
@@ -158,13 +208,14 @@ impl Arguments {
                 terms: terms.into(),
             };
             if self.once {
-                return serve(session).map_err(explain);
+                return handler.admit(session, &budget);
             }
-            let report = move |error| eprintln!("{remote}: {:#}", explain(error));
-            clients.push((
-                remote,
-                thread::spawn(move || serve(session).unwrap_or_else(report)),
-            ));
+            let budget = budget.clone();
+            let serve = move || match handler.admit(session, &budget) {
+                Ok(()) => eprintln!("{remote}: done"),
+                Err(error) => eprintln!("{remote}: {error:#}"),
+            };
+            clients.push((remote, thread::spawn(serve)));
         }
     }
 }

@@ -15,10 +15,13 @@ use rds_check::{
 use serde_json::json;
 use std::{
     collections::HashMap,
+    io, thread,
     time::{Duration, Instant},
 };
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+/// Nothing tells of a registration that another program has freed.
+const POOL_RETRY: Duration = Duration::from_millis(10);
 /// It holds a complaint too.
 const SHORTEST_BUFFER: usize = 512;
 
@@ -30,11 +33,13 @@ struct Client {
     spare: Vec<Memory>,
     buffer: Vec<u8>,
     sent: u64,
+    met_full_pool: bool,
     nanoseconds: Histogram<u64>,
 }
 
 impl Client {
-    fn send(&mut self) -> Result<()> {
+    /// Returns `false` if this host's pool has no room for the request's registration.
+    fn try_send(&mut self) -> Result<bool> {
         let (number, work) = (self.sent, &self.work);
         let mut memory = self
             .spare
@@ -47,12 +52,36 @@ impl Client {
             .rdma
             .map(|_| Control::map(memory.vector(0..work.rdma_size), USE_ONCE));
         let message = work.message(number);
-        self.in_flight.insert(number, (Instant::now(), memory));
         let Session { socket, remote, .. } = &self.session;
-        socket
-            .send_with(&message, offer.as_ref(), *remote, 0)
-            .context("sending a request")?;
+        let now = Instant::now();
+        match socket.send_with(&message, offer.as_ref(), *remote, 0) {
+            // A send that has waited in vain gives ETIMEDOUT instead.
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock && offer.is_some() => {
+                self.spare.push(memory);
+                return Ok(false);
+            }
+            sent => sent.context("sending a request")?,
+        }
+        self.in_flight.insert(number, (now, memory));
         self.sent += 1;
+        Ok(true)
+    }
+
+    fn send(&mut self, patience: Duration) -> Result<()> {
+        let mut waited = Duration::ZERO;
+        while !self.try_send()? {
+            self.met_full_pool = true;
+            if !self.in_flight.is_empty() {
+                self.receive()?;
+                continue;
+            }
+            ensure!(
+                waited < patience,
+                "this host gives no registration: its pool is full, or the connection is down"
+            );
+            thread::sleep(POOL_RETRY);
+            waited += POOL_RETRY;
+        }
         Ok(())
     }
 
@@ -127,6 +156,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         in_flight: HashMap::new(),
         spare: Vec::new(),
         sent: 0,
+        met_full_pool: false,
         nanoseconds: Histogram::new(3)?,
     };
 
@@ -140,7 +170,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             .count
             .map_or(elapsed < arguments.seconds, |it| client.sent < it);
         if wants_more && client.in_flight.len() < client.work.depth {
-            client.send()?;
+            client.send(arguments.session.patience())?;
         } else if client.in_flight.is_empty() {
             break;
         } else {
@@ -157,6 +187,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     let elapsed = start.elapsed();
     progress.finish_and_clear();
+    if client.met_full_pool {
+        eprintln!("this host ran out of registrations at times, which lowered the depth");
+    }
 
     let Session { socket, remote, .. } = &client.session;
     socket.send(&[], *remote)?;

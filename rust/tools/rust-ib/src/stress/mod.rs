@@ -8,6 +8,7 @@
 
 mod client;
 mod server;
+mod slots;
 
 use crate::{
     endpoint,
@@ -15,6 +16,7 @@ use crate::{
 };
 use anyhow::{ensure, Context, Result};
 use rds_check::{
+    memory::PAGE,
     pattern::Pattern,
     socket::{RdsSocket, MAX_MESSAGE_SIZE},
 };
@@ -24,8 +26,10 @@ const SERVICE: Service = *b"stress/1";
 const PORT: u16 = 4000;
 const NUMBER_SIZE: usize = size_of::<u64>();
 const COMPLAINT: u64 = u64::MAX;
-/// The most that a client may have in flight, and so make the server allocate.
+/// The most that one client may have in flight.
 const MOST_BYTES: usize = 256 << 20;
+/// What the kernel needs to list the pages of the longest RDMA operation.
+const PAGE_LISTS: usize = 4 * PAGE;
 
 /// Measure rate and latency to a server, with verified messages and RDMA
 ///
@@ -112,6 +116,19 @@ impl Work {
         socket.reserve(bytes, bytes)
     }
 
+    /// The most memory that it takes at the server.
+    fn cost(&self) -> usize {
+        // The kernel keeps a message in whole pages, and needs less than one to describe it.
+        let message = self.size.next_multiple_of(PAGE) + PAGE;
+        let operation = match self.rdma {
+            None => 0,
+            Some(Rdma::Write) => PAGE_LISTS,
+            Some(Rdma::Read) => PAGE_LISTS + self.rdma_size.next_multiple_of(PAGE),
+        };
+        let pattern_and_copies = 4 * self.size.max(self.rdma_size);
+        (self.depth + 1) * (2 * message + operation) + pattern_and_copies
+    }
+
     fn message(&self, number: u64) -> Vec<u8> {
         let payload = self
             .pattern
@@ -148,7 +165,7 @@ impl Work {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     match arguments.session.server {
-        true => arguments.session.listen(SERVICE, PORT, server::serve),
+        true => arguments.session.listen(SERVICE, PORT, server::HANDLER),
         false => client::run(arguments).map_err(session::explain),
     }
 }

@@ -2,24 +2,28 @@
 
 //! The end that replies, and does the RDMA.
 
-use super::{Rdma, Work, COMPLAINT, SERVICE};
-use crate::session::{greet, Session};
+use super::{slots::Slots, Rdma, Work, COMPLAINT, SERVICE};
+use crate::session::{greet, Handler, Session};
 use anyhow::{ensure, Context, Result};
 use cli::Finding;
 use rds_check::{
     control::{kind, option, Control, Received, FENCE, NOTIFY, SUCCESS, WRITE},
-    memory::Memory,
     socket::{is_timeout, SOL_RDS},
 };
 use std::collections::HashMap;
+
+pub const HANDLER: Handler = Handler {
+    cost: |terms| Ok(Work::from_terms(terms)?.cost()),
+    serve,
+};
 
 struct Server<'a> {
     session: &'a Session,
     work: Work,
     next: u64,
-    /// By the number of the request.
-    reads: HashMap<u64, Memory>,
-    spare: Vec<Memory>,
+    /// The slot of each read in progress, by the number of its request.
+    reads: HashMap<u64, usize>,
+    slots: Slots,
 }
 
 impl Server<'_> {
@@ -50,16 +54,12 @@ impl Server<'_> {
                 Some(Control::rdma(cookie, 0, &local, WRITE, number)),
             );
         }
-        ensure!(
-            self.reads.len() < self.work.depth,
-            "more requests came than were agreed"
-        );
-        let memory = self
-            .spare
-            .pop()
-            .unwrap_or_else(|| Memory::new(self.work.rdma_size));
-        let local = [memory.vector(0..self.work.rdma_size)];
-        self.reads.insert(number, memory);
+        let slot = self
+            .slots
+            .take()
+            .context("more requests came than were agreed")?;
+        let local = [self.slots.vector(slot)];
+        self.reads.insert(number, slot);
         // Without the fence, rds_rdma may report a read before its data has come.
         self.send(
             &[],
@@ -72,9 +72,9 @@ impl Server<'_> {
             status == SUCCESS,
             "RDMA operation {number} failed with status {status}"
         );
-        let mut memory = self.reads.remove(&number).context("a notice came twice")?;
-        self.work.check_block(number, memory.bytes())?;
-        self.spare.push(memory);
+        let slot = self.reads.remove(&number).context("a notice came twice")?;
+        self.work.check_block(number, self.slots.bytes(slot))?;
+        self.slots.give_back(slot);
         self.send(&self.work.message(number), None)
     }
 
@@ -95,13 +95,19 @@ impl Server<'_> {
     }
 }
 
-pub fn serve(session: Session) -> Result<()> {
+fn serve(session: Session) -> Result<()> {
     let Session {
         socket,
         remote,
         terms,
     } = &session;
     let work = Work::from_terms(terms)?;
+    let reads = if work.rdma == Some(Rdma::Read) {
+        work.depth
+    } else {
+        0
+    };
+    let slots = Slots::new(reads, work.rdma_size)?;
     let reserved = work.reserve(socket);
     socket.set_option(SOL_RDS, option::RECVERR, &1i32.to_ne_bytes())?;
     greet(socket, *remote, SERVICE, &[])?;
@@ -110,7 +116,7 @@ pub fn serve(session: Session) -> Result<()> {
         work,
         next: 0,
         reads: HashMap::new(),
-        spare: Vec::new(),
+        slots,
     };
     match reserved.and_then(|()| server.run()) {
         Err(error) if !is_timeout(&error) => {

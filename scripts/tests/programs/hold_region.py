@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Usage: hold_region.py ADDRESS. Keeps one large registration until it is killed."""
+
+import ctypes
+import signal
+import socket
+import struct
+import sys
+
+GET_MR = 2
+
+memory = ctypes.create_string_buffer(65536)
+with socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET) as rds:
+    rds.bind((sys.argv[1], 0))
+    request = struct.pack("4Q", ctypes.addressof(memory), len(memory), 0, 0)
+    rds.setsockopt(socket.SOL_RDS, GET_MR, request)
+    print("holding", flush=True)
+    signal.pause()
