@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from rig import cache, deb, kernels, paths
+from rig import build, cache, deb, debian_kernel, kernels, paths
 from support.clean_host import APT, CleanHost
 
 EXCHANGE = """rust-ib stress --server --local $ADDR2 --once > /dev/null &
@@ -23,11 +23,17 @@ gcc -o /tmp/user /tmp/user.c $(pkg-config --cflags --libs libmlx4exp); /tmp/user
 SIGN = """openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=site -keyout key -out certificate
 strip --strip-debug rust_ib/build/module/rust_ib.ko
 /lib/modules/{}/build/scripts/sign-file sha256 key certificate rust_ib/build/module/rust_ib.ko"""
-# The guest's /etc is read-only.
-BESIDE_RDS_RDMA = """mount -t tmpfs none /etc/modprobe.d
-echo 'options rust_ib rds=0' > /etc/modprobe.d/rust_ib.conf
+BESIDE_RDS_RDMA = """echo 'options rust_ib rds=0' > /etc/modprobe.d/rust_ib.conf
 modprobe rust_ib; modprobe rds_rdma
 test -d /sys/module/rds_rdma; test -d /sys/class/rust_ib_mad/rust_umad0"""
+LOADED = "ls /sys/module | sed -n '/^rust_ib$/p; /^rds_rdma$/p'"
+# By hand, at boot, and by the kernel for a socket that sets SO_RDS_TRANSPORT
+WAYS_TO_ASK = (
+    "modprobe rds_rdma",
+    "echo rds_rdma > /tmp/boot.conf; /usr/lib/systemd/systemd-modules-load /tmp/boot.conf",
+    """modprobe rds; python3 -c 'from socket import *
+socket(AF_RDS, SOCK_SEQPACKET).setsockopt(SOL_RDS, 8, 0)'""",
+)
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +44,17 @@ def host():
         shutil.rmtree(root, ignore_errors=True)
         yield CleanHost(root)
         shutil.rmtree(root)
+
+
+def check_asking_for_rds_rdma(run, gives, settings=""):
+    """`gives` is the modules that it loads, of which the first is the transport."""
+    # The guest's /etc is read-only.
+    run("mount -t tmpfs none /etc/modprobe.d; cd /etc/modprobe.d\n" + settings)
+    run("echo 'options rds_rdma rds_ib_retry_count=3' > /etc/modprobe.d/old.conf")
+    for ask in WAYS_TO_ASK:
+        assert run(f"{ask}; {LOADED}").split() == gives
+        assert run(f"cat /sys/module/{gives[0]}/parameters/rds_ib_retry_count") == "3\n"
+        assert run(f"modprobe -r rds_rdma; {LOADED}").split() == gives[1:]
 
 
 def check_installed(host, name, prefix):
@@ -52,9 +69,21 @@ def check_installed(host, name, prefix):
         run("modprobe rust_ib local_delivery=0")
         assert json.loads(run(EXCHANGE))["round_trips"] == 200
         assert "by-port/rxe0-1-umad" in run("udevadm test /sys/class/rust_ib_mad/rust_umad0 2>&1")
-        run("modprobe -r rust_ib; modprobe rds_rdma; test -d /sys/module/rust_ib")
-        run(f"modprobe -r rust_ib; {BESIDE_RDS_RDMA}")
+        run("modprobe -r rust_ib")
+        check_asking_for_rds_rdma(run, ["rust_ib"])
+        check_asking_for_rds_rdma(run, ["rds_rdma"], ": > rust_ib.conf")
+        check_asking_for_rds_rdma(run, ["rds_rdma"], "echo blacklist rust_ib > other.conf")
+        without_rds = "echo 'options rust_ib rds=0' > other.conf"
+        check_asking_for_rds_rdma(run, ["rds_rdma", "rust_ib"], without_rds)
+        run(f"modprobe -r rust_ib; rm /etc/modprobe.d/other.conf; {BESIDE_RDS_RDMA}")
         assert run(PING) == "True\n"
+
+
+def check_falling_back(host, name, settings, advice):
+    with host.booted(name) as run:
+        check_asking_for_rds_rdma(run, ["rds_rdma"], settings)
+        assert run(f"modprobe rds_rdma; {PING}") == "True\n"
+        assert advice in run("rust-ib doctor")
 
 
 def check_removed(host, name):
@@ -69,6 +98,16 @@ def test_from_the_packages(host):
     assert f"{host.release}, x86_64: installed" in host.run("dkms status")
     assert host.run(f"modinfo -k {host.release} -F signer rust_ib").strip()
     check_installed(host, "packages", "/usr")
+    # As Secure Boot does. Nobody has enrolled the key.
+    enforce = "echo 1 > /sys/module/module/parameters/sig_enforce"
+    check_falling_back(host, "packages-refused", enforce, "an enrolled key")
+
+    host.run(f"dkms uninstall rust-ib/{build.version()} -k {host.release}")
+    check_falling_back(host, "packages-without-the-module", "", "dkms status")
+    packages = debian_kernel.installable(debian_kernel.ensure())
+    host.install([it for it in packages if it.name.startswith("linux-source")], "--reinstall")
+    assert f"{host.release}, x86_64: installed" in host.run("dkms status")
+
     host.run(f"{APT} purge rust-ib rust-ib-dkms")
     check_removed(host, "packages-removed")
 

@@ -56,10 +56,10 @@ class CleanHost:
         assert done.returncode == 0, done.stdout + "".join(log.read_text() for log in logs)
         return done.stdout
 
-    def install(self, packages):
+    def install(self, packages, options=""):
         for package in packages:
             shutil.copy(package, self.root / "tmp")
-        return self.run(f"{APT} install /tmp/*.deb; rm /tmp/*.deb")
+        return self.run(f"{APT} install {options} /tmp/*.deb; rm /tmp/*.deb")
 
     def files(self):
         """Those of ours, wherever they are."""
