@@ -162,11 +162,12 @@ SHIM(struct kmem_cache *, create_cache,
 				       user_size, constructor))
 SHIM(void *, cache_alloc_atomic, (struct kmem_cache *cache),
      return kmem_cache_alloc(cache, GFP_ATOMIC | __GFP_NOWARN))
-SHIM(void *, kzalloc_nowait, (size_t size), return kzalloc(size, GFP_NOWAIT))
-SHIM(void *, kzalloc_noretry, (size_t size),
-     return kzalloc(size, GFP_KERNEL | __GFP_NORETRY | __GFP_NOWARN))
-SHIM(void *, kzalloc_mayfail, (size_t size),
-     return kzalloc(size, GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN))
+SHIM(void *, alloc_pages_nowait, (size_t size),
+     return alloc_pages_exact(size, GFP_NOWAIT | __GFP_ZERO))
+SHIM(void *, alloc_pages_noretry, (size_t size),
+     return alloc_pages_exact(size, GFP_KERNEL | __GFP_ZERO | __GFP_NORETRY | __GFP_NOWARN))
+SHIM(void *, alloc_pages_mayfail, (size_t size),
+     return alloc_pages_exact(size, GFP_KERNEL | __GFP_ZERO | __GFP_RETRY_MAYFAIL | __GFP_NOWARN))
 SHIM(struct shrinker *, shrinker_alloc, (const char *name), return shrinker_alloc(0, "%s", name))
 SHIM(unsigned long, totalram_pages, (void), return totalram_pages())
 

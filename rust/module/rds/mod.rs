@@ -10,7 +10,8 @@
 //! the core's messages to the one or the other.
 //!
 //! Locks, outermost first: a CM id's handler mutex, a peer's `control`, the list of adapters or the
-//! slots, an adapter's `pool`, a peer's `route`, and then those that guard nothing but data.
+//! slots, an adapter's `pool`, a peer's `route`, its `whereabouts`, and then those that guard
+//! nothing but data.
 
 mod acceptor;
 mod adapters;

@@ -83,7 +83,7 @@ struct Chunk {
 ///
 /// # Invariants
 ///
-/// Each of `chunks` is an initialised `kmalloc` of `growth.chunk`, mapped for `device` in
+/// Each of `chunks` is `growth.chunk` of initialised pages, mapped for `device` in
 /// `direction`. Buffers of `size` bytes lie within them without overlap: `retiring` in the chunks
 /// that are, and `count` in the others. Those in `free` belong to the CPU, and are not retiring.
 /// Neither vector need grow.
@@ -132,14 +132,14 @@ impl Pool {
         };
         while this.count < growth.initial.min(growth.most) {
             this.add_chunk(match growth.chunk {
-                ChunkSize::Large => bindings::rust_ib_kzalloc_noretry,
-                ChunkSize::Small => bindings::rust_ib_kzalloc_mayfail,
+                ChunkSize::Large => bindings::rust_ib_alloc_pages_noretry,
+                ChunkSize::Small => bindings::rust_ib_alloc_pages_mayfail,
             })?;
         }
         Ok(this)
     }
 
-    fn add_chunk(&mut self, kzalloc: unsafe extern "C" fn(usize) -> *mut c_void) -> Result {
+    fn add_chunk(&mut self, alloc_pages: unsafe extern "C" fn(usize) -> *mut c_void) -> Result {
         let buffers = self
             .per_chunk
             .min(self.growth.most - self.count - self.retiring);
@@ -147,12 +147,13 @@ impl Pool {
             return Err(ENOSPC);
         }
         let (device, bytes) = (self.device.as_raw(), self.growth.chunk.bytes());
-        // SAFETY: `kmalloc` aligns a power of two to its size, and so to cache lines. The memory is
-        // freed here if it is not mapped, and otherwise by `free_chunk`.
+        // SAFETY: The pages are neighbours in the linear map. They are freed here if they are not
+        // mapped, and otherwise by `free_chunk`.
         let start = unsafe {
-            let cpu = NonNull::new(kzalloc(bytes)).ok_or(ENOMEM)?.as_ptr();
+            let cpu = NonNull::new(alloc_pages(bytes)).ok_or(ENOMEM)?.as_ptr();
             let dma = bindings::rust_ib_dma_map_single(device, cpu, bytes, self.direction);
-            let dma = checked(&self.device, dma).inspect_err(|_| kernel::bindings::kfree(cpu))?;
+            let dma = checked(&self.device, dma)
+                .inspect_err(|_| bindings::free_pages_exact(cpu, bytes))?;
             Buffer {
                 cpu: cpu.cast(),
                 dma,
@@ -181,14 +182,14 @@ impl Pool {
         // SAFETY: This is the mapping and the memory of `add_chunk`.
         unsafe {
             bindings::rust_ib_dma_unmap_single(device, start.dma, bytes, self.direction);
-            kernel::bindings::kfree(start.cpu.cast());
+            bindings::free_pages_exact(start.cpu.cast(), bytes);
         }
     }
 
     /// Adds some buffers, if the limit allows and memory is at hand. Any context.
     #[cold]
     pub(crate) fn grow(&mut self) -> bool {
-        self.add_chunk(bindings::rust_ib_kzalloc_nowait).is_ok()
+        self.add_chunk(bindings::rust_ib_alloc_pages_nowait).is_ok()
     }
 
     /// Goes back to the initial size, as the buffers that are taken come back. Any context.

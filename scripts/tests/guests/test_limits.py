@@ -117,13 +117,11 @@ def test_reclaim_has_a_connection_give_up_buffers(hosts):
 def test_no_large_allocation_of_a_connect_may_wake_the_oom_killer(hosts):
     ours, peer = hosts
     tracing = "/sys/kernel/debug/tracing"
-    event = f"{tracing}/events/kmem/kmalloc"
-    ours.run(f": > {tracing}/trace; echo 'bytes_req == 32768' > {event}/filter")
+    event = f"{tracing}/events/kmem/mm_page_alloc"
+    ours.run(f""": > {tracing}/trace; echo 'order == 3 && comm ~ "kworker*"' > {event}/filter""")
     ours.run(f"echo 1 > {event}/enable; rds-check ping {ADDR1} {peer.address}")
     ours.run(f"echo 0 > {event}/enable")
-    flags = re.findall(
-        r"call_site=\S+ \[rust_ib\].* gfp_flags=(\S+)", ours.run(f"cat {tracing}/trace")
-    )
+    flags = re.findall(r"gfp_flags=GFP_KERNEL\S*", ours.run(f"cat {tracing}/trace"))
     assert len(flags) >= 10
     assert all("__GFP_NORETRY" in each for each in flags)
 

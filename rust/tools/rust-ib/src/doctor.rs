@@ -183,6 +183,7 @@ fn limits() -> Result<Vec<Check>> {
         "ib_rx_alloc_limit" => Some("net.rds.ib.max_recv_allocation"),
         "ib_rdma_mr_8k_pool_depleted" => Some("the parameter rds_ib_mr_8k_pool_size"),
         "ib_rdma_mr_1m_pool_depleted" => Some("the parameter rds_ib_mr_1m_pool_size"),
+        "ib_rdma_mr_adapter_full" => Some("the host's memory, or register less at once"),
         _ => None,
     };
     let met = info::counters()?
