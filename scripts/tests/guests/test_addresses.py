@@ -56,6 +56,8 @@ def test_messages_and_congestion_follow_an_address_to_the_peer_and_back(hosts, s
         hosts.everywhere(lambda host: f"{host.UNLOAD}; {RENEW_SOFT_ROCE}")
 
 
+# rds_rdma keeps the connections to an address that it has had.
+@pytest.mark.last
 @pytest.mark.on("cx3", "cx3-mixed")
 def test_what_is_sent_while_nobody_has_an_address_reaches_its_next_owner(hosts):
     """The peer's ARP entry still leads to the former owner."""
@@ -82,6 +84,7 @@ def test_what_is_sent_while_nobody_has_an_address_reaches_its_next_owner(hosts):
     change(peer, "del", service)
 
 
+@pytest.mark.last
 @pytest.mark.on("cx3-mixed")
 def test_a_tentative_address_is_not_sought_at_its_former_owner(hosts):
     """rds_rdma would accept the connection, and keep it."""
