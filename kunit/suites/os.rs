@@ -4,9 +4,10 @@
 
 use kernel::{
     prelude::*,
+    static_lock_class,
     sync::{
         atomic::{Atomic, Relaxed},
-        Arc,
+        Arc, Completion,
     },
     time::{delay::fsleep, Delta},
     workqueue,
@@ -17,7 +18,16 @@ use rdma::os::{
     parameter::Parameter,
     ratelimit::RateLimit,
     sysctl::{Setting, Table},
+    work::{Deferred, Job},
 };
+
+struct Call<F>(F);
+
+impl<F: Fn() + Send + Sync + 'static> Job for Call<F> {
+    fn run(&self) {
+        self.0();
+    }
+}
 
 #[kunit_tests(rust_ib_os)]
 mod tests {
@@ -34,6 +44,28 @@ mod tests {
         })?;
         drop(lender);
         assert_eq!(seen.load(Relaxed), 42);
+        Ok(())
+    }
+
+    /// Lockdep reports a deadlock if the two share a class.
+    #[test]
+    fn one_kind_of_job_can_stop_another() -> Result {
+        let runs = Arc::new(Atomic::new(0u32), GFP_KERNEL)?;
+        let done = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
+        let (counted, report) = (runs.clone(), done.clone());
+        let count = Call(move || counted.add(1, Relaxed));
+        let inner = Deferred::new(count, c"inner", static_lock_class!())?;
+        let stop = Call(move || {
+            inner.stop();
+            inner.run_now();
+            fsleep(Delta::from_millis(50));
+            report.complete_all();
+        });
+        let outer = Deferred::new(stop, c"outer", static_lock_class!())?;
+        outer.run_now();
+        done.wait_for_completion();
+        drop(outer);
+        assert_eq!(runs.load(Relaxed), 0);
         Ok(())
     }
 

@@ -179,6 +179,11 @@ SHIM(u32, user_ns_owner, (struct user_namespace *ns), return __kuid_val(ns->owne
 /* Deferred work, locks and waiting */
 SHIM(void, init_delayed_work, (struct delayed_work *work, work_func_t function),
      INIT_DELAYED_WORK(work, function))
+SHIM(void, set_work_class,
+     (struct delayed_work *work, const char *name, struct lock_class_key *key),
+     lockdep_init_map(&work->work.lockdep_map, name, key, 0))
+SHIM(void, might_flush, (struct delayed_work *work),
+     lock_map_acquire(&work->work.lockdep_map); lock_map_release(&work->work.lockdep_map))
 SHIM(void, init_bh_work, (struct work_struct *work, work_func_t function),
      INIT_WORK(work, function))
 SHIM(void, queue_bh_work, (struct work_struct *work), queue_work(system_bh_wq, work))

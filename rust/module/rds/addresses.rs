@@ -6,7 +6,7 @@
 //! connecting again finds the new owner.
 
 use super::{link::Link, reason::Reason, Connection, Registered};
-use kernel::prelude::*;
+use kernel::{prelude::*, static_lock_class};
 use proto::rds::CONGESTION_MAP_SIZE;
 use rdma::{
     address::{Address, LocalGid},
@@ -152,7 +152,7 @@ pub(super) struct GidCheck(Loan<Registered>);
 
 impl GidCheck {
     pub(super) fn new(transport: Loan<Registered>) -> Result<Lender<Deferred<Self>>> {
-        Lender::new(Deferred::new(Self(transport))?)
+        Deferred::new(Self(transport), c"GidCheck", static_lock_class!()).and_then(Lender::new)
     }
 }
 

@@ -4,7 +4,7 @@
 //! what they no longer need.
 
 use super::{addresses, buffers, reason::Reason, route::Route, Connection, Registered};
-use kernel::{page::PAGE_SIZE, prelude::*};
+use kernel::{page::PAGE_SIZE, prelude::*, static_lock_class};
 use proto::rds::liveness::Verdict;
 use rdma::{
     os::{
@@ -24,11 +24,11 @@ pub(super) type Watchdog = Deferred<Rounds>;
 
 pub(super) fn start(transport: Loan<Registered>) -> Result<Watchdog> {
     let shrinker = Shrinker::new(c"rust_ib")?;
-    Deferred::new(Rounds {
+    let rounds = Rounds {
         transport,
         shrinker,
-    })
-    .inspect(Deferred::run_now)
+    };
+    Deferred::new(rounds, c"Rounds", static_lock_class!()).inspect(Deferred::run_now)
 }
 
 impl Job for Rounds {

@@ -9,6 +9,7 @@ use crate::{
 use core::ptr;
 use kernel::{
     prelude::*,
+    static_lock_class,
     sync::atomic::{Atomic, Relaxed},
 };
 
@@ -36,7 +37,8 @@ pub struct Notifier(Deferred<Notice>);
 
 impl Notifier {
     pub(super) fn new() -> Result<Self> {
-        Deferred::new(Notice(Atomic::new(ptr::null_mut()))).map(Self)
+        let notice = Notice(Atomic::new(ptr::null_mut()));
+        Deferred::new(notice, c"Notice", static_lock_class!()).map(Self)
     }
 
     /// Makes it ready to be lent.

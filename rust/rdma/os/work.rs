@@ -7,6 +7,7 @@ use core::ops::Deref;
 use kernel::{
     container_of,
     prelude::*,
+    sync::LockClassKey,
     time::{msecs_to_jiffies, Jiffies},
     types::Opaque,
 };
@@ -39,11 +40,17 @@ unsafe impl<J: Job> Sync for Deferred<J> {}
 
 impl<J: Job> Deferred<J> {
     /// A job that is not yet scheduled.
-    pub fn new(job: J) -> Result<Self> {
+    ///
+    /// Each kind needs a `class` of its own, or lockdep takes a wait for one as a wait for all.
+    pub fn new(job: J, name: &'static CStr, class: Pin<&'static LockClassKey>) -> Result<Self> {
         let work = Opaque::uninit();
         let item = KBox::pin(Item { work, job }, GFP_KERNEL)?;
-        // SAFETY: The item is pinned, and nothing uses it yet.
-        unsafe { bindings::rust_ib_init_delayed_work(item.work.get(), Some(Self::run)) };
+        let work = item.work.get();
+        // SAFETY: The item is pinned, and nothing uses it yet. The name and the class are static.
+        unsafe {
+            bindings::rust_ib_init_delayed_work(work, Some(Self::run));
+            bindings::rust_ib_set_work_class(work, name.as_char_ptr(), class.as_ptr().cast());
+        }
         Ok(Self(item))
     }
 
@@ -62,7 +69,11 @@ impl<J: Job> Deferred<J> {
     /// Waits for a run that has begun, and allows no other.
     pub fn stop(&self) {
         // SAFETY: The work is initialised by the type invariant.
-        unsafe { bindings::disable_delayed_work_sync(self.0.work.get()) };
+        unsafe {
+            // The workqueue tells lockdep only of a wait that happens, which is rare.
+            bindings::rust_ib_might_flush(self.0.work.get());
+            bindings::disable_delayed_work_sync(self.0.work.get());
+        }
     }
 
     /// Context: that of [`Job::run`].

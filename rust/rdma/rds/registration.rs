@@ -19,6 +19,7 @@ use kernel::{
     error::from_err_ptr,
     new_mutex, new_spinlock_irq,
     prelude::*,
+    static_lock_class,
     sync::{
         atomic::{Acquire, Atomic, Relaxed},
         rcu, Mutex, SpinLockIrq,
@@ -293,8 +294,9 @@ impl<T: Transport> Drop for Registration<T> {
         }
         let mut helpers = KVec::new();
         for _ in registered.connections().skip(1).take(MOST_DESTROYERS) {
+            let destroyer = Destroyer(registered.lend());
             // Without memory it only takes longer.
-            if let Ok(helper) = Deferred::new(Destroyer(registered.lend())) {
+            if let Ok(helper) = Deferred::new(destroyer, c"Destroyer", static_lock_class!()) {
                 let _ = helpers.push(helper, GFP_KERNEL);
             }
         }

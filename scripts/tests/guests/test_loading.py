@@ -76,6 +76,15 @@ def test_a_socket_holds_the_module_and_a_peer_does_not(hosts):
     exchange.jobs[0].kill()
 
 
+@pytest.mark.on("cx3-debug")
+def test_several_tasks_destroy_the_connections_at_unloading(hosts):
+    ours, peer = hosts
+    ours.run(f"rds-check ping {ours.address} {peer.address} --connections 8")
+    assert len(ours.connections()) == 8
+    ours.run("rmmod rust_ib")
+    assert "rust_ib" not in ours.run("rdma resource show qp; rdma resource show cm_id")
+
+
 @pytest.mark.on("pair")
 def test_a_message_on_another_transports_socket_holds_the_module(hosts):
     ours, peer = hosts

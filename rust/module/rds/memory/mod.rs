@@ -21,6 +21,7 @@ use kernel::{
     new_spinlock_irq,
     prelude::*,
     rbtree::{RBTree, RBTreeNodeReservation},
+    static_lock_class,
     sync::{
         atomic::{Acquire, Atomic, Relaxed, Release},
         Arc, SpinLockIrq,
@@ -145,15 +146,18 @@ pub(super) struct Memory {
 
 impl Memory {
     pub(super) fn new(adapters: Adapters, counters: Arc<Counters>) -> Result<Self> {
+        let trimmer = Trimmer(adapters.clone());
+        let leases = Leases {
+            table: KBox::pin_init(new_spinlock_irq!(Table::default()), GFP_KERNEL)?,
+            unrevoked: Atomic::new(0),
+            keys: Keys::new()?,
+            adapters,
+            counters,
+        };
         Ok(Self {
-            _trimmer: Deferred::new(Trimmer(adapters.clone())).inspect(Deferred::run_now)?,
-            leases: Deferred::new(Leases {
-                table: KBox::pin_init(new_spinlock_irq!(Table::default()), GFP_KERNEL)?,
-                unrevoked: Atomic::new(0),
-                keys: Keys::new()?,
-                adapters,
-                counters,
-            })?,
+            leases: Deferred::new(leases, c"Leases", static_lock_class!())?,
+            _trimmer: Deferred::new(trimmer, c"Trimmer", static_lock_class!())
+                .inspect(Deferred::run_now)?,
         })
     }
 
