@@ -39,10 +39,13 @@ def test_between_two_hosts(hosts):
     sent, kept = first.counters(), second.counters()
     assert sent["ib_atomic_cswp"] >= 3 and sent["ib_atomic_fadd"] >= 2
     assert min(sent["send_rdma_bytes"], sent["recv_rdma_bytes"]) > 1 << 20
-    # Large ones come in seven sizes.
-    for size, most in (("8k", 3), ("1m", 7)):
-        made, used, reused = (kept[f"ib_rdma_mr_{size}_{n}"] for n in ("alloc", "used", "reused"))
-        assert made <= most and made + reused == used == kept[f"ib_rdma_mr_{size}_free"]
+    # The cases use one size of small MR and four of large. A lazy revocation may call for more.
+    for size, sizes in (("8k", 1), ("1m", 4)):
+        made, trimmed, used, reused, freed = (
+            kept[f"ib_rdma_mr_{size}_{n}"] for n in ("alloc", "trimmed", "used", "reused", "free")
+        )
+        assert made - trimmed <= sizes + 2
+        assert made + reused == used == freed
 
 
 @pytest.mark.on("cx3")

@@ -106,5 +106,7 @@ def test_a_user_leaves_registrations_to_others_and_idle_ones_go(hosts):
         assert 600 < int(taken) <= 768 and 150 < int(left) <= 192
         assert "refused at the limit of what the adapter can spare" in ours.log()
         conform(peer, ours, ["write"])
+        assert ours.run(f"{programs.c_program('verbs')} fence") == "passed\n"
         assert regions() > before + 750
     eventually(lambda: regions() == before, "they are destroyed")
+    assert ours.counters()["ib_rdma_mr_1m_trimmed"] >= int(taken) + int(left)

@@ -125,16 +125,19 @@ impl Job for Leases {
 }
 
 /// Gives back the MRs that a whole period has not needed.
-struct Trimmer(Adapters);
+struct Trimmer {
+    adapters: Adapters,
+    counters: Arc<Counters>,
+}
 
 impl Job for Trimmer {
     const PERIOD_MS: Option<u32> = Some(5000);
 
     fn run(&self) {
-        for adapter in self.0.each() {
+        for adapter in self.adapters.each() {
             adapter.pool.lock().stock.age();
             // The lock is dropped after each, so that registering goes on.
-            while adapter.pool.lock().stock.trim() {}
+            while adapter.pool.lock().stock.trim(&self.counters) {}
         }
     }
 }
@@ -146,7 +149,10 @@ pub(super) struct Memory {
 
 impl Memory {
     pub(super) fn new(adapters: Adapters, counters: Arc<Counters>) -> Result<Self> {
-        let trimmer = Trimmer(adapters.clone());
+        let trimmer = Trimmer {
+            adapters: adapters.clone(),
+            counters: counters.clone(),
+        };
         let leases = Leases {
             table: KBox::pin_init(new_spinlock_irq!(Table::default()), GFP_KERNEL)?,
             unrevoked: Atomic::new(0),

@@ -23,6 +23,7 @@ pub(super) struct Events {
     pub(super) freed: Counter,
     pub(super) used: Counter,
     pub(super) reused: Counter,
+    pub(super) trimmed: Counter,
 }
 
 impl Class {
@@ -50,12 +51,14 @@ impl Class {
                 freed: Counter::SmallRegionsFreed,
                 used: Counter::SmallRegionsUsed,
                 reused: Counter::SmallRegionsReused,
+                trimmed: Counter::SmallRegionsTrimmed,
             },
             Self::Large => Events {
                 made: Counter::LargeRegionsMade,
                 freed: Counter::LargeRegionsFreed,
                 used: Counter::LargeRegionsUsed,
                 reused: Counter::LargeRegionsReused,
+                trimmed: Counter::LargeRegionsTrimmed,
             },
         }
     }

@@ -133,10 +133,12 @@ impl Stock {
     }
 
     /// Destroys a marked MR. Returns false if there was none.
-    pub(super) fn trim(&mut self) -> bool {
-        let Some(list) = self.free.iter_mut().find(|list| list.surplus != 0) else {
+    pub(super) fn trim(&mut self, counters: &Counters) -> bool {
+        let mut lists = self.free.iter_mut().enumerate();
+        let Some((size, list)) = lists.find(|(_, list)| list.surplus != 0) else {
             return false;
         };
+        counters.count(Size(size).class().events().trimmed);
         list.surplus -= 1;
         list.pop();
         if list.regions.is_empty() {
