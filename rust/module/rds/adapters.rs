@@ -131,6 +131,7 @@ impl Adapters {
         (0..).map_while(|at: usize| self.0.lock().get(at).cloned())
     }
 
+    /// Misses none, but keeps others from the list meanwhile.
     pub(super) fn for_each(&self, mut visit: impl FnMut(&Adapter)) {
         self.0.lock().iter().for_each(|adapter| visit(adapter));
     }

@@ -14,7 +14,7 @@ use kernel::{
         SpinLockIrq,
     },
 };
-use proto::rds::quota::Usage;
+use proto::rds::{idle::PATIENCE, quota::Usage};
 use rdma::rds::Origin;
 
 /// The parts of a connection's cost: that it is not parked, and that it exists.
@@ -23,8 +23,9 @@ const KEPT: Usage<2> = Usage([0, 1]);
 
 /// What one connection is charged, and to whom.
 pub(super) struct Charge {
-    pub(super) origin: Origin,
+    origin: Origin,
     is_active: Atomic<bool>,
+    unused_seconds: Atomic<u32>,
 }
 
 impl Charge {
@@ -32,6 +33,7 @@ impl Charge {
         Self {
             origin,
             is_active: Atomic::new(true),
+            unused_seconds: Atomic::new(0),
         }
     }
 }
@@ -88,6 +90,13 @@ impl Admission {
             (false, true) => drop(side.charge(charge.origin, ACTIVE, GFP_ATOMIC)),
             (true, false) => side.refund(&charge.origin, ACTIVE),
             _ => {}
+        }
+    }
+
+    /// Counts a second for a connection that has never tried, and so is not parked either.
+    pub(super) fn tick_unused(&self, charge: &Charge) {
+        if charge.unused_seconds.fetch_add(1, Relaxed) == PATIENCE {
+            self.set_active(charge, false);
         }
     }
 

@@ -3,7 +3,7 @@
 //! A look at every connection each second, for those that have stopped without failing, and for
 //! what they no longer need.
 
-use super::{addresses, buffers, reason::Reason, route::Route, Connection, Registered};
+use super::{addresses, buffers, peer::Peer, reason::Reason, route::Route, Connection, Registered};
 use kernel::{page::PAGE_SIZE, prelude::*, static_lock_class};
 use proto::rds::liveness::Verdict;
 use rdma::{
@@ -36,7 +36,8 @@ impl Job for Rounds {
 
     fn run(&self) {
         let (is_memory_short, mut grown) = (self.shrinker.take_request(), 0);
-        for connection in self.transport.connections() {
+        let unused = |peer: &Peer| self.transport.admission.tick_unused(&peer.charge);
+        for connection in self.transport.connections_passing(unused) {
             let check = || {
                 addresses::tick(connection)?;
                 check_attempt(connection)?;

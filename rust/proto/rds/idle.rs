@@ -3,7 +3,7 @@
 //! When a connection gives back what it does not need.
 
 /// For how many seconds a need is remembered.
-const PATIENCE: u32 = 5;
+pub const PATIENCE: u32 = 5;
 
 /// The seconds since something was last needed.
 #[derive(Clone, Debug, Default)]

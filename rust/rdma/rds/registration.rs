@@ -148,9 +148,25 @@ impl<T: Transport> Registered<T> {
     /// Every connection that has been connected or accepted, or has tried. No lock is held
     /// between steps.
     pub fn connections(&self) -> impl Iterator<Item = &Connection<T>> {
+        self.connections_passing(|_| {})
+    }
+
+    /// The same, showing `unused` the peer of each other connection on the way. It runs with
+    /// interrupts off. A `sendmsg` that fails can leave such a connection for good.
+    pub fn connections_passing(
+        &self,
+        unused: impl Fn(&T::Peer) + Copy,
+    ) -> impl Iterator<Item = &Connection<T>> {
+        let is_in_use = move |next: &Connection<T>| {
+            let is_in_use = next.in_use.load(Acquire);
+            if !is_in_use {
+                unused(next.peer());
+            }
+            is_in_use
+        };
         // SAFETY: Each step starts from the head or from a connection in use, and by the type
         // invariant those stay on the list while `self` can be reached.
-        let after = |link| unsafe { self.find_after(link, |next| next.in_use.load(Acquire)) };
+        let after = move |link| unsafe { self.find_after(link, is_in_use) };
         core::iter::successors(after(self.connections.get()), move |last| {
             after(last.link.get())
         })

@@ -63,6 +63,30 @@ def test_a_user_leaves_connections_to_others_and_they_stop_trying_with_it(hosts)
 
 
 @pytest.mark.on("cx3", fresh=False)
+def test_connections_that_failed_calls_have_made_stop_counting(hosts):
+    ours, peer = hosts
+    hosts.reload("max_connections=32")
+    with endpoint(ours, user=1000) as user:
+        assert user("fail_all", UNUSED) == "18 ENOSPC"
+        assert ours.connections() == []
+        eventually(lambda: user("fail_all", "192.0.2.78") != "0 ENOSPC", "the share comes back")
+        peer.run(f"ip address add {UNUSED}/24 dev ib0")
+        assert user("ping", UNUSED) == "answered"
+    peer.run(f"ip address del {UNUSED}/24 dev ib0")
+
+
+@pytest.mark.on("cx3", fresh=False)
+def test_the_users_of_a_namespace_share_its_makers_connections(hosts):
+    ours = hosts[0]
+    hosts.reload("max_connections=32")
+    with endpoint(ours, user=1000) as user:
+        assert user("connect_all", UNUSED) == "18 ENOSPC"
+        ours.run(f"echo 1 100000 1 > /proc/{user('unshare')}/uid_map")
+        assert user("become", 1) == "1"
+        assert user("connect_all", UNUSED, 18) == "0 ENOSPC"
+
+
+@pytest.mark.on("cx3", fresh=False)
 def test_a_peer_leaves_connections_to_others(hosts):
     ours, peer = hosts
     hosts.reload("max_connections=16", "max_connections=32")

@@ -14,6 +14,7 @@ import struct
 import sys
 
 SOL_RDS, RDS_GET_MR, RDS_FREE_MR, INVALIDATE = 276, 2, 3, 4
+RDS_CMSG_RDMA_DEST = 2
 SO_SNDBUFFORCE, SIOCRDSSETTOS = 32, 0x89E0
 
 
@@ -95,6 +96,31 @@ class Endpoint:
             self._send(self.others[-1], b"x", 0, address, 9)
 
         return until_failure(send)
+
+    def fail_all(self, address):
+        """The same with an unknown cookie, which is refused once the connection exists."""
+
+        def send(tos):
+            cookie = SOL_RDS, RDS_CMSG_RDMA_DEST, bytes(8)
+            with self._bound(0, tos) as bound:
+                try:
+                    bound.sendmsg([b"x"], [cookie], 0, (address, 9))
+                except OSError as error:
+                    if error.errno != errno.EINVAL:
+                        raise
+
+        return until_failure(send)
+
+    @staticmethod
+    def unshare():
+        """Enter a new user namespace. Returns the process, whose users are yet to be mapped."""
+        os.unshare(os.CLONE_NEWUSER)
+        return os.getpid()
+
+    @staticmethod
+    def become(user):
+        os.setuid(int(user))
+        return os.geteuid()
 
     def _register(self, size):
         cookie = ctypes.c_uint64()
