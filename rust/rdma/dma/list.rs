@@ -114,6 +114,10 @@ impl MappedList {
     /// The rest of the first and last page is left alone. A bounce buffer would otherwise
     /// overwrite what the process keeps there.
     pub(crate) fn sync(&self, range: Range<usize>, for_device: bool) {
+        // DMA debugging would also take a page that is mapped twice at one address for unmapped.
+        if self.is_coherent() {
+            return;
+        }
         let sync = if for_device {
             bindings::rust_ib_dma_sync_for_device
         } else {

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from support.hosts import NO_TIMEOUTS
-from support.traffic import Exchange
+from support.traffic import Exchange, conform
 
 FOUR_GIB = 1 << 32
 
@@ -40,3 +40,11 @@ def test_messages_survive_bounce_buffers(hosts, max_sgl):
     assert exchange.finish(seconds=120) == [15, 15]
     assert "last_reset" not in ours.connection(peer.address)
     assert bounced_slots() > before + 100, "the receive ring is bounced"
+
+
+@pytest.mark.thorough
+@pytest.mark.on("cx3-debug-unbounced")
+def test_dma_debugging_accepts_a_page_that_is_registered_twice(hosts):
+    ours, peer = hosts
+    conform(peer, ours, ["atomics", "write", "read"])
+    assert "DMA-API: mlx4_core" not in ours.log()

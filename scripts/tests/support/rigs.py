@@ -37,6 +37,7 @@ RIGS = {
     "cx3-c": replace(ON_MLX4, transport="c"),
     "cx3-two-adapters": replace(ON_MLX4, second_adapter=True),
     "cx3-basic": Config(fabric="cx3", model=cx3.Options(strict=SEED, capabilities="basic")),
+    "cx3-debug-unbounced": replace(DEBUG_ON_MLX4, kernel_arguments=[]),
     "cx3-debug": DEBUG_ON_MLX4,
     "cx3-debug-mixed": replace(DEBUG_ON_MLX4, transport="mixed"),
 }
