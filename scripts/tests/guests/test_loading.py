@@ -83,6 +83,7 @@ def test_several_tasks_destroy_the_connections_at_unloading(hosts):
     assert len(ours.connections()) == 8
     ours.run("rmmod rust_ib")
     assert "rust_ib" not in ours.run("rdma resource show qp; rdma resource show cm_id")
+    hosts.reload()
 
 
 @pytest.mark.on("pair")
