@@ -196,10 +196,20 @@ def test_a_pulled_cable_takes_the_port_down_until_it_is_back(hosts):
     second.reach(first)
 
 
+def connect_for_the_last_time(first, second):
+    """Leave `second` with a live QP, and with no address from which to connect again.
+
+    rdma_cm can oops if it loses an adapter while rds_rdma is resolving a route on it.
+    """
+    first.ping(second)
+    second.run("ip address flush ib0 scope global")
+    assert "type RC state RTS" in second.run("rdma resource show qp")
+
+
 @on_the_model
 def test_the_driver_unloads_and_reloads(hosts):
     first, second = hosts
-    first.ping(second)
+    connect_for_the_last_time(first, second)
     second.model("counters node2 --clear")
     second.run("rmmod mlx4_ib mlx4_core; test ! -e /sys/class/infiniband/mlx4_0")
     second.restore_adapter()
@@ -211,7 +221,7 @@ def test_the_driver_unloads_and_reloads(hosts):
 @on_the_model
 def test_the_driver_recovers_from_a_catastrophic_error(hosts):
     first, second = hosts
-    first.ping(second)
+    connect_for_the_last_time(first, second)
     second.crash_adapter()
     second.reach(first)
     assert Exchange(first, second, "--count 20").finish() == [20, 20]
