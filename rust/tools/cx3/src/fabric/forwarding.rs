@@ -44,6 +44,9 @@ impl Fabric {
 
     /// Puts a packet on the link of `port`.
     pub(super) fn transmit(&mut self, port: PortId, packet: Packet, hops: u8) {
+        if self[port].state == State::Active && self.stops_outbound(port, &packet) {
+            return;
+        }
         let congested = self.in_transit.len() + self.agenda.len() >= MAX_IN_TRANSIT;
         let node = &mut self.nodes[port.node];
         let exit = &mut node.ports[usize::from(port.number)];
@@ -105,6 +108,9 @@ impl Fabric {
         }
         if *hops != 0 {
             self[*port].counters.received.add(packet);
+        }
+        if self.stops_inbound(*port, packet) {
+            return;
         }
         let node = &mut self.nodes[port.node];
         match &mut node.switch {

@@ -161,13 +161,18 @@ layout! {
         pub linear_top: U16,
         pub default_ports: [u8; 3],
         pub lifetime_and_change: u8,
-        _unsupported: [u8; 8],
+        _lids_per_port: U16,
+        pub enforcement_capacity: U16,
+        pub capabilities: u8,
+        _unsupported: [u8; 3],
     }
 }
 
 impl SwitchInfo {
     pub const LIFETIME: Field = Field::bits(7, 3);
     pub const PORT_STATE_CHANGE: Field = Field::bit(2);
+    pub const INBOUND_ENFORCEMENT: Field = Field::bit(7);
+    pub const OUTBOUND_ENFORCEMENT: Field = Field::bit(6);
 }
 
 layout! {
@@ -218,5 +223,7 @@ impl PortInfo {
     pub const MANAGER_SL: Field = LOW_NIBBLE;
     pub const LANE_CAPACITY: Field = HIGH_NIBBLE;
     pub const OPERATIONAL_LANES: Field = HIGH_NIBBLE;
+    pub const ENFORCE_INBOUND: Field = Field::bit(3);
+    pub const ENFORCE_OUTBOUND: Field = Field::bit(2);
     pub const SUBNET_TIMEOUT: Field = Field::bits(4, 0);
 }

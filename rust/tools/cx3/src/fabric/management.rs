@@ -69,10 +69,14 @@ impl Fabric {
         {
             return;
         }
+        let Some(pkey) = self.answering_pkey(port, packet) else {
+            return;
+        };
         if request.class == class::SUBNET_DIRECTED {
             self.follow_route(port, packet, request);
         } else if let Some(response) = self.serve(port, &request, true) {
             let mut reply = response.packet(packet.route.destination, packet.route.source);
+            reply.pkey = pkey;
             reply.destination_qp = datagram.source_qp;
             reply.route.service_level = packet.route.service_level;
             self.send(port, reply);

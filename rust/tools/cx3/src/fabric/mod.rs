@@ -8,6 +8,7 @@ mod forwarding;
 pub mod mad;
 mod management;
 pub mod node;
+pub mod partition;
 mod pma;
 pub mod port;
 mod sma;

@@ -3,7 +3,8 @@
 //! A switch or a channel adapter, as the subnet sees it.
 
 use super::mad::{Block, Mad, NodeInfo};
-use super::port::{capability, Port, State, PKEYS};
+use super::partition::{ADAPTER_PKEYS, EXTERNAL_PORT_PKEYS, SWITCH_PORT_0_PKEYS};
+use super::port::{capability, Port, State};
 use super::switch::Switch;
 use super::topology::{Kind, NodeRecord};
 use crate::layout::overlay;
@@ -21,6 +22,8 @@ pub struct NodeCounters {
     pub packets_dropped: u64,
     /// For want of a route, or because they reached the wrong node.
     pub packets_misrouted: u64,
+    /// By partition enforcement at a switch's ports.
+    pub packets_constrained: u64,
     pub smps_overflowed: u64,
     pub traps_sent: u64,
     pub traps_repressed: u64,
@@ -33,6 +36,7 @@ impl NodeCounters {
         vec![
             ("packets_dropped", self.packets_dropped),
             ("packets_misrouted", self.packets_misrouted),
+            ("packets_constrained", self.packets_constrained),
             ("smps_overflowed", self.smps_overflowed),
             ("traps_sent", self.traps_sent),
             ("traps_repressed", self.traps_repressed),
@@ -56,9 +60,13 @@ pub struct Node {
 impl Node {
     pub fn new(record: NodeRecord) -> Self {
         let port = |number| match (record.kind, number) {
-            (Kind::Adapter, _) => Port::new(record.guid.wrapping_add(number), ADAPTER_CAPABILITIES),
-            (Kind::Switch, 0) => Port::new(record.guid, SWITCH_CAPABILITIES),
-            (Kind::Switch, _) => Port::new(record.guid, 0),
+            (Kind::Adapter, _) => Port::new(
+                record.guid.wrapping_add(number),
+                ADAPTER_CAPABILITIES,
+                ADAPTER_PKEYS,
+            ),
+            (Kind::Switch, 0) => Port::new(record.guid, SWITCH_CAPABILITIES, SWITCH_PORT_0_PKEYS),
+            (Kind::Switch, _) => Port::new(record.guid, 0, EXTERNAL_PORT_PKEYS),
         };
         let mut ports: Vec<Port> = (0..=u64::from(record.ports)).map(port).collect();
         let switch = (record.kind == Kind::Switch).then(Switch::default);
@@ -90,6 +98,7 @@ impl Node {
 
     pub fn info(&self, arrival: u8) -> NodeInfo {
         let record = &self.record;
+        let port = &self.ports[usize::from(self.end_port(arrival))];
         NodeInfo {
             base_version: Mad::VERSION,
             class_version: Mad::VERSION,
@@ -97,10 +106,8 @@ impl Node {
             ports: record.ports,
             system_guid: record.system_guid.into(),
             node_guid: record.guid.into(),
-            port_guid: self.ports[usize::from(self.end_port(arrival))]
-                .guid()
-                .into(),
-            partition_capacity: (PKEYS as u16).into(),
+            port_guid: port.guid().into(),
+            partition_capacity: (port.pkey_capacity as u16).into(),
             device: record.device.into(),
             revision: REVISION.into(),
             local_port_and_vendor: (NodeInfo::LOCAL_PORT.with(arrival)

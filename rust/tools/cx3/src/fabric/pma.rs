@@ -41,7 +41,9 @@ layout! {
         _remote_errors: U16,
         relay_errors: U16,
         transmit_discards: U16,
-        _constraint_errors: [u8; 6],
+        transmit_constraint_errors: u8,
+        receive_constraint_errors: u8,
+        _link_errors: [u8; 4],
         management_dropped: U16,
         traffic: [U32; 4],
     }
@@ -74,6 +76,8 @@ pub struct PortCounters {
     pub receive_errors: u64,
     pub relay_errors: u64,
     pub transmit_discards: u64,
+    pub transmit_constraint_errors: u64,
+    pub receive_constraint_errors: u64,
     pub management_dropped: u64,
     pub transmitted: Volume,
     pub received: Volume,
@@ -106,17 +110,22 @@ impl PortCounters {
             (3, &mut self.receive_errors),
             (5, &mut self.relay_errors),
             (6, &mut self.transmit_discards),
+            (7, &mut self.transmit_constraint_errors),
+            (8, &mut self.receive_constraint_errors),
             (11, &mut self.management_dropped),
         ];
         clear(cleared, errors);
         self.clear_traffic(cleared, 12);
         let saturated = |count| U16::new(u16::try_from(count).unwrap_or(u16::MAX));
+        let saturated_byte = |count| u8::try_from(count).unwrap_or(u8::MAX);
         Narrow {
             selection,
-            link_downed: u8::try_from(self.link_downed).unwrap_or(u8::MAX),
+            link_downed: saturated_byte(self.link_downed),
             receive_errors: saturated(self.receive_errors),
             relay_errors: saturated(self.relay_errors),
             transmit_discards: saturated(self.transmit_discards),
+            transmit_constraint_errors: saturated_byte(self.transmit_constraint_errors),
+            receive_constraint_errors: saturated_byte(self.receive_constraint_errors),
             management_dropped: saturated(self.management_dropped),
             traffic: self
                 .traffic()

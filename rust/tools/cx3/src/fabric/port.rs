@@ -6,12 +6,12 @@ use std::collections::HashMap;
 
 use super::faults::Faults;
 use super::mad::{Block, PortInfo, Status};
+use super::partition::ADAPTER_PKEYS;
 use super::pma::PortCounters;
 use super::PortId;
 use crate::layout::{overlay, FromZeros, U16, U64};
 use crate::packet::{mtu_bytes, Gid, Lid, DEFAULT_PKEY, FIRST_MULTICAST_LID};
 
-pub const PKEYS: usize = 32;
 pub const GUIDS: usize = 8;
 pub const MTU_4096: u8 = 5;
 pub const WIDTHS_1X_4X: u8 = 0b011;
@@ -25,7 +25,6 @@ const ARBITRATION_ENTRIES: u8 = 8;
 /// An agent answers within 4.096 us times two to this power.
 pub const RESPONSE_TIME: u8 = 16;
 const LINK_LOCAL_PREFIX: u64 = 0xfe80 << 48;
-const FULL_MEMBER: u16 = 1 << 15;
 
 pub mod capability {
     pub const TRAPS: u32 = 1 << 3;
@@ -66,7 +65,9 @@ pub struct Port {
     pub unplugged: bool,
     disabled: bool,
     pub guids: [U64; GUIDS],
-    pub pkeys: [U16; PKEYS],
+    /// The entries from `pkey_capacity` on stay zero.
+    pub pkeys: [U16; ADAPTER_PKEYS],
+    pub pkey_capacity: usize,
     /// Lane mapping and arbitration tables by attribute and selector. The model has no lanes to
     /// share out, so it only keeps them.
     pub lane_tables: HashMap<(u16, u32), Block>,
@@ -75,7 +76,7 @@ pub struct Port {
 }
 
 impl Port {
-    pub fn new(guid: u64, capabilities: u32) -> Self {
+    pub fn new(guid: u64, capabilities: u32, pkey_capacity: usize) -> Self {
         let mut info = PortInfo::new_zeroed();
         info.gid_prefix.set(LINK_LOCAL_PREFIX);
         info.capabilities.set(capabilities);
@@ -104,6 +105,7 @@ impl Port {
             disabled: false,
             guids: overlay(&U64::new(guid)),
             pkeys: overlay(&U16::new(DEFAULT_PKEY)),
+            pkey_capacity,
             lane_tables: HashMap::new(),
             counters: PortCounters::default(),
             faults: Faults::default(),
@@ -118,7 +120,7 @@ impl Port {
             opened: false,
             unplugged: self.unplugged,
             faults: std::mem::take(&mut self.faults),
-            ..Self::new(self.guid(), capabilities)
+            ..Self::new(self.guid(), capabilities, self.pkey_capacity)
         };
     }
 
@@ -166,14 +168,6 @@ impl Port {
         mtu_bytes(PortInfo::NEIGHBOR_MTU.byte(self.info.neighbor_mtu_and_manager_sl))
     }
 
-    /// Whether the partition at `index` may talk to a sender that holds `pkey`.
-    pub fn admits(&self, index: usize, pkey: u16) -> bool {
-        let own = self.pkeys.get(index).map_or(0, |own| own.get());
-        own & !FULL_MEMBER != 0
-            && (own ^ pkey) & !FULL_MEMBER == 0
-            && (own | pkey) & FULL_MEMBER != 0
-    }
-
     /// PortInfo, as read by a request that came in through port `arrival`.
     pub fn report(&self, arrival: u8) -> PortInfo {
         let physical = match self.state {
@@ -188,7 +182,8 @@ impl Port {
         info
     }
 
-    /// Applies a Set of PortInfo, or none of it. Only end ports take addresses.
+    /// Applies a Set of PortInfo, or none of it. Only end ports take addresses, and only the
+    /// others enforce partitions.
     pub fn configure(&mut self, new: &PortInfo, is_end_port: bool) -> Result<LinkRequest, Status> {
         let mut request = match (
             PortInfo::STATE.byte(new.speed_supported_and_state),
@@ -222,13 +217,20 @@ impl Port {
             PortInfo::NEIGHBOR_MTU.set_in_byte(&mut info.neighbor_mtu_and_manager_sl, mtu);
         }
         if lanes != 0 {
-            info.lanes_and_enforcement = new.lanes_and_enforcement;
+            PortInfo::OPERATIONAL_LANES.set_in_byte(&mut info.lanes_and_enforcement, lanes);
         }
         info.high_priority_limit = new.high_priority_limit;
         info.stall_count_and_queue_life = new.stall_count_and_queue_life;
         info.error_thresholds = new.error_thresholds;
         if is_end_port {
             self.take_addresses(new);
+        } else {
+            for bit in [PortInfo::ENFORCE_INBOUND, PortInfo::ENFORCE_OUTBOUND] {
+                bit.set_in_byte(
+                    &mut info.lanes_and_enforcement,
+                    bit.get(new.lanes_and_enforcement),
+                );
+            }
         }
         Ok(request)
     }

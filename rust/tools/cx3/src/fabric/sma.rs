@@ -25,7 +25,6 @@ pub enum Attribute {
 }
 
 const PORT: Field = Field::bits(7, 0);
-const PARTITION_BLOCK: Field = Field::bits(15, 0);
 const MAPPING_INPUT_PORT: Field = Field::bits(15, 8);
 const ARBITRATION_BLOCK: Field = Field::bits(31, 16);
 const LOW_PRIORITY_BLOCK: u32 = 1;
@@ -75,7 +74,7 @@ impl Fabric {
                 switch.serve_multicast_table(request, node.record.ports)
             }
             (Attribute::GuidInfo, _) => self.serve_guids(end_port, request),
-            (Attribute::PartitionTable, _) => self.serve_partitions(end_port, request),
+            (Attribute::PartitionTable, _) => self.serve_pkey_table(arrival, request),
             (Attribute::PortInfo, _) => self.serve_port_info(arrival, request, hide_key),
             (Attribute::LaneMapping | Attribute::LaneArbitration, _) => {
                 self.serve_lane_table(arrival, attribute, request)
@@ -119,21 +118,6 @@ impl Fabric {
         *guids = request.new_value().unwrap_or(*guids);
         guids[0] = burnt_in;
         Ok(overlay(guids))
-    }
-
-    fn serve_partitions(&mut self, port: PortId, request: &Mad) -> Result<Block, Status> {
-        // A switch enforces no partitions, so its outer ports have no table.
-        let modifier = if port.number == 0 {
-            request.modifier.get()
-        } else {
-            PARTITION_BLOCK.get(request.modifier)
-        };
-        if modifier != 0 {
-            return Err(Status::InvalidValue);
-        }
-        let pkeys = &mut self[port].pkeys;
-        *pkeys = request.new_value().unwrap_or(*pkeys);
-        Ok(overlay(pkeys))
     }
 
     fn serve_lane_table(

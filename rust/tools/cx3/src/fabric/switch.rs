@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 
 use super::mad::{Block, Mad, Status, SwitchInfo};
+use super::partition::EXTERNAL_PORT_PKEYS;
 use crate::agenda::Time;
 use crate::layout::{overlay, Field, FromZeros, U16};
 use crate::packet::{Lid, FIRST_MULTICAST_LID};
@@ -36,6 +37,9 @@ impl Default for Switch {
         let mut info = SwitchInfo::new_zeroed();
         info.linear_capacity.set(FIRST_MULTICAST_LID);
         info.multicast_capacity.set(MULTICAST_CAPACITY);
+        info.enforcement_capacity.set(EXTERNAL_PORT_PKEYS as u16);
+        SwitchInfo::INBOUND_ENFORCEMENT.set_in_byte(&mut info.capabilities, true);
+        SwitchInfo::OUTBOUND_ENFORCEMENT.set_in_byte(&mut info.capabilities, true);
         Self {
             info,
             linear: HashMap::new(),

@@ -155,8 +155,11 @@ impl Fabric {
         }
     }
 
-    /// Asks the subnet administrator for the path to its own port.
+    /// Asks the subnet administrator for the path to its own port, in the default partition.
     fn query_path(&mut self, port: PortId) {
+        let Some(pkey) = self[self.end_port(port)].default_pkey() else {
+            return;
+        };
         let info = self[self.end_port(port)].info;
         let mut header = Mad::new(class::ADMINISTRATION, method::GET, PATH_RECORD, &());
         header.class_version = ADMINISTRATION_VERSION;
@@ -169,7 +172,9 @@ impl Fabric {
             ..PathQuery::new_zeroed()
         });
         self.nodes[port.node].counters.queries_sent += 1;
-        self.send(port, query.packet(info.lid.get(), info.manager_lid.get()));
+        let mut packet = query.packet(info.lid.get(), info.manager_lid.get());
+        packet.pkey = pkey;
+        self.send(port, packet);
     }
 
     fn next_transaction(&mut self) -> U64 {

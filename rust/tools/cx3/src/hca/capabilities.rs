@@ -2,7 +2,8 @@
 
 //! What the adapter says it can do. A capability that is not named here is off.
 
-use crate::fabric::port::{EIGHT_LANES, GUIDS, MTU_4096, PKEYS, WIDTHS_1X_4X};
+use crate::fabric::partition::ADAPTER_PKEYS;
+use crate::fabric::port::{EIGHT_LANES, GUIDS, MTU_4096, WIDTHS_1X_4X};
 use crate::layout::{layout, FromZeros, HIGH_NIBBLE, LOW_NIBBLE, U16, U32, U64};
 
 pub const LOG_MAX_QUEUE_ENTRIES: u8 = 14;
@@ -190,8 +191,8 @@ impl PortCapabilities {
             link_and_types: INFINIBAND_ONLY | if link_up { PRESENT } else { 0 },
             mtu: MTU_4096,
             widths: WIDTHS_1X_4X,
-            log_gids_and_pkeys: (HIGH_NIBBLE.with(GUIDS.ilog2()) | LOW_NIBBLE.with(PKEYS.ilog2()))
-                as u8,
+            log_gids_and_pkeys: (HIGH_NIBBLE.with(GUIDS.ilog2())
+                | LOW_NIBBLE.with(ADAPTER_PKEYS.ilog2())) as u8,
             // The driver warns of smaller Ethernet tables even on an InfiniBand port.
             log_vlans_and_macs: 0x77,
             lanes: EIGHT_LANES,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::context::{Service, State};
 use super::Qp;
 use crate::agenda::Time;
-use crate::fabric::port::{count_violation, PKEYS};
+use crate::fabric::port::count_violation;
 use crate::fabric::{Fabric, PortId};
 use crate::hca::counters::Side;
 use crate::hca::cqe::{Arrival, Cqe};
@@ -121,7 +121,7 @@ impl Engine<'_> {
         let port = &mut self.fabric[self.qp.port];
         let found = match packet.destination_qp {
             SUBNET_QP => Some(0),
-            GENERAL_SERVICES_QP => (0..PKEYS).find(|&index| port.admits(index, packet.pkey)),
+            GENERAL_SERVICES_QP => port.index_admitting(packet.pkey),
             _ => port.admits(own, packet.pkey).then_some(own),
         };
         if found.is_none() {

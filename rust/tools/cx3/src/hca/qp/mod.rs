@@ -20,7 +20,6 @@ use super::mtt::{Buffer, Ring};
 use super::receive::ReceiveQueue;
 use super::Chip;
 use crate::agenda::Ticket;
-use crate::fabric::port::PKEYS;
 use crate::fabric::{Fabric, PortId};
 use crate::layout::{FromZeros, LOW_24};
 use crate::packet::{Body, Packet, GENERAL_SERVICES_QP, MULTICAST_QP};
@@ -115,8 +114,8 @@ impl Qp {
         let context = self.context.updated(transition, mailbox)?;
         let port = fabric.physical_port(chip.node, context.port());
         let port = port.ok_or_else(|| Status::BadParameter.because("there is no such port"))?;
-        let beyond_tables = context.pkey_index() >= PKEYS || context.route(&fabric[port]).is_none();
-        Status::BadParameter.when(beyond_tables, "the P_Key or GID index is beyond its table")?;
+        let has_no_gid = context.route(&fabric[port]).is_none();
+        Status::BadParameter.when(has_no_gid, "the GID index is beyond its table")?;
         let too_deep = context.responder_depth() > 1 << chip.memory.icm.config.log_reads();
         Status::BadParameter.when(too_deep, "there is no room to answer that many READs")?;
         match transition {

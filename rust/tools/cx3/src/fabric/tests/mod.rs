@@ -2,6 +2,8 @@
 
 //! The default subnet, managed from `node1` by the packets that a real manager would send.
 
+mod partitions;
+
 use std::time::Duration;
 
 use super::mad::{class, method, Mad, PortInfo, SwitchInfo};
