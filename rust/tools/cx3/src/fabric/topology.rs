@@ -91,12 +91,17 @@ impl<'a> Cursor<'a> {
         name.with_context(|| format!("expected a name in double quotes, found `{}`", self.0))
     }
 
-    /// A port in brackets. The GUID that may follow it is always derived from the node's.
+    /// A port in brackets. Its number on the front of a chassis may follow, which is only a label,
+    /// and its GUID, which is always derived from the node's.
     fn port(&mut self) -> Result<Option<u8>> {
         let port = self
             .enclosed('[', ']')
             .map(|port| number(port.trim()))
             .transpose()?;
+        if let Some(label) = self.enclosed('[', ']') {
+            let external = label.strip_prefix("ext ");
+            number::<u32>(external.with_context(|| format!("unexpected `[{label}]`"))?)?;
+        }
         self.enclosed('(', ')');
         Ok(port)
     }
@@ -174,6 +179,14 @@ impl Parser {
         match cursor.word() {
             "Switch" => self.parse_node(Kind::Switch, cursor),
             "Hca" | "Ca" => self.parse_node(Kind::Adapter, cursor),
+            // The headings of `ibnetdiscover --grouping` say nothing about nodes or links.
+            "Chassis" => {
+                number::<u8>(cursor.word())?;
+                cursor.enclosed('(', ')');
+                cursor.end()
+            }
+            "Hostname" if cursor.skip(':') => Ok(()),
+            "Non" if cursor.0 == "-Chassis Nodes" => Ok(()),
             name if cursor.skip('=') => self.parse_setting(name, cursor),
             _ => bail!("expected Switch, Hca, Ca, a [port] or a setting, found `{whole}`"),
         }
@@ -359,6 +372,18 @@ mod tests {
     }
 
     #[test]
+    fn grouping_by_chassis_changes_nothing() {
+        let grouped = "Chassis 1 (guid 0x77)\nHostname: rack 4\n\n# Spine Nodes\n\
+            sysimgguid=0x77\t\t# Chassis 1 (rack 4)\nswitchguid=0x20(20)\t# ISR9288 Line 1 Chip 1\n\
+            Switch\t24 \"a\"\n[13][ext 6]\t\"h\"[1](11) \t\t# \"db1\" lid 1 4xQDR\n\
+            [14][ext 5]\t\"b\"[15][ext 4]\n\nChassis 2\nSwitch\t24 \"b\"\n\nNon-Chassis Nodes\n\n\
+            Ca\t1 \"h\"\n[1](11) \t\"a\"[13][ext 6]\t\t# lid 1 lmc 0\n";
+        let plain = "sysimgguid=0x77\nswitchguid=0x20\nSwitch 24 \"a\"\n[13] \"h\"[1]\n\
+            [14] \"b\"[15]\nSwitch 24 \"b\"\nCa 1 \"h\"";
+        assert_eq!(grouped.parse::<Topology>().unwrap(), plain.parse().unwrap());
+    }
+
+    #[test]
     fn a_file_saved_on_windows_reads_the_same() {
         let saved = format!("\u{feff}{}", DEFAULT.replace('\n', " \r\n"));
         assert_eq!(saved.parse::<Topology>().unwrap(), DEFAULT.parse().unwrap());
@@ -388,6 +413,8 @@ mod tests {
                 "line 1: expected a name in double quotes, found `a`",
             ),
             ("Hca 2 \"a\" 3", "line 1: unexpected `3`"),
+            ("Chassis 1 Hca 2", "line 1: unexpected `Hca 2`"),
+            ("Hca 2 \"a\"\n[1][2] \"a\"", "line 2: unexpected `[2]`"),
             ("width=4", "line 1: the model has no setting `width`"),
             (
                 "Hca 2 \"a\"\nHca 2 \"a\"",
