@@ -1,20 +1,17 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """rust-ibsm on the MAD device and the adapter model, under IPoIB, rping, saquery and RDS."""
 
-import json
 import re
 from dataclasses import replace
 
 import pytest
 
 from rig import cluster, paths
+from support.guest_managers import OPENSM_SETTINGS, RUST_IBSM, SAQUERY, lid, status
 from support.hosts import Hosts, eventually
 from support.rigs import ADDR1, ADDR2, ON_MLX4
 from support.traffic import traffic
 
-RUST_IBSM = "exec rust-ibsm --timeout 2000 --polling-interval 500 --polling-retries 2 -s 2"
-OPENSM_SETTINGS = "sminfo_polling_timeout 500\npolling_retry_number 2\nsweep_interval 2"
-SAQUERY = "saquery --timeout 5000"
 # systemd as process 1 of a namespace, with no unit but ours.
 SYSTEMD = f"""mkdir -p /run/units /run/sbin; ln -s "$(command -v rust-ibsm)" /run/sbin
 sed s,@PREFIX@,/run, {paths.CHECKOUT}/scripts/system/rust-ibsm.service.in \
@@ -41,16 +38,8 @@ def pair():
             guest.check_kernel()
 
 
-def status(host):
-    return json.loads(host.run("cat /run/rust-ibsm.json"))
-
-
 def until(host, what, condition):
     return eventually(lambda: condition(it := status(host)) and it["sweep"] == "Idle" and it, what)
-
-
-def lid(host, name="lid"):
-    return int(host.run(f"cat /sys/class/infiniband/mlx4_0/ports/1/{name}"), 16)
 
 
 def test_ipoib_and_rping_run_under_it(pair):
