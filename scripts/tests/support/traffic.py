@@ -60,10 +60,11 @@ def unread(sender, reader, count, size, sender_options=""):
 
 
 @contextmanager
-def traffic(initiator, answerer, sizes="0,64,5000,20000"):
-    """Keep verified traffic going for the length of a block."""
+def traffic(initiator, answerer, sizes="0,64,5000,20000", gap_ms=0):
+    """Keep verified traffic going for the length of a block. Without gaps it fills the CPUs."""
     stop = f"/tmp/stop-{next(_ports)}"
-    exchange = Exchange(initiator, answerer, f"--count 20 --until {stop} --sizes {sizes}")
+    options = f"--count 20 --until {stop} --sizes {sizes} --gap {gap_ms}"
+    exchange = Exchange(initiator, answerer, options)
 
     def flows():
         for host in exchange.hosts:
