@@ -240,7 +240,7 @@ def test_tenants_outlast_a_failover_and_a_handover(pair, has_files):
         check_tenants(pair)
         flows()
 
-    with traffic(tenant(first, SHARED), tenant(second, SHARED), gap_ms=50) as flows:
+    with traffic(tenant(first, SHARED), tenant(second, SHARED)) as flows:
         manager = start_standby(second, f"--config {CONFIG}" if has_files else "")
         try:
             first.stop_manager()

@@ -167,5 +167,7 @@ def test_an_m_key_keeps_others_out(pair):
     ask = "smpquery -D nodedesc 0,1"
     assert first.start(f"{ask} --timeout 300").wait() != 0
     assert "switch1" in first.run(f"{ask} --timeout 5000 --m_key 0x1234")
-    second.run("rust-ibsm --timeout 2000 --once --m-key 0x1234")
+    keyless = second.start("rust-ibsm --timeout 300 --once")
+    assert keyless.wait() == 3 and "--m-key" in keyless.stderr, keyless.stderr
+    second.run("rust-ibsm --timeout 2000 --once --m-key 0x1234 --m-key-protection-level 0")
     assert "switch1" in first.run(f"{ask} --timeout 5000")

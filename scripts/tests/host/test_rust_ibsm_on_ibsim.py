@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """rust-ibsm on ibsim, judged by what the diagnostics read back and by ibdmchk."""
 
+import json
 import re
 import signal
 from contextlib import contextmanager
@@ -9,7 +10,19 @@ import pytest
 
 from rig import ibsim
 from rig.topologies import random_graph, three_levels, torus, two_levels
-from support.managers import OPENSM, RUST_IBSM, assert_sound, eventually, running, verify
+from support.managers import (
+    OPENSM,
+    QUICK_POLLS,
+    RUST_IBSM,
+    assert_sound,
+    await_master,
+    await_standby,
+    eventually,
+    master,
+    port_info,
+    running,
+    verify,
+)
 
 SUBNETS = {
     "two levels": two_levels(4),
@@ -19,18 +32,12 @@ SUBNETS = {
     "cube": torus(3, 3, 4),
     **{f"random {seed}": random_graph(25, seed) for seed in range(4)},
 }
-QUICK_POLLS = ("--polling-interval=300", "--polling-retries=2", "--sweep-interval=1")
 
 
 @pytest.fixture
 def tree(tmp_path):
     with ibsim.simulate(two_levels(4), tmp_path) as simulator:
         yield simulator
-
-
-def port_info(simulator, route, port):
-    text = simulator.run("smpquery", "-D", "portinfo", route, str(port))
-    return dict(re.findall(r"^(\w+):\.+(.*)", text, re.M))
 
 
 @pytest.mark.parametrize("name", SUBNETS)
@@ -110,10 +117,11 @@ def test_a_host_and_a_switch_leave_and_come_back_with_their_lids(tree):
 def test_a_silent_node_is_reported_and_found_by_a_light_sweep_once_it_speaks(tree):
     tree.tell('Error "H9" 100')
     with running(tree, "rust-ibsm", "--timeout=500", "--retries=1", "-s1") as manager:
-        manager.until_up(adapter_ports=31, light_sweeps=(1).__le__)
+        manager.until_up(adapter_ports=31, light_sweeps=(1).__le__, is_up=False)
+        assert "SUBNET UP" not in manager.log()
         assert re.search(r'silent node behind 0x\w+ "L2" port 2', manager.log())
         tree.tell('Error "H9" 0')
-        manager.until_up(adapter_ports=32, problems=[])
+        manager.until_up(adapter_ports=32, problems=[], is_up=True)
     verify(tree, 32)
 
 
@@ -123,8 +131,10 @@ def test_a_duplicate_guid_is_reported_and_the_rest_comes_up(kind, twins, tmp_pat
         for name in twins:
             simulator.tell(f'Guid "{name}" 0x77000')
         done = simulator.attempt(*RUST_IBSM, "--once")
-        assert done.returncode == 0 and "duplicate GUID" in done.stderr, done.stderr
-        assert f"{31 if kind == 'ca' else 28} adapter ports" in done.stderr
+        assert done.returncode == 3 and "duplicate GUID" in done.stderr, done.stderr
+        assert "SUBNET UP" not in done.stderr
+        status = json.loads((tmp_path / "H0/rust-ibsm.json").read_text())
+        assert status["adapter_ports"] == (31 if kind == "ca" else 28)
         last = port_info(simulator, "0,1,5,8,4", 1)
         assert last["LinkState"] == "Active"
         assert "H31" in simulator.run("smpquery", "nodedesc", last["Lid"])
@@ -156,23 +166,6 @@ def test_single_steps_leave_the_fabric_alone_until_their_turn(tree):
     verify(tree, 32)
 
 
-def master(simulator):
-    """The LID of the manager that a host has been told of, if that answers as master."""
-    answer = simulator.attempt("sminfo", host="H5").stdout
-    return "MASTER" in answer and int(answer.split("sm lid ")[1].split()[0])
-
-
-def await_master(simulator):
-    """Return its LID once the first host knows where to send traps."""
-    eventually(lambda: port_info(simulator, "0", 1)["LinkState"] == "Active", "it is configured")
-    return eventually(lambda: master(simulator), "it rules")
-
-
-def await_standby(simulator, lid):
-    ask = ("sminfo", "--timeout=5000", str(lid))
-    eventually(lambda: "STANDBY" in simulator.run(*ask, host="H5"), "it stands by")
-
-
 @pytest.mark.parametrize("other", ["rust-ibsm", "opensm"])
 def test_it_hands_over_to_a_higher_manager_and_takes_over_when_that_goes(tree, other):
     higher = (*(OPENSM if other == "opensm" else RUST_IBSM), "--priority=9")
@@ -196,7 +189,7 @@ def test_it_answers_for_itself_before_its_first_sweep(tree):
     with running(tree, *RUST_IBSM, "--step", "--priority=4") as manager:
         manager.until(sweep="Init")
         answer = tree.run("sminfo", "--timeout=5000", "-D", "0,1,1", host="H1")
-    assert re.search(rf"guid {guid:#x}, .* priority 4 state 1 ", answer), answer
+    assert re.search(rf"guid {guid:#x}, .* priority 4 state 0 ", answer), answer
 
 
 @contextmanager
@@ -221,16 +214,17 @@ def test_opensm_hands_over_to_it_and_a_lower_one_stands_by(tree):
     verify(tree, 32)
 
 
-def test_a_handover_before_its_first_sweep_keeps_the_lids_of_the_subnet(tree):
+def test_a_handover_waits_for_its_first_sweep_and_keeps_the_lids_of_the_subnet(tree):
     with running(tree, *OPENSM, "--sweep=1", "--priority=1", host="H31"):
         lid = await_master(tree)
         guid = tree.run("ibstat", "--port_list").strip()
         (tree.folder / "H0/guid2lid").write_text(f"{guid} 0x0100 0x0100\n")
         with running(tree, *RUST_IBSM, "--priority=2", "--step") as ours:
-            await_standby(tree, lid)
+            ours.until(sweep="Init", state="not active")
             lids = tree.read_back().lids()
+            assert master(tree) == lid
             ours.process.send_signal(signal.SIGUSR2)
-            assert ours.until_up()["lid"] == master(tree)
+            assert ours.until_up(is_up=True)["lid"] == master(tree)
     assert verify(tree, 32).lids() == lids
 
 
@@ -241,9 +235,11 @@ def test_a_single_sweep_leaves_the_subnet_to_its_master(tree):
     assert second.returncode == 3 and "with priority 1 goes first" in second.stderr
 
 
-def test_a_single_sweep_leaves_the_subnet_to_opensm(tree):
-    with quiet_opensm(tree) as (_, lid):
-        second = tree.attempt(*RUST_IBSM, "--once", host="H9")
+@pytest.mark.parametrize("priority", [0, 15])
+def test_a_single_sweep_leaves_the_subnet_to_opensm(tree, priority):
+    with running(tree, *OPENSM, "--sweep=1", "--priority=1", host="H31"):
+        lid = await_master(tree)
+        second = tree.attempt(*RUST_IBSM, "--once", f"--priority={priority}", host="H9")
         assert second.returncode == 3 and "with priority 1 goes first" in second.stderr
         assert master(tree) == lid
 

@@ -12,6 +12,7 @@ PATIENCE = 60
 # A busy machine must not look like a silent node.
 RUST_IBSM = ("rust-ibsm", "--timeout=2000")
 OPENSM = ("opensm", "--log_file=opensm.log", "--timeout=2000")
+QUICK_POLLS = ("--polling-interval=300", "--polling-retries=2", "--sweep-interval=1")
 
 
 eventually = partial(waiting.eventually, seconds=PATIENCE)
@@ -71,3 +72,25 @@ def verify(simulator, hosts):
     readout.write(simulator.folder)
     assert_sound(ibsim.judge(simulator.folder), hosts)
     return readout
+
+
+def port_info(simulator, route, port):
+    text = simulator.run("smpquery", "-D", "portinfo", route, str(port))
+    return dict(re.findall(r"^(\w+):\.+(.*)", text, re.M))
+
+
+def master(simulator):
+    """The LID of the manager that a host has been told of, if that answers as master."""
+    answer = simulator.attempt("sminfo", host="H5").stdout
+    return "MASTER" in answer and int(answer.split("sm lid ")[1].split()[0])
+
+
+def await_master(simulator):
+    """Return its LID once the first host knows where to send traps."""
+    eventually(lambda: port_info(simulator, "0", 1)["LinkState"] == "Active", "it is configured")
+    return eventually(lambda: master(simulator), "it rules")
+
+
+def await_standby(simulator, lid):
+    ask = ("sminfo", "--timeout=5000", str(lid))
+    eventually(lambda: "STANDBY" in simulator.run(*ask, host="H5"), "it stands by")

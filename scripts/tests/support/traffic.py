@@ -60,11 +60,10 @@ def unread(sender, reader, count, size, sender_options=""):
 
 
 @contextmanager
-def traffic(initiator, answerer, sizes="0,64,5000,20000", gap_ms=0):
-    """Keep verified traffic going for the length of a block. Without gaps it fills the CPUs."""
+def traffic(initiator, answerer, sizes="0,64,5000,20000"):
+    """Keep verified traffic going for the length of a block."""
     stop = f"/tmp/stop-{next(_ports)}"
-    options = f"--count 20 --until {stop} --sizes {sizes} --gap {gap_ms}"
-    exchange = Exchange(initiator, answerer, options)
+    exchange = Exchange(initiator, answerer, f"--count 20 --until {stop} --sizes {sizes}")
 
     def flows():
         for host in exchange.hosts:

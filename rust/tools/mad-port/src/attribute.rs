@@ -219,6 +219,8 @@ impl PortInfo {
         vl_stall_count, set_vl_stall_count: stall_and_life[7, 5];
         head_of_queue_life, set_head_of_queue_life: stall_and_life[4, 0];
         operational_vls, set_operational_vls: lanes_and_filters[7, 4];
+        /// Of P_Keys, on a switch's port: 2 for inbound, 1 for outbound, or both.
+        enforcement, set_enforcement: lanes_and_filters[3, 2];
         client_reregister, set_client_reregister: reregister_and_timeout[7, 7];
         subnet_timeout, set_subnet_timeout: reregister_and_timeout[4, 0];
         physical_error_threshold, set_physical_error_threshold: error_thresholds[7, 4];

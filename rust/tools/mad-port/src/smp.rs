@@ -32,6 +32,7 @@ pub mod method {
 }
 
 pub mod status {
+    pub const BUSY: u16 = 1;
     pub const BAD_VERSION: u16 = 1 << 2;
     pub const UNSUPPORTED_METHOD: u16 = 2 << 2;
     pub const UNSUPPORTED_ATTRIBUTE: u16 = 3 << 2;

@@ -41,9 +41,6 @@ pub struct Options {
     /// Send only the first ten messages until this file exists
     #[arg(long, value_name = "FILE")]
     go_on_after: Option<PathBuf>,
-    /// Wait this long after each message
-    #[arg(long, value_name = "MILLISECONDS", default_value_t = 0)]
-    gap: u64,
     /// Type of service
     #[arg(long, default_value_t = 0)]
     tos: u8,
@@ -81,7 +78,6 @@ fn send_all(options: &Options, socket: &RdsSocket) -> Result<usize> {
             options.remote,
         )?;
         number += 1;
-        thread::sleep(Duration::from_millis(options.gap));
     }
     socket.send(END, options.remote)?;
     socket.send(&number.to_be_bytes(), options.remote)?;

@@ -2,10 +2,14 @@
 
 //! The attributes that only a manager uses.
 
-use mad_port::{attribute, bits};
+use mad_port::{
+    attribute,
+    attribute::{node_type, PortInfo},
+    bits,
+};
 use zerocopy::{
     big_endian::{U16, U32, U64},
-    FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned,
+    FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned,
 };
 
 pub const LINEAR_TABLE: u16 = 0x19;
@@ -16,7 +20,14 @@ pub const DEFAULT_PARTITION: u16 = 0xffff;
 pub const FULL_MEMBER: u16 = 0x8000;
 
 attribute! {
-    Partitions = 0x16, 64 bytes {
+    /// The first of block 0 is the port's own, and the others are aliases.
+    GuidInfo = 0x14, 64 bytes {
+        pub guids: [U64; 8],
+    }
+}
+
+attribute! {
+    PKeyBlock = 0x16, 64 bytes {
         pub keys: [U16; 32],
     }
 }
@@ -38,8 +49,8 @@ impl SmInfo {
 }
 
 attribute! {
-    /// The details are where traps 129 to 131 have them.
-    Notice = 0x02, 15 bytes {
+    /// The details are where traps 129 to 131, and 144, have them.
+    Notice = 0x02, 22 bytes {
         kind: u8,
         producer: [u8; 3],
         pub number: U16,
@@ -48,6 +59,9 @@ attribute! {
         reserved: U16,
         lid: U16,
         pub port: u8,
+        has_changes: u8,
+        capabilities: U32,
+        changes: U16,
     }
 }
 
@@ -55,5 +69,22 @@ impl Notice {
     bits! {
         /// 0 for a vendor's own.
         generic: kind[7, 7];
+    }
+
+    /// Trap 144 from the manager on this port, which has a master look at its priority.
+    pub fn of_priority(port: &PortInfo) -> Self {
+        const GENERIC_INFORMATIONAL: u8 = 0x84;
+        const SM_PRIORITY: u16 = 1 << 3;
+        Self {
+            kind: GENERIC_INFORMATIONAL,
+            producer: [0, 0, node_type::ADAPTER],
+            number: 144.into(),
+            issuer: port.lid,
+            lid: port.lid,
+            has_changes: 1,
+            capabilities: port.capabilities,
+            changes: SM_PRIORITY.into(),
+            ..Self::new_zeroed()
+        }
     }
 }

@@ -3,14 +3,16 @@
 //! Connects the manager to a port, the clock, signals and files.
 
 use crate::{
-    administration, dump, files,
-    lids::Remembered,
-    manager::Manager,
+    administration,
+    adopted::Adopted,
+    assignments::Assignments,
+    dump, files, logging,
+    manager::{Agents, Manager, Site},
     settings::{Backend, Settings},
     subnet::Guid,
     sweep::Stepping,
 };
-use anyhow::{bail, Context, Result};
+use anyhow::{bail, ensure, Context, Result};
 use cli::Finding;
 use mad_port::{
     smp::{class, method, Smp},
@@ -20,7 +22,6 @@ use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 use std::{
     collections::HashSet,
-    fs::File,
     io::{self, Write},
     mem,
     path::{Path, PathBuf},
@@ -32,8 +33,6 @@ use std::{
 };
 
 const LID_FILE: &str = "guid2lid";
-/// A signal that comes just before a wait is seen after so long.
-const LONGEST_WAIT: Duration = Duration::from_millis(500);
 const STATUS_INTERVAL: Duration = Duration::from_millis(100);
 /// With `--once`.
 const MOST_SWEEPS: u32 = 4;
@@ -56,10 +55,15 @@ impl Signals {
     }
 
     /// Returns false if it is time to stop.
-    fn deliver(&self, manager: &mut Manager) -> bool {
+    fn deliver(&self, settings: &Settings, manager: &mut Manager) -> bool {
         let [stop, sweep, step, toggle] = self.0.each_ref().map(|it| it.swap(false, Relaxed));
-        if sweep {
-            manager.sweep_afresh();
+        match sweep.then(|| settings.read_partitions()) {
+            Some(Ok(policy)) => {
+                manager.set_policy(policy);
+                manager.sweep_afresh();
+            }
+            Some(Err(error)) => log::error!("{error:#}; the partitions stay as they are"),
+            None => {}
         }
         manager.stepping = match manager.stepping {
             Stepping::Continuous if toggle => Stepping::Break,
@@ -71,27 +75,7 @@ impl Signals {
     }
 }
 
-fn start_log(settings: &Settings) -> Result<()> {
-    let mut builder = env_logger::Builder::new();
-    builder.filter_level(if settings.verbose {
-        log::LevelFilter::Debug
-    } else {
-        log::LevelFilter::Info
-    });
-    builder.format_target(false).format_timestamp_millis();
-    if let Some(path) = &settings.log_file {
-        let file = File::options().create(true).append(true).open(path);
-        builder.target(env_logger::Target::Pipe(Box::new(
-            file.with_context(|| format!("cannot open {}", path.display()))?,
-        )));
-    } else if std::env::var_os("JOURNAL_STREAM").is_some() {
-        builder.format_timestamp(None);
-    }
-    Ok(builder.try_init()?)
-}
-
-/// Returns the port, and its agent for directed routes.
-fn open(settings: &Settings) -> Result<(Port, u32)> {
+fn open(settings: &Settings) -> Result<(Port, Agents)> {
     let backend = match settings.backend {
         Backend::Auto => mad_port::Backend::Auto,
         Backend::Device => mad_port::Backend::Device,
@@ -108,11 +92,17 @@ fn open(settings: &Settings) -> Result<(Port, u32)> {
         })?;
     }
     let place = format!("{} port {}", port.device(), port.number());
+    if let Some(guid) = settings.guid {
+        ensure!(
+            port.guid() == guid,
+            "{place} does not have the GUID {guid:#018x}; choose the port with --device and --port"
+        );
+    }
     let mut register = |class, class_version, methods: &[u8]| {
         let agent = Agent {
             class,
             class_version,
-            methods,
+            methods: if settings.plan { &[] } else { methods },
             rmpp: class == class::ADMINISTRATION,
         };
         port.register(&agent).with_context(|| {
@@ -124,18 +114,25 @@ fn open(settings: &Settings) -> Result<(Port, u32)> {
         Smp::CLASS_VERSION,
         &[method::GET, method::SET],
     )?;
-    register(
+    let lid_routed = register(
         class::LID_ROUTED,
         Smp::CLASS_VERSION,
         &[method::GET, method::SET, method::TRAP],
     )?;
-    register(
+    let administration = register(
         class::ADMINISTRATION,
         administration::VERSION,
         &administration::method::ALL,
     )?;
     log::info!("on {place}, through {:?}", port.backend());
-    Ok((port, directed))
+    Ok((
+        port,
+        Agents {
+            directed,
+            lid_routed,
+            administration,
+        },
+    ))
 }
 
 /// Writes files. A subnet matters more than they do, so a failure is only logged.
@@ -161,6 +158,54 @@ impl Scribe {
     }
 }
 
+fn send(port: &mut Port, manager: &mut Manager) {
+    port.send(&mut manager.out, |_, _, error| {
+        log::debug!("a MAD could not be sent: {error}")
+    });
+}
+
+fn receive(
+    port: &mut Port,
+    manager: &mut Manager,
+    batch: &mut Batch,
+    until: Instant,
+) -> Result<()> {
+    let patience = until.saturating_duration_since(Instant::now());
+    port.receive(batch, patience).context("the port is gone")?;
+    let now = Instant::now();
+    batch
+        .iter()
+        .for_each(|(envelope, mad)| manager.receive(envelope, mad, now));
+    Ok(())
+}
+
+/// An answer that finds the port closed hangs ibsim's library.
+fn await_answers(port: &mut Port, manager: &mut Manager) {
+    let mut incoming = Batch::default();
+    while let Some(until) = manager.answer_deadline().filter(|&it| it > Instant::now()) {
+        if receive(port, manager, &mut incoming, until).is_err() {
+            return;
+        }
+    }
+}
+
+fn print_plan(port: &mut Port, manager: &mut Manager) -> Result<()> {
+    let mut incoming = Batch::default();
+    let outcome = loop {
+        let wake = manager.advance(Instant::now());
+        if let Some(outcome) = manager.news.outcome.take() {
+            break outcome;
+        }
+        send(port, manager);
+        receive(port, manager, &mut incoming, wake)?;
+    };
+    let plan = (manager.plan.as_ref()).ok_or_else(|| Finding(outcome.err().unwrap_or_default()))?;
+    writeln!(io::stdout(), "{:#}", json!(plan))?;
+    plan.obstacles
+        .first()
+        .map_or(Ok(()), |it| bail!(Finding(it.clone())))
+}
+
 fn serve(
     settings: &Settings,
     port: &mut Port,
@@ -171,24 +216,33 @@ fn serve(
     let _advertisement = port.advertise_manager()?;
     let lid_file = settings.cache_dir.join(LID_FILE);
     let (mut incoming, mut next_status, mut sweeps) = (Batch::default(), Instant::now(), 0);
-    while signals.deliver(manager) {
+    let adopted_file = settings.cache_dir.join(Adopted::file_name(port.guid()));
+    let mut stored = manager.assignments.adopted.clone();
+    while signals.deliver(settings, manager) {
         let now = Instant::now();
-        let mut wake = manager.advance(now).unwrap_or(now + LONGEST_WAIT);
+        let mut wake = manager.advance(now);
         let outcome = manager.news.outcome.take();
         // The LIDs are on disk before any port has one.
         if mem::take(&mut manager.news.lids)
             || (outcome.is_some() && scribe.failing.contains(&lid_file))
         {
-            scribe.write(&lid_file, true, |out| files::write_lids(out, &manager.lids));
+            scribe.write(&lid_file, true, |out| {
+                files::write_lids(out, &manager.assignments.lids)
+            });
         }
-        port.send(&mut manager.out, |_, _, error| {
-            log::debug!("a MAD could not be sent: {error}")
-        });
+        let adopted = &manager.assignments.adopted;
+        if mem::take(&mut manager.news.adopted)
+            && (*adopted != stored || scribe.failing.contains(&adopted_file))
+        {
+            scribe.write(&adopted_file, true, |out| adopted.write(out));
+            stored.clone_from(adopted);
+        }
+        send(port, manager);
 
         if let Some(outcome) = outcome {
             for (name, write) in dump::FILES
                 .iter()
-                .filter(|_| settings.dump && outcome.is_ok())
+                .filter(|_| settings.dump && manager.is_routed)
             {
                 scribe.write(&settings.dump_dir.join(name), false, |out| {
                     write(out, manager)
@@ -197,7 +251,7 @@ fn serve(
             sweeps += 1;
             match outcome {
                 Ok(()) if settings.once => return Ok(()),
-                Err(why) if settings.once && (sweeps == MOST_SWEEPS || manager.stands_by()) => {
+                Err(why) if settings.once && (sweeps == MOST_SWEEPS || manager.is_kept_out()) => {
                     bail!(Finding(why))
                 }
                 _ => {}
@@ -211,48 +265,48 @@ fn serve(
         } else if manager.news.status {
             wake = wake.min(next_status);
         }
-
-        let patience = wake
-            .saturating_duration_since(Instant::now())
-            .min(LONGEST_WAIT);
-        port.receive(&mut incoming, patience)
-            .context("the port is gone")?;
-        let now = Instant::now();
-        incoming
-            .iter()
-            .for_each(|(envelope, mad)| manager.receive(envelope, mad, now));
+        receive(port, manager, &mut incoming, wake)?;
     }
     Ok(())
 }
 
-fn print_check(settings: &Settings, lids: &Remembered, roots: &[Guid]) -> io::Result<()> {
+fn print_check(settings: &Settings, site: &Site) -> io::Result<()> {
     let hex = |guid: &Guid| format!("{guid:#018x}");
+    let lids = site.assignments.lids.iter();
     let lids: serde_json::Map<_, _> = lids
-        .iter()
         .map(|(guid, it)| (hex(guid), json!([it.first, it.last])))
         .collect();
-    let roots = Vec::from_iter(roots.iter().map(hex));
-    let report = json!({"settings": settings.given, "roots": roots, "lids": lids});
+    let report = json!({
+        "settings": settings.given,
+        "roots": Vec::from_iter(site.roots.iter().map(hex)),
+        "lids": lids,
+        "partitions": site.policy.as_ref().map(|it| it.to_json()),
+    });
     writeln!(io::stdout(), "{report:#}")
 }
 
 pub fn run(settings: Settings) -> Result<()> {
-    let lids = files::read_lids(&settings.cache_dir.join(LID_FILE))?;
-    let roots = settings
-        .root_guid_file
-        .as_deref()
-        .map(files::read_roots)
-        .transpose()?
-        .unwrap_or_default();
+    logging::start(&settings)?;
+    settings.notes.iter().for_each(|it| log::info!("{it}"));
+    let roots = settings.root_guid_file.as_deref().map(files::read_roots);
+    let mut site = Site {
+        assignments: Assignments::new(files::read_lids(&settings.cache_dir.join(LID_FILE))?),
+        policy: settings.read_partitions()?,
+        roots: roots.transpose()?.unwrap_or_default(),
+    };
     if settings.check {
-        return Ok(print_check(&settings, &lids, &roots)?);
+        return Ok(print_check(&settings, &site)?);
     }
-    start_log(&settings)?;
-    let (mut port, agent) = open(&settings)?;
-    let (guid, now) = (port.guid(), Instant::now());
-    let mut manager = Manager::new(settings.clone(), guid, agent, lids, roots, now);
+    let (mut port, agents) = open(&settings)?;
+    site.assignments.adopted =
+        Adopted::read(&settings.cache_dir.join(Adopted::file_name(port.guid())))?;
+    let mut manager = Manager::new(settings.clone(), site, port.guid(), agents, Instant::now());
+    if settings.plan {
+        return print_plan(&mut port, &mut manager);
+    }
     let mut scribe = Scribe::default();
     let result = serve(&settings, &mut port, &mut manager, &mut scribe);
+    await_answers(&mut port, &mut manager);
     let mut status = manager.status();
     status["state"] = "stopped".into();
     scribe.write(&settings.status_file(), false, |out| {

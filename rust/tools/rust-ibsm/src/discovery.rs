@@ -17,11 +17,21 @@ use mad_port::{
 };
 use std::collections::HashSet;
 
+/// Whose notes of a changed link a walk may clear. A master needs to see them.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Clearing {
+    #[default]
+    None,
+    /// Those of the switches that have no manager.
+    Unmanaged,
+    All,
+}
+
 #[derive(Default)]
 pub struct Discovery {
     pub found: Subnet,
     trusts_the_last: bool,
-    is_master: bool,
+    may_clear: Clearing,
     /// The ports that were looked out of, whose own word on their neighbour counts.
     probed: HashSet<PortId>,
     /// Those that two neighbours claim.
@@ -31,6 +41,8 @@ pub struct Discovery {
     pub was_disturbed: bool,
     /// A switch's note of a change was left for the master to see.
     pub left_changes: bool,
+    /// Why the last subnet may be another manager's work by now.
+    pub doubt: Option<&'static str>,
 }
 
 /// A walk, and what it works with for one step.
@@ -50,12 +62,12 @@ fn is_sound(info: &NodeInfo, is_local: bool) -> bool {
 }
 
 impl Discovery {
-    pub fn begin(trusts_the_last: bool, is_master: bool, wire: &mut Wire) -> Self {
+    pub fn begin(trusts_the_last: bool, may_clear: Clearing, wire: &mut Wire) -> Self {
         let own = Purpose::Discovery(Question::Neighbour(None));
         wire.push(Request::get::<NodeInfo>(own, Route::LOCAL, 0));
         Self {
             trusts_the_last,
-            is_master,
+            may_clear,
             ..Self::default()
         }
     }
@@ -130,6 +142,16 @@ impl Discovery {
             }
             self.found[id].guid = 0;
         }
+
+        for node in &mut self.found.nodes {
+            for port in &mut node.ports[1..] {
+                port.is_in_service = port.info.is_some_and(|it| it.state() >= port_state::ARMED);
+            }
+            // A switch's own port has no link to tell by.
+            let has_manager = node.ports[0].info.is_some_and(|it| it.manager_lid != 0);
+            node.ports[0].is_in_service =
+                has_manager && node.ports[1..].iter().any(|it| it.is_in_service);
+        }
     }
 }
 
@@ -160,6 +182,7 @@ impl<'a> Walk<'a> {
         self.it.found[port] = Port {
             peer,
             leads_to_duplicate: false,
+            wanted_pkeys: None,
             ..before.clone()
         };
     }
@@ -284,23 +307,39 @@ impl<'a> Walk<'a> {
     }
 
     fn take_port(&mut self, id: PortId, route: Route, info: PortInfo) {
-        let is_as_left = |before: &&Port| match id.number {
-            0 => before.lid == info.lid.get(),
-            _ => info.state() == port_state::ACTIVE,
-        };
-        let before = self.last_port(id).filter(is_as_left);
+        let is_end_port = self.it.found.end_port(id) == id;
+        let is_up = id.number == 0 || info.state() == port_state::ACTIVE;
+        let addresses = |it: PortInfo| (it.lid, it.manager_lid);
+        let before = self.last_port(id);
+        let has_same_addresses =
+            !is_end_port || before.and_then(|it| it.info).map(addresses) == Some(addresses(info));
+        let own_lid = self.last.local_info().map_or(0, |it| it.lid.get());
+        if !has_same_addresses && ![0, own_lid].contains(&info.manager_lid.get()) {
+            self.it.doubt = Some("a port has another manager's LID");
+        } else if !is_up && self.it.found.local == Some(id) {
+            self.it.doubt = Some("the local link has been down");
+        }
+
+        let before = before.filter(|_| is_up && has_same_addresses);
+        let trusted = before.filter(|_| self.it.trusts_the_last);
         let port = &mut self.it.found[id];
         port.info = Some(info);
-        port.is_configured = before.is_some_and(|it| it.is_configured);
-        port.is_in_partition =
-            before.is_some_and(|it| it.is_in_partition) && self.it.trusts_the_last;
+        // A host that is still ours is not told to join its groups again.
+        port.is_configured =
+            if is_end_port { before } else { trusted }.is_some_and(|it| it.is_configured);
+        port.pkeys = trusted.and_then(|it| it.pkeys.clone());
+        let may_clear = match self.it.may_clear {
+            Clearing::None => false,
+            Clearing::Unmanaged => info.manager_lid == 0,
+            Clearing::All => self.it.doubt.is_none(),
+        };
 
         match self.it.found[id.node].switch {
             None => {}
             Some(_) if id.number != 0 => self.explore(id),
             Some(switch) if switch.port_state_change() == 0 => self.read_ports(id.node, route),
             // The note is cleared before the ports are read, so that no change falls between.
-            Some(switch) if self.it.is_master || info.manager_lid.get() == 0 => {
+            Some(switch) if may_clear => {
                 let purpose = Purpose::Discovery(Question::ClearChange(id.node));
                 self.wire.push(Request::set(purpose, route, 0, &switch));
             }

@@ -4,7 +4,7 @@
 
 use crate::attributes::SmInfo;
 use mad_port::Route;
-use std::cmp::Reverse;
+use std::{cmp::Reverse, fmt};
 
 /// With their codes in `SMInfo`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +28,8 @@ pub enum Signal {
     PollingTimeout,
     HandoverSent,
     WaitForHandover,
+    /// It has been handed a subnet that it would harm.
+    Obstructed,
 }
 
 impl Signal {
@@ -52,7 +54,7 @@ impl State {
             (Discovering, On::MasterOrHigherSmDetected) => Standby,
             // OpenSM does not wait for its heir to stand by, and steps down whatever the answer.
             (Discovering, On::Handover) => Discovering,
-            (Standby, On::PollingTimeout | On::Discover) => Discovering,
+            (Standby, On::PollingTimeout | On::Discover) | (Master, On::Obstructed) => Discovering,
             (Standby, On::Disable) => NotActive,
             (Standby, On::Acknowledge) | (NotActive, On::Standby) => Standby,
             (Standby | Master, On::Handover) => Master,
@@ -79,12 +81,19 @@ fn rank(info: &SmInfo) -> impl Ord {
     (info.priority(), Reverse(info.guid.get()))
 }
 
+impl fmt::Display for Rival {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (guid, priority) = (self.info.guid.get(), self.info.priority());
+        write!(f, "the manager {guid:#018x} with priority {priority}")
+    }
+}
+
 impl Rival {
     pub fn is(&self, state: State) -> bool {
         self.info.state() == state as u8
     }
 
-    fn outranks(&self, own: &SmInfo) -> bool {
+    pub fn outranks(&self, own: &SmInfo) -> bool {
         rank(&self.info) > rank(own)
     }
 

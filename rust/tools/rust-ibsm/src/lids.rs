@@ -3,9 +3,13 @@
 //! Giving each end port its LIDs, and the same ones each time.
 
 use crate::subnet::{Guid, Lid, PortId, Subnet};
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::{
+    collections::{BTreeMap, HashSet},
+    ops::RangeInclusive,
+};
 
 pub const LAST_UNICAST: Lid = 0xbfff;
+const HIGHEST_LMC: u8 = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LidRange {
@@ -35,29 +39,38 @@ impl LidRange {
 /// By port GUID. It keeps the ports that are away too.
 pub type Remembered = BTreeMap<Guid, LidRange>;
 
-/// A switch has one LID whatever the LMC.
-pub fn lmc_of(port: PortId, lmc: u8) -> u8 {
-    if port.number == 0 {
-        0
-    } else {
-        lmc
-    }
+/// Notes the LIDs of the ports in service, which they get back if they are away at a takeover.
+pub fn observe(subnet: &Subnet, remembered: &mut Remembered) {
+    let in_service = subnet.end_ports().filter(|it| it.1.is_in_service);
+    let ranges = in_service.filter_map(|(_, port, info)| {
+        Some((port.guid, LidRange::aligned(info.lid.get(), info.lmc())?))
+    });
+    let ranges: Remembered = ranges.collect();
+    let taken: HashSet<_> = ranges.values().flat_map(|it| it.all()).collect();
+    remembered.retain(|_, it| !taken.contains(&it.first));
+    remembered.extend(ranges);
 }
 
 /// Returns the ports for which there was no room.
 ///
-/// A port keeps what is remembered of it, or else what it has. With `ports_first` it is the other
-/// way round, for a subnet that another manager has been running.
+/// A port in service keeps what it has, unless `file_first`. Any other gets what is remembered of
+/// it, or else keeps what it has.
 pub fn assign(
     subnet: &mut Subnet,
     remembered: &mut Remembered,
     lmc: u8,
-    ports_first: bool,
+    file_first: bool,
 ) -> Vec<PortId> {
+    let lmc = lmc.min(HIGHEST_LMC);
     let mut waiting: Vec<_> = subnet
         .end_ports()
         .map(|(id, port, info)| (id, port.guid, info.lid.get()))
         .collect();
+    for &(id, ..) in &waiting {
+        // A switch has one LID, unless the last master gave it as many as a host.
+        let is_single = id.number == 0 && subnet[id].info.is_some_and(|it| it.lmc() != lmc);
+        subnet[id].lmc = if is_single { 0 } else { lmc };
+    }
     let mut owners: Vec<Option<PortId>> = vec![None; usize::from(LAST_UNICAST) + 1];
     let mut reserved = vec![false; owners.len()];
     remembered
@@ -72,35 +85,52 @@ pub fn assign(
                     .all(|lid| owners[lid].is_none() && !(spare_reserved && reserved[lid]))
             };
             let range = candidates
-                .filter_map(|first| LidRange::aligned(first, lmc_of(id, lmc)))
+                .filter_map(|first| LidRange::aligned(first, subnet[id].lmc))
                 .find(is_free)?;
             owners[range.indices()].fill(Some(id));
             granted.push((id, range));
             Some(range.first)
         };
 
-    for from_port in [ports_first, !ports_first] {
-        waiting.retain(|&(id, guid, live)| {
-            let wish = if from_port {
-                Some(live)
+    // Where two subnets have been joined, our own ports keep theirs.
+    for is_ours in [true, false] {
+        waiting.retain(|&(id, _, live)| {
+            let keeps = if is_ours {
+                subnet[id].is_configured
             } else {
-                remembered.get(&guid).map(|it| it.first)
+                subnet[id].is_in_service && !file_first
             };
-            grant(id, &mut wish.into_iter(), from_port && !ports_first).is_none()
+            grant(id, &mut keeps.then_some(live).into_iter(), false).is_none()
         });
     }
+    waiting.retain(|&(id, guid, _)| {
+        grant(
+            id,
+            &mut remembered.get(&guid).map(|it| it.first).into_iter(),
+            false,
+        )
+        .is_none()
+    });
+    waiting.retain(|&(id, _, live)| grant(id, &mut [live].into_iter(), true).is_none());
     // Only a full subnet takes the LIDs of ports that are away.
     for spare_reserved in [true, false] {
         let mut next = [1, 1];
         waiting.retain(|&(id, ..)| {
-            let next = &mut next[usize::from(id.number == 0)];
+            let next = &mut next[usize::from(subnet[id].lmc == 0)];
             let first = grant(id, &mut (*next..=LAST_UNICAST), spare_reserved);
             *next = first.unwrap_or(LAST_UNICAST);
             first.is_none()
         });
     }
 
-    remembered.retain(|_, range| owners[range.indices()].iter().all(Option::is_none));
+    // A port that is away keeps as much of its range as nobody else has.
+    remembered.retain(|_, range| {
+        let last = range
+            .all()
+            .take_while(|&it| owners[usize::from(it)].is_none())
+            .last();
+        last.inspect(|&it| range.last = it).is_some()
+    });
     waiting.iter().for_each(|&(id, ..)| subnet[id].lid = 0);
     for &(id, range) in &granted {
         subnet[id].lid = range.first;
@@ -127,7 +157,7 @@ mod tests {
         live: &[Lid],
         remembered: &[(Guid, Lid)],
         lmc: u8,
-        ports_first: bool,
+        file_first: bool,
     ) -> (Vec<Lid>, Remembered) {
         let mut builder = Builder::with_switches(1);
         (1..live.len()).for_each(|_| builder.host(0));
@@ -135,6 +165,7 @@ mod tests {
         let ports: Vec<_> = subnet.end_ports().map(|it| it.0).collect();
         for (&port, &lid) in ports.iter().zip(live) {
             subnet[port].info.as_mut().unwrap().lid.set(lid);
+            subnet[port].is_in_service = lid != 0;
         }
         let mut remembered = remembered
             .iter()
@@ -148,17 +179,17 @@ mod tests {
                 )
             })
             .collect();
-        assert_eq!(assign(subnet, &mut remembered, lmc, ports_first), []);
+        assert_eq!(assign(subnet, &mut remembered, lmc, file_first), []);
         (ports.iter().map(|&it| subnet[it].lid).collect(), remembered)
     }
 
     #[test]
-    fn the_file_wins_at_a_start_and_the_ports_at_a_failover() {
-        let (live, file) = ([9, 7, 7, 1], [(1, 5), (99, 1)]);
-        let (lids, kept) = assigned(&live, &file, 0, false);
-        assert_eq!((lids, kept[&99].first), (vec![5, 7, 2, 3], 1));
+    fn ports_in_service_keep_their_lids_unless_the_file_is_to_win() {
+        let (live, file) = ([9, 7, 7, 1, 0], [(1, 5), (5, 6), (99, 1)]);
         let (lids, kept) = assigned(&live, &file, 0, true);
-        assert_eq!((lids, kept.get(&99)), (vec![9, 7, 2, 1], None));
+        assert_eq!((lids, kept[&99].first), (vec![5, 7, 2, 3, 6], 1));
+        let (lids, kept) = assigned(&live, &file, 0, false);
+        assert_eq!((lids, kept.get(&99)), (vec![9, 7, 2, 1, 6], None));
     }
 
     #[test]

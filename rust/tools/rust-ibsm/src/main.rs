@@ -8,15 +8,24 @@
 #![forbid(unsafe_code)]
 
 mod administration;
+mod adopted;
+mod assignments;
 mod attributes;
 mod daemon;
 mod discovery;
 mod dump;
 mod election;
+mod faults;
 mod files;
+mod group_spec;
 mod lids;
+mod logging;
 mod manager;
 mod multicast;
+mod parameters;
+mod partitions;
+mod pkey_table;
+mod plan;
 mod ports;
 mod routing;
 mod settings;

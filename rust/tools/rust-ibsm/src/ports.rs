@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! What each port is told: its addresses, its parameters, its partition and its state.
+//! What each port is told: its addresses, its parameters and its state.
 
 use crate::{
-    attributes::{Partitions, DEFAULT_PARTITION, FULL_MEMBER},
-    lids::lmc_of,
-    settings::Settings,
+    parameters::{Parameter, Parameters},
     subnet::{PortId, Subnet},
     wire::{Purpose, Request, Wire},
 };
@@ -16,67 +14,43 @@ const KNOWS_EXTENDED_SPEEDS: u32 = 1 << 31;
 
 pub struct Ports<'a> {
     pub subnet: &'a Subnet,
-    pub settings: &'a Settings,
+    pub parameters: &'a Parameters,
+    pub m_key: u64,
     pub wire: &'a mut Wire,
 }
 
 impl Ports<'_> {
-    fn give_key(&self, info: &mut PortInfo) {
-        let settings = self.settings;
-        info.m_key.set(settings.m_key);
-        info.m_key_lease.set(settings.m_key_lease_period);
-        info.set_m_key_protection(settings.m_key_protection_level);
+    fn agree_link(&self, far: &PortInfo, info: &mut PortInfo) {
+        let most = self.parameters.byte(Parameter::MaxOpVls);
+        info.set_neighbor_mtu(info.mtu_capacity().min(far.mtu_capacity()).max(1));
+        info.set_operational_vls(info.vl_capacity().min(far.vl_capacity()).min(most).max(1));
     }
 
-    fn give_addresses(&self, id: PortId, info: &mut PortInfo) {
-        let settings = self.settings;
-        info.gid_prefix.set(settings.subnet_prefix);
-        info.lid.set(self.subnet[id].lid);
-        info.set_lmc(lmc_of(id, settings.lmc));
-        info.manager_lid.set(self.subnet.local_lid());
-        info.set_manager_sl(settings.sm_sl);
-        info.set_subnet_timeout(settings.subnet_timeout);
-    }
-
-    fn give_parameters(&self, id: PortId, peer: PortId, info: &mut PortInfo) {
-        let settings = self.settings;
-        info.set_physical_error_threshold(settings.error_threshold);
-        info.set_overrun_threshold(settings.error_threshold);
-        if self.subnet[id.node].info.is_switch() {
-            let (life, stalls) = match self.subnet[peer.node].info.is_switch() {
-                true => (settings.head_of_queue_lifetime, settings.vl_stall_count),
-                false => (
-                    settings.leaf_head_of_queue_lifetime,
-                    settings.leaf_vl_stall_count,
-                ),
-            };
-            info.set_head_of_queue_life(life);
-            info.set_vl_stall_count(stalls);
+    pub fn wanted(&self, id: PortId, mut info: PortInfo) -> PortInfo {
+        let (subnet, port) = (self.subnet, &self.subnet[id]);
+        self.parameters.give(subnet, id, &mut info);
+        // Also to a port without a LID: a key that was misread and written back locks us out.
+        if subnet.end_port(id) == id {
+            info.m_key.set(self.m_key);
+        }
+        if port.lid != 0 {
+            info.lid.set(port.lid);
+            info.set_lmc(port.lmc);
+            info.manager_lid.set(subnet.local_lid());
         }
         // These cannot change under traffic.
-        if let Some(far) = self.subnet[peer]
-            .info
+        if let Some(far) = port
+            .peer
+            .and_then(|it| subnet[it].info)
             .filter(|_| info.state() == port_state::INIT)
         {
-            info.set_neighbor_mtu(info.mtu_capacity().min(far.mtu_capacity()).max(1));
-            info.set_operational_vls(
-                info.vl_capacity()
-                    .min(far.vl_capacity())
-                    .clamp(1, settings.max_op_vls),
-            );
+            self.agree_link(&far, &mut info);
         }
-    }
-
-    fn wanted(&self, id: PortId, mut info: PortInfo) -> PortInfo {
-        // Also to a port without a LID: a key that was misread and written back locks us out.
-        if self.subnet.end_port(id) == id {
-            self.give_key(&mut info);
-        }
-        if self.subnet[id].lid != 0 {
-            self.give_addresses(id, &mut info);
-        }
-        if let Some(peer) = self.subnet[id].peer {
-            self.give_parameters(id, peer, &mut info);
+        // A port that faced a host before would check other hosts' packets against that one's keys.
+        let is_new_trunk =
+            port.guid == 0 && !port.is_in_service && subnet.host_behind(id).is_none();
+        if is_new_trunk || port.cannot_enforce {
+            info.set_enforcement(0);
         }
         info
     }
@@ -110,21 +84,15 @@ impl Ports<'_> {
     /// Of the local port, or of all the others.
     pub fn set_addresses(&mut self, local: bool) {
         for (id, port, &info) in self.subnet.end_ports() {
-            if port.lid == 0 || (Some(id) == self.subnet.local) != local {
+            // A LID would tell the next master that the port's keys are a manager's choice.
+            let is_ready = port.lid != 0 && (port.is_in_service || port.has_its_pkeys());
+            if !is_ready || (Some(id) == self.subnet.local) != local {
                 continue;
             }
             let wanted = self.wanted(id, info);
-            if !port.is_configured
-                || (info.lid, info.manager_lid) != (wanted.lid, wanted.manager_lid)
-            {
+            let addresses = |it: PortInfo| (it.lid, it.lmc(), it.manager_lid);
+            if !port.is_configured || addresses(info) != addresses(wanted) {
                 self.set(id, wanted, port_state::UNCHANGED);
-            }
-            if let Some(route) = self.subnet.route_to(id).filter(|_| !port.is_in_partition) {
-                self.wire.push(Request::get::<Partitions>(
-                    Purpose::Partitions(id),
-                    route,
-                    0,
-                ));
             }
         }
     }
@@ -134,7 +102,7 @@ impl Ports<'_> {
         for (id, port, &info) in self
             .subnet
             .ports()
-            .filter(|it| it.1.peer.is_some() && !it.1.is_configured)
+            .filter(|it| it.1.peer.is_some() && !it.1.is_configured && it.1.has_its_pkeys())
         {
             let wanted = self.wanted(id, info);
             let link = |it: PortInfo| (it.neighbor_mtu(), it.operational_vls());
@@ -151,12 +119,14 @@ impl Ports<'_> {
     /// Takes to `state` the ports that are just below it.
     pub fn raise(&mut self, state: u8) {
         let subnet = self.subnet;
-        let has_lid = |id: PortId| subnet[id.node].info.is_switch() || subnet[id].lid != 0;
+        let is_set_up = |id: PortId| {
+            subnet[id].has_its_pkeys() && (subnet[id.node].info.is_switch() || subnet[id].lid != 0)
+        };
         for (id, port, &info) in subnet.ports().filter(|it| it.2.state() == state - 1) {
             let is_ready = match port.peer {
                 Some(peer) => {
-                    has_lid(id)
-                        && has_lid(peer)
+                    is_set_up(id)
+                        && is_set_up(peer)
                         && subnet[peer].info.is_some_and(|it| it.state() >= state - 1)
                 }
                 None => {
@@ -170,38 +140,5 @@ impl Ports<'_> {
                 self.set(id, self.wanted(id, info), state);
             }
         }
-    }
-}
-
-/// The first block of a table with the default partition in it, unless it is there already.
-pub fn with_default_partition(mut table: Partitions, capacity: u16) -> Option<Partitions> {
-    let usable = usize::from(capacity).clamp(1, table.keys.len());
-    let keys = &mut table.keys[..usable];
-    if keys.iter().any(|it| it.get() == DEFAULT_PARTITION) {
-        return None;
-    }
-    let place_of = |base| keys.iter().position(|it| it.get() & !FULL_MEMBER == base);
-    let place = place_of(DEFAULT_PARTITION & !FULL_MEMBER)
-        .or(place_of(0))
-        .unwrap_or(usable - 1);
-    keys[place].set(DEFAULT_PARTITION);
-    Some(table)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use zerocopy::FromZeros;
-
-    #[test]
-    fn other_partitions_keep_their_places() {
-        let changed = |keys: [u16; 3]| {
-            let mut table = Partitions::new_zeroed();
-            table.keys[..3].copy_from_slice(&keys.map(Into::into));
-            with_default_partition(table, 64).map(|it| [0, 1, 2].map(|at| it.keys[at].get()))
-        };
-        assert_eq!(changed([0x8001, 0xffff, 0]), None);
-        assert_eq!(changed([0, 0x8001, 0x7fff]), Some([0, 0x8001, 0xffff]));
-        assert_eq!(changed([0x8001, 0x8000, 0]), Some([0x8001, 0xffff, 0]));
     }
 }

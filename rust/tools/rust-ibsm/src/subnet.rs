@@ -2,6 +2,7 @@
 
 //! The subnet as discovery found it.
 
+use crate::pkey_table::PKeyTable;
 use mad_port::{
     attribute::{NodeDescription, NodeInfo, PortInfo, SwitchInfo},
     Route,
@@ -34,9 +35,29 @@ pub struct Port {
     pub lid: Lid,
     /// It has had our parameters since its link came up.
     pub is_configured: bool,
-    pub is_in_partition: bool,
+    /// An end port has two to this power LIDs.
+    pub lmc: u8,
+    /// A manager had brought it up before this sweep, so traffic may depend on what it has.
+    pub is_in_service: bool,
+    /// `None` until its whole table has been read.
+    pub pkeys: Option<PKeyTable>,
+    /// `None` if its table is left as it is.
+    pub wanted_pkeys: Option<PKeyTable>,
+    /// A switch's port whose table is too short for its host's.
+    pub cannot_enforce: bool,
+    pub has_aliases: bool,
     /// Its neighbour has another node's GUID, and is left out.
     pub leads_to_duplicate: bool,
+}
+
+impl Port {
+    /// Until then it must not carry traffic, since it may be in any partition.
+    pub fn has_its_pkeys(&self) -> bool {
+        match &self.wanted_pkeys {
+            Some(_) => self.pkeys == self.wanted_pkeys,
+            None => self.guid == 0 || self.pkeys.is_some(),
+        }
+    }
 }
 
 pub struct Node {
@@ -97,6 +118,16 @@ impl Subnet {
 
     pub fn local_lid(&self) -> Lid {
         self.local.map_or(0, |it| self[it].lid)
+    }
+
+    pub fn local_info(&self) -> Option<PortInfo> {
+        self[self.local?].info
+    }
+
+    /// The adapter's or router's port that a switch's `port` is cabled to.
+    pub fn host_behind(&self, port: PortId) -> Option<PortId> {
+        let is_switch = |it: PortId| self[it.node].info.is_switch();
+        (self[port].peer).filter(|&it| is_switch(port) && !is_switch(it))
     }
 
     /// Those that have answered.
@@ -226,6 +257,7 @@ pub mod tests {
             self.0[port].info = Some(info);
             if self.0.end_port(port) == port {
                 self.0[port].guid = self.0[port.node].guid();
+                self.0[port].pkeys = Some(PKeyTable::factory());
                 self.0.by_port_guid.insert(self.0[port].guid, port);
             }
         }

@@ -5,6 +5,7 @@
 /// Work that sends Sets and then waits for their answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Task {
+    SetPkeyTables,
     SetSmUcastLid,
     SetSubnetUcastLids,
     SetUcastTables,
@@ -29,9 +30,6 @@ pub enum State {
     Wait(Task),
     Done(Task),
     SubnetUp,
-    MasterOrHigherSmDetected,
-    /// The election has turned against it, and its last answers are still to come.
-    LostNegotiation,
     Standby,
 }
 
@@ -42,11 +40,9 @@ pub enum Signal {
     NoPendingTransactions,
     Done,
     DonePending,
-    LostSmNegotiation,
     LightSweepFail,
     IdleTimeProcessRequest,
     MasterOrHigherSmDetected,
-    ExitStandby,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,6 +55,7 @@ pub enum Stepping {
 impl Task {
     fn successor(self) -> State {
         State::Start(match self {
+            Self::SetPkeyTables => Self::SetSmUcastLid,
             Self::SetSmUcastLid => Self::SetSubnetUcastLids,
             Self::SetSubnetUcastLids => Self::SetUcastTables,
             Self::SetUcastTables => Self::SetMcastTables,
@@ -76,24 +73,20 @@ impl State {
     pub fn after(self, signal: Signal) -> Option<Self> {
         use {Signal as On, State::*};
         Some(match (self, signal) {
-            (LostNegotiation | Standby, On::LostSmNegotiation) => return None,
-            (_, On::LostSmNegotiation) => LostNegotiation,
-            (LostNegotiation, On::NoPendingTransactions) => Standby,
-            (Standby, On::ExitStandby) => Init,
-
+            (Idle, On::MasterOrHigherSmDetected) => Standby,
             (Idle, On::Sweep) => SweepLight,
             (Idle, On::IdleTimeProcessRequest) => Start(Task::ProcessRequest),
             (SweepLight, On::NoPendingTransactions) => Idle,
             (SweepLight, On::ChangeDetected | On::LightSweepFail) => SweepLightWait,
 
-            (Init, On::Sweep) | (SweepLightWait, On::NoPendingTransactions) => SweepHeavySelf,
+            (Init | Standby, On::Sweep) | (SweepLightWait, On::NoPendingTransactions) => {
+                SweepHeavySelf
+            }
             (Idle | SweepHeavySubnet, On::ChangeDetected) => SweepHeavySelf,
             (SweepHeavySelf, On::NoPendingTransactions) => SweepHeavySubnet,
-            // There is nothing to configure: the port has no link, or a handover is awaited.
+            // There is nothing to configure: the port has no link, or the subnet is not ours.
             (SweepHeavySelf | SweepHeavySubnet, On::Done) => Idle,
-            (SweepHeavySubnet, On::NoPendingTransactions) => Start(Task::SetSmUcastLid),
-            (SweepHeavySubnet, On::MasterOrHigherSmDetected) => MasterOrHigherSmDetected,
-            (MasterOrHigherSmDetected, On::Done) => Standby,
+            (SweepHeavySubnet, On::NoPendingTransactions) => Start(Task::SetPkeyTables),
 
             (Start(task), On::DonePending) => Wait(task),
             (Start(task), On::Done) | (Wait(task), On::NoPendingTransactions) => Done(task),
@@ -130,6 +123,7 @@ mod tests {
         assert_eq!(
             tasks,
             [
+                SetPkeyTables,
                 SetSmUcastLid,
                 SetSubnetUcastLids,
                 SetUcastTables,
@@ -140,17 +134,5 @@ mod tests {
             ]
         );
         assert_eq!(state, State::SubnetUp);
-    }
-
-    #[test]
-    fn a_standby_does_not_sweep() {
-        let lost = State::Wait(Task::SetArmed)
-            .after(LostSmNegotiation)
-            .unwrap();
-        let standby = lost.after(NoPendingTransactions).unwrap();
-        assert_eq!(
-            [Sweep, ChangeDetected, ExitStandby].map(|it| standby.after(it)),
-            [None, None, Some(State::Init)]
-        );
     }
 }

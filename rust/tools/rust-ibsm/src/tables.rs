@@ -4,6 +4,7 @@
 
 use crate::{
     attributes::{LINEAR_TABLE, MULTICAST_TABLE},
+    lids::LAST_UNICAST,
     multicast::{Masks, FIRST_LID, GROUPS_PER_BLOCK, PORTS_PER_MASK},
     routing::NO_PATH,
     subnet::{Guid, Lid, Node, NodeId, Subnet},
@@ -52,6 +53,36 @@ impl Tables {
                 .find(guid)
                 .is_some_and(|it| subnet[it].ports[0].is_configured)
         });
+    }
+
+    /// Asks for the routes that switches in service have, so that they can stay.
+    pub fn read_unicast(&mut self, wire: &mut Wire, subnet: &Subnet) {
+        for (id, node) in subnet.switches().filter(|it| it.1.ports[0].is_in_service) {
+            let top = node
+                .switch
+                .map_or(0, |it| it.linear_top.get().min(LAST_UNICAST));
+            let written = self.0.entry(node.guid()).or_default();
+            written.unicast = vec![NO_PATH; usize::from(top) + 1];
+            // Their master may yet change them, so each is written all the same.
+            written.doubtful = (0..=u32::from(top) / BLOCK as u32).collect();
+            for modifier in 0..written.doubtful.len() as u32 {
+                wire.push(Request {
+                    purpose: Purpose::Table(id),
+                    route: node.route,
+                    attribute: LINEAR_TABLE,
+                    modifier,
+                    is_set: false,
+                    data: [0; BLOCK],
+                });
+            }
+        }
+    }
+
+    pub fn take_block(&mut self, switch: Guid, modifier: u32, data: &Data) {
+        let table = &mut self.0.entry(switch).or_default().unicast;
+        if let Some(block) = table.chunks_mut(BLOCK).nth(modifier as usize) {
+            block.copy_from_slice(&data[..block.len()]);
+        }
     }
 
     pub fn unicast(&self, switch: Guid) -> &[u8] {

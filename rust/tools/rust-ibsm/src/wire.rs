@@ -4,7 +4,7 @@
 
 use crate::{
     settings::Settings,
-    subnet::{NodeId, PortId},
+    subnet::{Guid, NodeId, PortId},
 };
 use mad_port::{
     attribute::Attribute,
@@ -22,16 +22,17 @@ use zerocopy::IntoBytes;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
     Discovery(Question),
-    /// A light sweep's look at a switch, at the local port, or out of a port without a neighbour.
+    /// A light sweep's look at a switch, at an end port, or out of a port without a neighbour.
     LightSwitch,
-    LightLocal,
+    LightPort(PortId),
     LightProbe,
-    Rival,
+    Rival(Guid),
     Poll,
     Handover,
     Acknowledgement,
     Port(PortId),
-    Partitions(PortId),
+    PKeys(PortId),
+    Aliases(PortId),
     Switch(NodeId),
     Table(NodeId),
 }
@@ -162,9 +163,9 @@ impl Wire {
             && self.finished.is_empty()
     }
 
-    /// Forgets what has not been sent, and its memory.
+    /// Forgets every request. An answer that is still to come will match none.
     pub fn clear(&mut self) {
-        (self.queue, self.again) = Default::default();
+        (self.queue, self.flights, self.again, self.finished) = Default::default();
     }
 
     pub fn deadline(&self) -> Option<Instant> {

@@ -3,17 +3,19 @@
 //! Joining, leaving and listing multicast groups.
 
 use super::{
-    query::{lifetime_size, mtu_size, rate_size, Query, Record, Refusal, EXACTLY, VALUE},
+    query::{
+        lifetime_size, mtu_size, rate_size, Query, Record, Refusal, EXACTLY, FLOW_LABEL, VALUE,
+    },
     records::record,
     Administrator,
 };
 use crate::{
-    attributes::{DEFAULT_PARTITION, FULL_MEMBER},
-    multicast::{join, Gid},
-    settings::Settings,
-    subnet::{Lid, PortId},
+    attributes::FULL_MEMBER,
+    group_spec::{ipoib_pkey, GroupSpec, DEFAULT_MTU, DEFAULT_RATE},
+    multicast::{join, Gid, Origin},
+    parameters::Parameter,
+    subnet::PortId,
 };
-use std::net::Ipv6Addr;
 use zerocopy::{
     big_endian::{U16, U32},
     FromZeros,
@@ -53,24 +55,42 @@ mod component {
 }
 
 const STATE: u8 = 0xf;
-const LINK_LOCAL_SCOPE: u8 = 2;
-/// 2,048 bytes and 10 Gb/s, which nearly every port can take.
-const BROADCAST_MTU: u8 = 4;
-const BROADCAST_RATE: u8 = 3;
+
+impl From<GroupSpec> for Member {
+    fn from(spec: GroupSpec) -> Self {
+        let group = spec.mgid.octets();
+        let flow_and_hops = ((spec.flow_label & FLOW_LABEL) << 8) | u32::from(spec.hop_limit);
+        Self {
+            group,
+            q_key: spec.qkey.into(),
+            lid: spec.mlid.into(),
+            mtu: EXACTLY | spec.mtu,
+            traffic_class: spec.tclass,
+            partition: spec.pkey.into(),
+            rate: EXACTLY | spec.rate,
+            lifetime: EXACTLY | spec.packet_life.unwrap_or_default(),
+            level_flow_and_hops: ((u32::from(spec.sl) << 28) | flow_and_hops).into(),
+            scope_and_state: group[1] << 4,
+            ..Self::new_zeroed()
+        }
+    }
+}
 
 impl Member {
-    /// IPoIB's broadcast group, which its hosts join without being able to create it.
-    pub fn broadcast(settings: &Settings) -> Self {
-        Self {
-            group: Ipv6Addr::new(0xff12, 0x401b, DEFAULT_PARTITION, 0, 0, 0, 0xffff, 0xffff)
-                .octets(),
-            q_key: 0x0b1b.into(),
-            mtu: EXACTLY | BROADCAST_MTU,
-            partition: DEFAULT_PARTITION.into(),
-            rate: EXACTLY | BROADCAST_RATE,
-            lifetime: EXACTLY | settings.subnet_timeout,
-            scope_and_state: LINK_LOCAL_SCOPE << 4,
-            ..Self::new_zeroed()
+    pub fn spec(&self) -> GroupSpec {
+        let level_flow_and_hops = self.level_flow_and_hops.get();
+        GroupSpec {
+            mgid: self.group.into(),
+            mlid: self.lid.get(),
+            pkey: self.partition.get() | FULL_MEMBER,
+            qkey: self.q_key.get(),
+            mtu: self.mtu & VALUE,
+            rate: self.rate & VALUE,
+            sl: (level_flow_and_hops >> 28) as u8,
+            tclass: self.traffic_class,
+            flow_label: (level_flow_and_hops >> 8) & FLOW_LABEL,
+            hop_limit: level_flow_and_hops as u8,
+            packet_life: Some(self.lifetime & VALUE),
         }
     }
 
@@ -84,6 +104,15 @@ impl Member {
 }
 
 impl Query<Member> {
+    /// Of one group, or of all.
+    pub fn of_groups(group: Option<Gid>) -> Self {
+        let template = Member {
+            group: group.unwrap_or_default(),
+            ..Member::new_zeroed()
+        };
+        Self::of(template, group.map(|_| component::GROUP).as_slice())
+    }
+
     fn fits(&self, group: &Member) -> bool {
         let asked = &self.template;
         self.matches(group, &component::LOOSE)
@@ -103,7 +132,7 @@ impl Query<Member> {
 
 impl Administrator<'_> {
     /// The port and the state that a join or a leave is about. A port speaks only for itself.
-    fn applicant(&self, query: &Query<Member>, sender: Lid) -> Result<(PortId, u8), Refusal> {
+    fn applicant(&self, query: &Query<Member>) -> Result<(PortId, u8), Refusal> {
         if !query.has(component::PORT) || !query.has(component::STATE) {
             return Err(Refusal::InsufficientComponents);
         }
@@ -111,16 +140,26 @@ impl Administrator<'_> {
             .owner_of_gid(&query.template.port)
             .ok_or(Refusal::InvalidGid)?;
         let state = query.template.scope_and_state & STATE;
-        (state != 0 && self.subnet.owner_of(sender) == Some(port))
+        (state != 0 && self.asker == Some(port))
             .then_some((port, state))
             .ok_or(Refusal::Invalid)
     }
 
     fn unused_gid(&self) -> Gid {
-        let base = (0xff12_a01b << 96) | (u128::from(self.settings.subnet_prefix) << 32);
+        let base = (0xff12_a01b << 96) | (u128::from(self.parameters.prefix()) << 32);
         let mut all = (base + 1..).map(u128::to_be_bytes);
         all.find(|it| !self.groups.by_gid.contains_key(it))
             .unwrap_or_default()
+    }
+
+    /// IPoIB's hosts could not join a group of theirs that is unlike their broadcast group.
+    fn would_shut_out(&self, group: Gid, pkey: u16, qkey: u32) -> bool {
+        ipoib_pkey(group.into()).is_some_and(|named| {
+            let mut broadcast = GroupSpec::broadcast(named).mgid.octets();
+            broadcast[1] = group[1];
+            let broadcast = self.groups.by_gid.get(&broadcast);
+            named | FULL_MEMBER != pkey || broadcast.is_some_and(|it| it.record.q_key != qkey)
+        })
     }
 
     fn new_group(
@@ -142,7 +181,11 @@ impl Administrator<'_> {
         let group = Some(asked.group)
             .filter(|it| query.has(GROUP) && *it != [0; 16])
             .unwrap_or_else(|| self.unused_gid());
-        if group[0] != 0xff || asked.partition.get() | FULL_MEMBER != DEFAULT_PARTITION {
+        let pkey = asked.partition.get() | FULL_MEMBER;
+        if group[0] != 0xff
+            || !self.is_asker_in(pkey)
+            || self.would_shut_out(group, pkey, asked.q_key.get())
+        {
             return Err(Refusal::Invalid);
         }
         // Unless it asks for more, a group gets what later members are likely to manage too.
@@ -156,14 +199,14 @@ impl Administrator<'_> {
         Ok(Member {
             group,
             q_key: asked.q_key,
-            mtu: choose(MTU_SELECTOR, asked.mtu, BROADCAST_MTU, mtu, mtu_size)?,
+            mtu: choose(MTU_SELECTOR, asked.mtu, DEFAULT_MTU, mtu, mtu_size)?,
             traffic_class: asked.traffic_class,
-            partition: DEFAULT_PARTITION.into(),
-            rate: choose(RATE_SELECTOR, asked.rate, BROADCAST_RATE, rate, rate_size)?,
+            partition: pkey.into(),
+            rate: choose(RATE_SELECTOR, asked.rate, DEFAULT_RATE, rate, rate_size)?,
             lifetime: choose(
                 LIFETIME_SELECTOR,
                 asked.lifetime,
-                self.settings.subnet_timeout,
+                self.parameters.byte(Parameter::SubnetTimeout),
                 u32::MAX,
                 lifetime_size,
             )?,
@@ -173,26 +216,33 @@ impl Administrator<'_> {
         })
     }
 
-    pub(super) fn join(&mut self, query: Query<Member>, sender: Lid) -> Result<Member, Refusal> {
-        let (port, state) = self.applicant(&query, sender)?;
+    pub(super) fn join(&mut self, query: Query<Member>) -> Result<Member, Refusal> {
+        let (port, state) = self.applicant(&query)?;
         let limits = self.limits_at(port).ok_or(Refusal::Invalid)?;
-        let existing = self.groups.by_gid.get_mut(&query.template.group);
-        let group = match existing.filter(|_| query.has(component::GROUP)) {
-            Some(group) => {
-                let it = &group.record;
-                let is_able =
-                    mtu_size(it.mtu & VALUE) <= limits.0 && rate_size(it.rate & VALUE) <= limits.1;
-                Some(group)
-                    .filter(|it| is_able && query.fits(&it.record))
-                    .ok_or(Refusal::Invalid)?
+        let admits = |it: &Member| {
+            let is_able =
+                mtu_size(it.mtu & VALUE) <= limits.0 && rate_size(it.rate & VALUE) <= limits.1;
+            is_able && query.fits(it) && self.is_asker_in(it.partition.get())
+        };
+        let gid = &query.template.group;
+        let group = match self
+            .groups
+            .by_gid
+            .get(gid)
+            .filter(|_| query.has(component::GROUP))
+        {
+            Some(group) if admits(&group.record) => self.groups.by_gid.get_mut(gid),
+            Some(group)
+                if !group.gives_way() || !self.is_asker_in(group.record.partition.get()) =>
+            {
+                return Err(Refusal::Invalid)
             }
-            None => {
+            _ => {
                 let record = self.new_group(&query, state, limits)?;
-                self.groups
-                    .create(record, false, self.subnet)
-                    .ok_or(Refusal::NoResources)?
+                self.groups.create(record, Origin::Joined, self.subnet)
             }
         };
+        let group = group.ok_or(Refusal::NoResources)?;
         let membership = group.members.entry(self.subnet[port].guid).or_default();
         *membership |= state;
         let answer = group.record.of(query.template.port, *membership);
@@ -200,8 +250,8 @@ impl Administrator<'_> {
         Ok(answer)
     }
 
-    pub(super) fn leave(&mut self, query: Query<Member>, sender: Lid) -> Result<Member, Refusal> {
-        let (port, state) = self.applicant(&query, sender)?;
+    pub(super) fn leave(&mut self, query: Query<Member>) -> Result<Member, Refusal> {
+        let (port, state) = self.applicant(&query)?;
         let (gid, guid) = (&query.template.group, self.subnet[port].guid);
         let group = self.groups.by_gid.get_mut(gid).ok_or(Refusal::Invalid)?;
         let held = group
@@ -226,12 +276,12 @@ impl Administrator<'_> {
         let named = query
             .has(component::PORT)
             .then(|| self.owner_of_gid(&query.template.port));
-        for group in self
-            .groups
-            .by_gid
-            .values()
-            .filter(|it| query.fits(&it.record))
-        {
+        for group in self.groups.by_gid.values() {
+            if !query.fits(&group.record)
+                || !(self.is_asker_a_manager || self.is_asker_in(group.record.partition.get()))
+            {
+                continue;
+            }
             if named.is_none() && (!is_trusted || group.members.is_empty()) {
                 records.push(group.record);
                 continue;
@@ -240,7 +290,8 @@ impl Administrator<'_> {
                 .members
                 .iter()
                 .filter_map(|(guid, &state)| Some((*self.subnet.by_port_guid.get(guid)?, state)));
-            let ports = ports.filter(|it| named.is_none_or(|port| port == Some(it.0)));
+            let ports = ports
+                .filter(|it| self.may_see(it.0) && named.is_none_or(|port| port == Some(it.0)));
             records.extend(ports.map(|(port, state)| group.record.of(self.gid_of(port), state)));
         }
         records

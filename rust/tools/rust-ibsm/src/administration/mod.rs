@@ -2,6 +2,7 @@
 
 //! The subnet administrator, which answers hosts' questions.
 
+mod client;
 mod members;
 mod paths;
 mod query;
@@ -13,21 +14,25 @@ use crate::{
     attributes::SmInfo,
     election::Rival,
     multicast::Groups,
-    settings::Settings,
-    subnet::{Lid, Subnet},
+    parameters::Parameters,
+    pkey_table::PKeyTable,
+    subnet::{PortId, Subnet},
     tables::Tables,
 };
+pub use client::{Findings, Inquiry};
 use mad_port::smp::{self, MAD_SIZE};
 pub use members::Member;
 use paths::Path;
 use query::{Query, Record, Refusal};
 use records::{ClassPortInfo, LinkRecord, NodeRecord, PortInfoRecord, SmInfoRecord};
+use std::collections::BTreeMap;
 use zerocopy::{
     big_endian::{U16, U64},
     FromBytes, Immutable, IntoBytes,
 };
 
 pub const VERSION: u8 = 2;
+pub const QKEY: u32 = 0x8001_0000;
 
 pub mod method {
     pub use mad_port::smp::method::{GET, GET_RESPONSE, RESPONSE, SET};
@@ -59,7 +64,14 @@ pub struct Administrator<'a> {
     pub subnet: &'a Subnet,
     pub tables: &'a Tables,
     pub groups: &'a mut Groups,
-    pub settings: &'a Settings,
+    pub parameters: &'a Parameters,
+    /// The SL of each partition's paths.
+    pub levels: &'a BTreeMap<u16, u8>,
+    /// That of trusted queries, or 0 for none.
+    pub key: u64,
+    pub asker: Option<PortId>,
+    /// A standby must know every partition's groups to take them over.
+    pub is_asker_a_manager: bool,
     pub own: SmInfo,
     pub rivals: &'a [Rival],
 }
@@ -89,14 +101,35 @@ fn collect<R: Record>(
 }
 
 impl Administrator<'_> {
-    fn serve(&mut self, header: &Header, payload: &[u8], sender: Lid) -> Result<Table, Refusal> {
+    fn keys(&self, port: PortId) -> Option<&PKeyTable> {
+        self.subnet[self.subnet.end_port(port)].pkeys.as_ref()
+    }
+
+    fn shared_key(&self, one: PortId, other: PortId) -> Option<u16> {
+        self.keys(one)?.shared_with(self.keys(other)?)
+    }
+
+    /// The asker learns only of itself, and of the ports that it can talk to.
+    fn may_see(&self, port: PortId) -> bool {
+        self.asker.is_some_and(|it| {
+            it == self.subnet.end_port(port) || self.shared_key(it, port).is_some()
+        })
+    }
+
+    fn is_asker_in(&self, pkey: u16) -> bool {
+        self.asker
+            .and_then(|it| self.keys(it))
+            .is_some_and(|it| it.is_in(pkey))
+    }
+
+    fn serve(&mut self, header: &Header, payload: &[u8]) -> Result<Table, Refusal> {
         use method::*;
         let (common, mask) = (&header.common, header.mask.get());
         if (common.base_version, common.class_version) != (smp::Header::BASE_VERSION, VERSION) {
             return Err(Refusal::BadVersion);
         }
         let is_table = common.method == GET_TABLE;
-        let is_trusted = self.settings.sm_key != 0 && header.key.get() == self.settings.sm_key;
+        let is_trusted = self.key != 0 && header.key.get() == self.key;
         match (common.method, common.attribute.get()) {
             (GET, ClassPortInfo::ID) => collect([ClassPortInfo::ours()], false),
             (GET | GET_TABLE, NodeRecord::ID) => {
@@ -119,19 +152,17 @@ impl Administrator<'_> {
                 self.members(Query::new(payload, mask)?, is_trusted),
                 is_table,
             ),
-            (SET, Member::ID) => collect([self.join(Query::new(payload, mask)?, sender)?], false),
-            (DELETE, Member::ID) => {
-                collect([self.leave(Query::new(payload, mask)?, sender)?], false)
-            }
+            (SET, Member::ID) => collect([self.join(Query::new(payload, mask)?)?], false),
+            (DELETE, Member::ID) => collect([self.leave(Query::new(payload, mask)?)?], false),
             (GET | GET_TABLE | SET | DELETE, _) => Err(Refusal::UnsupportedAttribute),
             _ => Err(Refusal::UnsupportedMethod),
         }
     }
 
     /// `None` for what is too short to be a request.
-    pub fn answer(&mut self, request: &[u8], sender: Lid) -> Option<Vec<u8>> {
+    pub fn answer(&mut self, request: &[u8]) -> Option<Vec<u8>> {
         let (mut header, payload) = Header::read_from_prefix(request).ok()?;
-        let outcome = self.serve(&header, payload, sender);
+        let outcome = self.serve(&header, payload);
         let is_table = header.common.method == method::GET_TABLE && outcome.is_ok();
         header.common.method = match header.common.method {
             method::SET => method::GET_RESPONSE,

@@ -3,14 +3,17 @@
 //! Path records, from the tables that the switches were given.
 
 use super::{
-    query::{lifetime_size, mtu_size, rate_size, Query, Record, Refusal, EXACTLY},
+    query::{
+        lifetime_size, mtu_size, rate_size, Query, Record, Refusal, EXACTLY, FLOW_LABEL, VALUE,
+    },
     records::record,
     Administrator,
 };
 use crate::{
-    attributes::{DEFAULT_PARTITION, FULL_MEMBER},
-    lids::lmc_of,
+    group_spec::GroupSpec,
     multicast::Gid,
+    parameters::Parameter,
+    pkey_table::base,
     subnet::{Lid, PortId},
 };
 use mad_port::Route;
@@ -65,15 +68,59 @@ const MOST_PAIRS: usize = 1 << 20;
 /// A port, and the LID that was asked for, if any.
 type End = (PortId, Option<Lid>);
 
+impl Query<Path> {
+    pub fn between(source: Lid, destination: Lid, pkey: u16) -> Self {
+        use component::*;
+        let template = Path {
+            source_lid: source.into(),
+            destination_lid: destination.into(),
+            partition: pkey.into(),
+            ..Path::new_zeroed()
+        };
+        Self::of(template, &[SOURCE_LID, DESTINATION_LID, PARTITION])
+    }
+
+    pub fn to_group(destination: Gid) -> Self {
+        Self::of(
+            Path {
+                destination,
+                ..Path::new_zeroed()
+            },
+            &[component::DESTINATION],
+        )
+    }
+}
+
+impl Path {
+    pub fn level(&self) -> u8 {
+        (self.class_and_level.get() & LEVEL) as u8
+    }
+
+    /// A path to a group tells all of it but its Q_Key.
+    pub fn describe(&self, group: GroupSpec) -> GroupSpec {
+        GroupSpec {
+            mlid: self.destination_lid.get(),
+            mtu: self.mtu & VALUE,
+            rate: self.rate & VALUE,
+            sl: self.level(),
+            tclass: self.traffic_class,
+            flow_label: (self.flow_and_hops.get() >> 8) & FLOW_LABEL,
+            hop_limit: self.flow_and_hops.get() as u8,
+            packet_life: Some(self.lifetime & VALUE),
+            ..group
+        }
+    }
+}
+
 impl Administrator<'_> {
     pub(super) fn gid_of(&self, port: PortId) -> Gid {
-        ((u128::from(self.settings.subnet_prefix) << 64) | u128::from(self.subnet[port].guid))
+        ((u128::from(self.parameters.prefix()) << 64) | u128::from(self.subnet[port].guid))
             .to_be_bytes()
     }
 
     pub(super) fn owner_of_gid(&self, gid: &Gid) -> Option<PortId> {
         let gid = u128::from_be_bytes(*gid);
-        let is_ours = [self.settings.subnet_prefix, LINK_LOCAL].contains(&((gid >> 64) as u64));
+        let is_ours = [self.parameters.prefix(), LINK_LOCAL].contains(&((gid >> 64) as u64));
         self.subnet
             .by_port_guid
             .get(&(gid as u64))
@@ -88,10 +135,12 @@ impl Administrator<'_> {
         let by_lid = lid
             .map(|it| self.subnet.owner_of(it).ok_or(Refusal::NoRecords))
             .transpose()?;
-        Ok(match by_gid.or(by_lid) {
+        let mut ends = match by_gid.or(by_lid) {
             Some(port) => Vec::from_iter(by_lid.is_none_or(|it| it == port).then_some((port, lid))),
             None => self.subnet.end_ports().map(|it| (it.0, None)).collect(),
-        })
+        };
+        ends.retain(|it| self.may_see(it.0));
+        Ok(ends)
     }
 
     /// The MTU in bytes and the rate in Mb/s that a port can take.
@@ -141,9 +190,18 @@ impl Administrator<'_> {
         let out = self.limits(source.0, target.0, target.1)?;
         let back = self.limits(target.0, source.0, source.1)?;
         let asked = &query.template;
+        let (near, far) = (self.keys(source.0)?, self.keys(target.0)?);
+        let pkey = match query.has(component::PARTITION) {
+            true => Some(asked.partition.get()).filter(|&it| near.reaches(far, it)),
+            false => near.shared_with(far),
+        }?;
+        let level = match query.has(component::LEVEL) {
+            true => asked.level(),
+            false => self.levels.get(&base(pkey)).copied().unwrap_or(0),
+        };
         let lifetime = match source.0 == target.0 {
             true => 0,
-            false => self.settings.subnet_timeout,
+            false => self.parameters.byte(Parameter::SubnetTimeout),
         };
         let given = |component| u8::from(query.has(component));
         Some(Path {
@@ -154,10 +212,8 @@ impl Administrator<'_> {
             source_lid: source.1.into(),
             traffic_class: asked.traffic_class * given(component::TRAFFIC_CLASS),
             reversible_and_count: REVERSIBLE,
-            partition: DEFAULT_PARTITION.into(),
-            class_and_level: ((asked.class_and_level.get() & LEVEL)
-                * u16::from(given(component::LEVEL)))
-            .into(),
+            partition: pkey.into(),
+            class_and_level: u16::from(level).into(),
             mtu: EXACTLY
                 | query
                     .wish(component::MTU_SELECTOR, asked.mtu)
@@ -176,7 +232,7 @@ impl Administrator<'_> {
 
     fn lids(&self, (port, asked): End) -> Vec<(PortId, Lid)> {
         let first = self.subnet[port].lid;
-        let all = (first..first + (1 << lmc_of(port, self.settings.lmc))).filter(|_| first != 0);
+        let all = (first..first + (1 << self.subnet[port].lmc)).filter(|_| first != 0);
         all.filter(|&it| asked.is_none_or(|lid| lid == it))
             .map(|it| (port, it))
             .collect()
@@ -195,7 +251,7 @@ impl Administrator<'_> {
                 .has(component::SOURCE_LID)
                 .then_some(asked.source_lid.get()),
         )?;
-        let mut targets = self.ends(
+        let targets = self.ends(
             query
                 .has(component::DESTINATION)
                 .then_some(&asked.destination),
@@ -203,11 +259,6 @@ impl Administrator<'_> {
                 .has(component::DESTINATION_LID)
                 .then_some(asked.destination_lid.get()),
         )?;
-        if query.has(component::PARTITION)
-            && asked.partition.get() | FULL_MEMBER != DEFAULT_PARTITION
-        {
-            targets.clear();
-        }
         if sources.len() * targets.len() > MOST_PAIRS {
             return Err(Refusal::NoResources);
         }

@@ -40,6 +40,13 @@ impl<R: Record> Query<R> {
             .ok_or(Refusal::Invalid)
     }
 
+    pub fn of(template: R, components: &[u32]) -> Self {
+        Self {
+            template,
+            mask: components.iter().map(|it| 1 << it).sum(),
+        }
+    }
+
     pub fn has(&self, component: u32) -> bool {
         (self.mask >> component) & 1 != 0
     }
@@ -74,6 +81,7 @@ impl<R: Record> Query<R> {
 /// The bits of an MTU, a rate or a lifetime that are not its selector.
 pub const VALUE: u8 = 0x3f;
 pub const EXACTLY: u8 = 2 << 6;
+pub const FLOW_LABEL: u32 = 0xf_ffff;
 
 #[derive(Clone, Copy)]
 pub enum Wish {

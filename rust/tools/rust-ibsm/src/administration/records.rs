@@ -121,17 +121,21 @@ impl Administrator<'_> {
         mut query: Query<NodeRecord>,
     ) -> impl Iterator<Item = NodeRecord> + '_ {
         self.to_first(&mut query.template.lid);
-        let records = self.subnet.end_ports().map(|(id, port, _)| {
-            let node = &self.subnet[id.node];
-            let mut info = node.info;
-            (info.local_port, info.port_guid) = (id.number, port.guid.into());
-            NodeRecord {
-                lid: port.lid.into(),
-                reserved: U16::ZERO,
-                info,
-                description: node.description,
-            }
-        });
+        let records =
+            self.subnet
+                .end_ports()
+                .filter(|it| self.may_see(it.0))
+                .map(|(id, port, _)| {
+                    let node = &self.subnet[id.node];
+                    let mut info = node.info;
+                    (info.local_port, info.port_guid) = (id.number, port.guid.into());
+                    NodeRecord {
+                        lid: port.lid.into(),
+                        reserved: U16::ZERO,
+                        info,
+                        description: node.description,
+                    }
+                });
         records.filter(move |it| query.matches(it, &[]))
     }
 
@@ -141,16 +145,20 @@ impl Administrator<'_> {
         modifier: u32,
     ) -> impl Iterator<Item = PortInfoRecord> + '_ {
         self.to_first(&mut query.template.lid);
-        let records = self.subnet.ports().map(|(id, _, info)| {
-            let mut info = *info;
-            info.m_key.set(0);
-            PortInfoRecord {
-                lid: self.lid_of(id),
-                port: id.number,
-                options: 0,
-                info,
-            }
-        });
+        let records = self
+            .subnet
+            .ports()
+            .filter(|it| self.may_see(it.0))
+            .map(|(id, _, info)| {
+                let mut info = *info;
+                info.m_key.set(0);
+                PortInfoRecord {
+                    lid: self.lid_of(id),
+                    port: id.number,
+                    options: 0,
+                    info,
+                }
+            });
         let wanted = query.template.info.capabilities.get();
         let is_loose = query.has(CAPABILITIES) && modifier & AT_LEAST != 0;
         records.filter(move |it| match is_loose {
@@ -168,7 +176,9 @@ impl Administrator<'_> {
         self.to_first(&mut query.template.from_lid);
         self.to_first(&mut query.template.to_lid);
         let records = self.subnet.ports().filter_map(|(near, port, _)| {
-            let far = port.peer?;
+            let far = port
+                .peer
+                .filter(|&it| self.may_see(near) && self.may_see(it))?;
             Some(LinkRecord {
                 from_lid: self.lid_of(near),
                 from_port: near.number,
@@ -189,7 +199,11 @@ impl Administrator<'_> {
             .chain(self.rivals.iter().map(|it| it.info));
         let records = all.filter_map(|mut info| {
             info.key.set(0);
-            let port = self.subnet.by_port_guid.get(&info.guid.get())?;
+            let port = self
+                .subnet
+                .by_port_guid
+                .get(&info.guid.get())
+                .filter(|&&it| self.may_see(it))?;
             Some(SmInfoRecord {
                 lid: self.lid_of(*port),
                 reserved: U16::ZERO,

@@ -3,13 +3,16 @@
 //! Requests are written byte by byte, as the standard lays them out.
 
 use super::{method::*, *};
-use crate::{routing::Router, subnet::tests::Builder, subnet::PortId, wire::Wire};
+use crate::{
+    group_spec::GroupSpec, multicast::Origin, routing::Router, settings::Settings,
+    subnet::tests::Builder, wire::Wire,
+};
 use zerocopy::FromZeros;
 
 const BROADCAST: u128 = 0xff12_401b_ffff_0000_0000_0000_ffff_ffff;
 
 /// Switches with LIDs 1 and 2, a host on each with LIDs 3 and 4, and a 1x link between them.
-struct Rig(Subnet, Tables, Groups, Settings);
+struct Rig(Subnet, Tables, Groups, Parameters);
 
 impl Rig {
     fn new() -> Self {
@@ -37,21 +40,38 @@ impl Rig {
         {
             tables.write_unicast(&mut Wire::new(0, &settings), id, &subnet[id], table, 0);
         }
-        groups.create(Member::broadcast(&settings), true, &subnet);
-        Self(subnet, tables, groups, settings)
+        for pkey in [0xffff, 0x8005] {
+            let spec = GroupSpec::broadcast(pkey);
+            groups.create(spec.into(), Origin::Declared, &subnet);
+        }
+        Self(
+            subnet,
+            tables,
+            groups,
+            Parameters::new(&settings, false, &BTreeMap::new()),
+        )
+    }
+
+    fn give_keys(&mut self, lid: u16, keys: &[u16]) {
+        let port = self.0.owner_of(lid).unwrap();
+        self.0[port].pkeys = Some(keys.iter().copied().collect());
     }
 
     fn answer(&mut self, request: &[u8]) -> Option<Vec<u8>> {
-        let Self(subnet, tables, groups, settings) = self;
+        let Self(subnet, tables, groups, parameters) = self;
         Administrator {
             subnet,
             tables,
             groups,
-            settings,
+            parameters,
+            levels: &[(5, 2)].into(),
+            key: 1,
+            asker: subnet.owner_of(3),
+            is_asker_a_manager: false,
             own: SmInfo::new_zeroed(),
             rivals: &[],
         }
-        .answer(request, 3)
+        .answer(request)
     }
 
     /// Returns the status and the records.
@@ -128,6 +148,7 @@ fn a_group_is_created_joined_and_removed_by_the_rules() {
             &[
                 (0, group),
                 (16, &gid(port)),
+                (34, &[0x0b, 0x1b]),
                 (40, &[0xff; 2]),
                 (48, &[state]),
             ],
@@ -145,7 +166,7 @@ fn a_group_is_created_joined_and_removed_by_the_rules() {
     );
     assert_eq!(call(SET, least, &other, 3, 1).0, 0x600);
     assert_eq!(call(SET, creating, &other, 3, 2).0, 0x200, "by a listener");
-    assert_eq!(call(SET, creating, &other, 3, 1).1[36..38], [0xc0, 1]);
+    assert_eq!(call(SET, creating, &other, 3, 1).1[36..38], [0xc0, 2]);
     assert_eq!(call(GET_TABLE, 0, &[], 0, 0).1.len(), 2 * 56);
     for group in [other, BROADCAST.to_be_bytes()] {
         assert_eq!(
@@ -195,4 +216,64 @@ fn any_request_gets_an_answer_unless_it_is_too_short() {
         request.truncate(rng.usize(..4 * MAD_SIZE));
         assert_eq!(rig.answer(&request).is_some(), request.len() >= 56);
     }
+}
+
+#[test]
+fn a_limited_member_learns_nothing_of_another() {
+    let mut rig = Rig::new();
+    rig.give_keys(2, &[0x7fff]);
+    rig.give_keys(3, &[0x7fff]);
+    rig.give_keys(4, &[0x7fff, 0x8005]);
+    let mut count = |attribute, size| rig.ask(GET_TABLE, attribute, 0, &[]).1.len() / size;
+    // Itself and the first switch, the link between them, and the paths but that to itself.
+    assert_eq!(
+        [
+            count(0x11, 112),
+            count(0x20, 8),
+            count(0x35, 64),
+            count(0x38, 56)
+        ],
+        [2, 2, 3, 1]
+    );
+    assert_eq!(rig.ask(GET_TABLE, 0x12, 1, &[(1, &[4])]).1.len(), 0);
+    assert_eq!(
+        rig.ask(GET, 0x35, 0b1100, &[(8, &gid(4)), (24, &gid(3))]).0,
+        0x300
+    );
+}
+
+#[test]
+fn a_partition_has_its_paths_and_groups_for_its_members_alone() {
+    let mut rig = Rig::new();
+    let broadcast = GroupSpec::broadcast(5).mgid.octets();
+    let mut other = broadcast;
+    other[15] = 1;
+    let join = |rig: &mut Rig, mask, group: &[u8], qkey: &[u8]| {
+        let fields: [(usize, &[u8]); 5] = [
+            (0, group),
+            (16, &gid(3)),
+            (34, qkey),
+            (40, &[0x80, 5]),
+            (48, &[1]),
+        ];
+        rig.ask(SET, 0x38, mask, &fields).0
+    };
+    let outcomes = |rig: &mut Rig| {
+        let (status, path) = rig.ask(
+            GET,
+            0x35,
+            0x200c,
+            &[(8, &gid(4)), (24, &gid(3)), (50, &[0x80, 5])],
+        );
+        let joins = [
+            join(rig, 0x1_0003, &broadcast, &[]),
+            join(rig, 0x1_30c7, &other, &[1, 1]),
+            join(rig, 0x1_30c7, &other, &[0x0b, 0x1b]),
+        ];
+        (status, path[50..54].to_vec(), joins)
+    };
+    rig.give_keys(4, &[0xffff, 0x8005]);
+    assert_eq!(outcomes(&mut rig), (0x300, vec![0; 4], [0x200; 3]));
+    rig.give_keys(3, &[0xffff, 5]);
+    assert_eq!(outcomes(&mut rig), (0, vec![0x80, 5, 0, 2], [0, 0x200, 0]));
 }

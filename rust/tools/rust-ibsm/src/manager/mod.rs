@@ -2,21 +2,32 @@
 
 //! The manager: MADs and the time go in, and MADs come out.
 //!
-//! `steps` runs the sweep, `answers` takes what comes back, and `requests` serves other nodes.
+//! `steps` runs the sweep. Within it `survey` finds out what the subnet has, `succession` decides
+//! whose it is, and `tasks` configures it. `answers` takes what comes back, and `requests` serves
+//! other nodes.
 
 mod answers;
 mod requests;
+#[cfg(test)]
+mod simulation;
 mod status;
 mod steps;
+mod succession;
+mod survey;
+mod tasks;
 #[cfg(test)]
 mod tests;
 
 use crate::{
+    administration::Inquiry,
+    assignments::Assignments,
     attributes::SmInfo,
     discovery::Discovery,
     election::{self, Rival},
-    lids::Remembered,
     multicast::{Groups, Masks},
+    parameters::Parameters,
+    partitions::policy::Policy,
+    plan::Plan,
     routing::Router,
     settings::Settings,
     subnet::{Guid, NodeId, PortId, Subnet},
@@ -30,10 +41,32 @@ use mad_port::{
     Batch, Envelope,
 };
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeSet, HashMap, VecDeque},
+    mem,
     time::{Duration, Instant},
 };
 use zerocopy::{FromBytes, FromZeros};
+
+/// It is called at least this often, so that a longer gap is a stall.
+const LONGEST_WAIT: Duration = Duration::from_millis(500);
+/// A standby may be set to take over after so short a silence.
+const SHORTEST_STALL: Duration = Duration::from_secs(2);
+
+/// The port's agent for each class.
+#[derive(Clone, Copy, Default)]
+pub struct Agents {
+    pub directed: u32,
+    pub lid_routed: u32,
+    pub administration: u32,
+}
+
+/// What the files say.
+#[derive(Default)]
+pub struct Site {
+    pub assignments: Assignments,
+    pub policy: Option<Policy>,
+    pub roots: Vec<Guid>,
+}
 
 /// What is to be done as soon as the sweep is idle.
 #[derive(Default)]
@@ -50,12 +83,16 @@ struct Due {
 struct Watched {
     rival: Rival,
     misses: u32,
+    is_polled: bool,
+    /// It has been told that we outrank it.
+    is_nudged: bool,
 }
 
 /// What the daemon has yet to write or act on.
 #[derive(Default)]
 pub struct News {
     pub lids: bool,
+    pub adopted: bool,
     pub status: bool,
     /// A heavy sweep has ended, with the subnet up or else with why not.
     pub outcome: Option<Result<(), String>>,
@@ -67,7 +104,7 @@ struct Progress {
     started: Option<Instant>,
     smps_before: u64,
     walks: u32,
-    has_asked_rivals: bool,
+    stage: survey::Stage,
     failed_sets: u32,
     problems: Vec<String>,
 }
@@ -79,6 +116,8 @@ struct History {
     /// The time and the SMPs of the last heavy sweep, and what it found wrong.
     last: (Duration, u64),
     problems: Vec<String>,
+    ended: Option<Instant>,
+    is_up: bool,
     failures_in_a_row: u32,
     queries: u64,
     bad_mads: u64,
@@ -86,7 +125,10 @@ struct History {
 
 pub struct Manager {
     settings: Settings,
+    policy: Option<Policy>,
+    agents: Agents,
     now: Instant,
+    stall: Duration,
     pub out: Batch,
     pub news: News,
     pub stepping: Stepping,
@@ -103,19 +145,32 @@ pub struct Manager {
     watched: Option<Watched>,
     /// Since when another master has been expected to hand over.
     awaiting_handover: Option<Instant>,
-    /// The subnet has been another master's, whose LIDs stay.
-    inherits: bool,
+    /// The ports whose managers have asked for us. They may lack the IsSM bit.
+    callers: BTreeSet<Guid>,
+    /// Another manager may have written anything, so the next sweep reads it all and adopts it.
+    is_takeover: bool,
+    /// It has configured the subnet since it became master, so obstacles no longer stop it.
+    has_ruled: bool,
+    /// It knows the master's groups.
+    has_learned: bool,
+    /// It could take the subnet without harm. Until then it tells others that it is not active.
+    is_candidate: bool,
+    obstacles: Vec<String>,
+    inquiry: Option<Inquiry>,
+    assumed: Vec<String>,
+    pub plan: Option<Plan>,
     /// Who has handed over since the last election. Its answer as master may be from before that.
     predecessor: Option<Guid>,
 
     discovery: Discovery,
     pub subnet: Subnet,
-    pub lids: Remembered,
+    pub assignments: Assignments,
+    parameters: Parameters,
     router: Router,
     pub tables: Tables,
     tree: HashMap<NodeId, (u8, PortId)>,
     /// Whether the tables and the tree are those of `subnet`.
-    is_routed: bool,
+    pub is_routed: bool,
     groups: Groups,
     traps: Traps,
     /// Queries that came while it was not.
@@ -124,23 +179,19 @@ pub struct Manager {
 
 impl Manager {
     /// `guid` is the port's, which a master may ask for before the first sweep has found it.
-    /// `agent` is the one for directed routes.
-    pub fn new(
-        settings: Settings,
-        guid: Guid,
-        agent: u32,
-        lids: Remembered,
-        roots: Vec<Guid>,
-        now: Instant,
-    ) -> Self {
+    pub fn new(settings: Settings, site: Site, guid: Guid, agents: Agents, now: Instant) -> Self {
         Self {
+            parameters: Parameters::new(&settings, false, &site.assignments.adopted.parameters),
+            policy: site.policy,
+            agents,
             now,
+            stall: SHORTEST_STALL,
             out: Batch::default(),
             news: News {
                 status: true,
                 ..News::default()
             },
-            stepping: if settings.step {
+            stepping: if settings.step && !settings.plan {
                 Stepping::Break
             } else {
                 Stepping::Continuous
@@ -150,17 +201,25 @@ impl Manager {
             due: Due::default(),
             progress: Progress::default(),
             history: History::default(),
-            wire: Wire::new(agent, &settings),
+            wire: Wire::new(agents.directed, &settings),
             guid,
             rivals: Vec::new(),
             watched: None,
             awaiting_handover: None,
-            inherits: false,
+            callers: BTreeSet::new(),
+            is_takeover: true,
+            has_ruled: false,
+            has_learned: false,
+            is_candidate: false,
+            obstacles: Vec::new(),
+            inquiry: None,
+            assumed: Vec::new(),
+            plan: None,
             predecessor: None,
             discovery: Discovery::default(),
             subnet: Subnet::default(),
-            lids,
-            router: Router::new(settings.routing_engine, roots),
+            assignments: site.assignments,
+            router: Router::new(settings.routing_engine, site.roots),
             tables: Tables::default(),
             tree: HashMap::new(),
             is_routed: false,
@@ -175,8 +234,23 @@ impl Manager {
         self.role == election::State::Master
     }
 
-    pub fn stands_by(&self) -> bool {
-        self.role == election::State::Standby
+    fn stands_by(&self) -> bool {
+        matches!(
+            self.role,
+            election::State::Standby | election::State::NotActive
+        )
+    }
+
+    /// Whether a master or an obstacle keeps it from the subnet.
+    pub fn is_kept_out(&self) -> bool {
+        self.stands_by() || !self.obstacles.is_empty()
+    }
+
+    fn shown_role(&self) -> election::State {
+        match self.is_candidate || self.is_master() {
+            true => self.role,
+            false => election::State::NotActive,
+        }
     }
 
     /// Without the key.
@@ -187,7 +261,7 @@ impl Manager {
         info.activity
             .set((self.wire.sent + self.history.queries) as u32);
         info.set_priority(self.settings.priority);
-        info.set_state(self.role as u8);
+        info.set_state(self.shown_role() as u8);
         info
     }
 
@@ -202,7 +276,6 @@ impl Manager {
                 election::State::name(role as u8)
             );
         }
-        self.inherits |= role == election::State::Standby;
         (self.role, self.news.status) = (role, true);
         true
     }
@@ -215,6 +288,36 @@ impl Manager {
         (self.due.heavy_sweep, self.due.full_sweep) = (true, true);
     }
 
+    pub fn set_policy(&mut self, policy: Option<Policy>) {
+        self.policy = policy;
+    }
+
+    /// Abandons the sweep, and begins one that takes nothing on trust.
+    fn start_over(&mut self) {
+        self.wire.clear();
+        (self.state, self.is_takeover, self.is_routed) = (State::Init, true, false);
+        (self.progress, self.inquiry) = Default::default();
+        self.watched.iter_mut().for_each(|it| it.is_polled = false);
+        (self.history.is_up, self.news.status) = (false, true);
+    }
+
+    fn distrust(&mut self, why: &str) {
+        log::warn!("{why}, so the whole subnet is read again");
+        self.start_over();
+    }
+
+    fn set_time(&mut self, now: Instant) {
+        let before = mem::replace(&mut self.now, now);
+        let gap = now.saturating_duration_since(before);
+        if gap > self.stall && !self.stands_by() && self.state != State::Init {
+            // It may be the sweep or its dumps that take so long, and would again.
+            if self.progress.started.is_some() || self.history.ended == Some(before) {
+                self.stall *= 2;
+            }
+            self.distrust(&format!("it has not run for {} s", gap.as_secs()));
+        }
+    }
+
     /// It logs only the first few and then ever more rarely, since a node may send any number.
     fn note_bad_mad(&mut self, envelope: &Envelope, what: &str) {
         self.history.bad_mads += 1;
@@ -225,7 +328,7 @@ impl Manager {
     }
 
     pub fn receive(&mut self, envelope: Envelope, mad: &[u8], now: Instant) {
-        self.now = now;
+        self.set_time(now);
         let Ok((header, _)) = Header::read_from_prefix(mad) else {
             return self.note_bad_mad(&envelope, "a MAD without a header");
         };
@@ -234,8 +337,12 @@ impl Manager {
             (class::DIRECTED, _) if envelope.status != 0 && !is_answer => {
                 self.wire.timed_out(header.transaction.get())
             }
-            _ if envelope.status != 0 => {}
-            (class::ADMINISTRATION, _) if !is_answer => self.take_query(envelope, mad),
+            (class::ADMINISTRATION, _) if is_answer == (envelope.status == 0) => self
+                .inquiry
+                .iter_mut()
+                .for_each(|it| it.take(&envelope, mad)),
+            _ if envelope.status != 0 || header.method == method::TRAP_REPRESS => {}
+            (class::ADMINISTRATION, _) => self.take_query(envelope, mad),
             (class::DIRECTED, Ok(smp)) if is_answer => self.wire.answered(&smp),
             (class::DIRECTED | class::LID_ROUTED, Ok(smp)) if !is_answer => {
                 self.take_request(envelope, smp)
@@ -245,6 +352,9 @@ impl Manager {
     }
 
     fn send(&mut self) {
+        if let Some(inquiry) = &mut self.inquiry {
+            inquiry.advance(self.now, &mut self.out);
+        }
         let discovery = &self.discovery;
         self.wire
             .send(self.now, &mut self.out, |request| match request.purpose {
@@ -253,9 +363,15 @@ impl Manager {
             });
     }
 
+    /// When the first request on the wire times out, if there is any.
+    pub fn answer_deadline(&self) -> Option<Instant> {
+        let query = self.inquiry.as_ref().and_then(|it| it.deadline);
+        self.wire.deadline().into_iter().chain(query).min()
+    }
+
     /// Does all that can be done now. Returns when it next needs to be called, if nothing arrives.
-    pub fn advance(&mut self, now: Instant) -> Option<Instant> {
-        self.now = now;
+    pub fn advance(&mut self, now: Instant) -> Instant {
+        self.set_time(now);
         self.wire.expire(now);
         loop {
             while let Some((request, answer)) = self.wire.next_finished() {
@@ -271,7 +387,7 @@ impl Manager {
         // Deciding that there is no step to take can be what asks something.
         self.send();
         let timers = [
-            self.wire.deadline(),
+            self.answer_deadline(),
             self.due.light_sweep,
             self.due.retry,
             self.due.poll,
@@ -281,6 +397,6 @@ impl Manager {
             .flatten()
             .chain(self.traps.unhealthy.values().copied())
             .filter(|&it| it > now)
-            .min()
+            .fold(now + LONGEST_WAIT, Instant::min)
     }
 }

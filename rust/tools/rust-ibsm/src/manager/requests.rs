@@ -4,15 +4,13 @@
 
 use super::Manager;
 use crate::{
-    administration::Administrator,
+    administration::{self, Administrator},
     attributes::{Notice, SmInfo},
-    election::{self, Signal},
     subnet::PortId,
     traps::{Hearing, LINK_ERRORS, LINK_STATE, NODE_CHANGES},
-    wire::Purpose,
 };
 use mad_port::{
-    attribute::{capability, Attribute},
+    attribute::Attribute,
     smp::{class, method, status, Smp},
     Envelope,
 };
@@ -20,13 +18,12 @@ use zerocopy::IntoBytes;
 
 /// Whoever is turned away asks again.
 const MOST_DEFERRED: usize = 1 << 16;
-const GENERAL_SERVICES_KEY: u32 = 0x8001_0000;
 /// Of each window of a long answer.
 const TRANSFER_RETRIES: u32 = 3;
 
 impl Manager {
     fn reply(&mut self, envelope: Envelope, mad: &[u8]) {
-        let qkey = GENERAL_SERVICES_KEY.into();
+        let qkey = administration::QKEY.into();
         self.out.push(
             Envelope {
                 status: 0,
@@ -48,15 +45,20 @@ impl Manager {
             return;
         }
         self.history.queries += 1;
+        let asker = self.subnet.owner_of(envelope.lid.get());
         let mut administrator = Administrator {
             own: self.own_info(),
+            asker,
+            is_asker_a_manager: asker.is_some_and(|it| self.has_manager(it)),
             subnet: &self.subnet,
             tables: &self.tables,
             groups: &mut self.groups,
-            settings: &self.settings,
+            parameters: &self.parameters,
+            levels: &self.assignments.adopted.levels,
+            key: self.settings.sa_key.unwrap_or(self.settings.sm_key),
             rivals: &self.rivals,
         };
-        match administrator.answer(mad, envelope.lid.get()) {
+        match administrator.answer(mad) {
             Some(answer) => self.reply(envelope, &answer),
             None => self.note_bad_mad(&envelope, "a query without a header"),
         }
@@ -71,7 +73,7 @@ impl Manager {
         }
     }
 
-    fn read_again(&mut self, port: PortId) {
+    pub(super) fn read_again(&mut self, port: PortId) {
         self.subnet[port.node].is_stale = true;
         // A walk that is under way may have taken it on trust already.
         if let Some(node) = self.discovery.found.find(self.subnet[port.node].guid()) {
@@ -120,36 +122,6 @@ impl Manager {
         }
     }
 
-    /// Returns the status of the answer.
-    fn take_order(&mut self, sender: &SmInfo, modifier: u32) -> u16 {
-        let was_master = self.is_master();
-        let Some(signal) = Signal::of_modifier(modifier).filter(|&it| self.elect(it)) else {
-            return status::INVALID_VALUE;
-        };
-        if signal == Signal::Handover {
-            log::info!("the manager {:#018x} has handed over", sender.guid.get());
-            (self.inherits, self.predecessor) = (true, Some(sender.guid.get()));
-            if was_master {
-                // The other's hosts know nothing of us, nor we of their groups.
-                self.subnet
-                    .nodes
-                    .iter_mut()
-                    .flat_map(|it| &mut it.ports)
-                    .for_each(|it| it.is_configured = false);
-                self.sweep_afresh();
-            }
-            let known = self
-                .watched
-                .iter()
-                .map(|it| it.rival)
-                .chain(self.rivals.iter().copied());
-            if let Some(rival) = { known }.find(|it| it.info.guid == sender.guid) {
-                self.order(Purpose::Acknowledgement, &rival, Signal::Acknowledge);
-            }
-        }
-        0
-    }
-
     fn serve_info(&mut self, envelope: &Envelope, smp: &Smp) -> (u16, SmInfo) {
         let sender: SmInfo = smp.value();
         let has_key = sender.key.get() == self.settings.sm_key;
@@ -161,16 +133,16 @@ impl Manager {
                 status::INVALID_VALUE
             }
         };
-        // A manager whose arrival was not announced by a trap gives itself away by polling.
-        let port = self.subnet.by_port_guid.get(&sender.guid.get()).copied();
-        let is_unknown = |&it: &PortId| {
-            self.subnet[it]
-                .info
-                .is_some_and(|it| !it.has(capability::IS_SM))
-        };
-        if let Some(port) =
-            port.filter(|it| sender.state() == election::State::Standby as u8 && is_unknown(it))
-        {
+        // A manager whose arrival was not announced by a trap gives itself away by asking.
+        let guid = sender.guid.get();
+        let port = self
+            .subnet
+            .by_port_guid
+            .get(&guid)
+            .copied()
+            .filter(|_| self.is_master());
+        if let Some(port) = port.filter(|&it| !self.has_manager(it)) {
+            self.callers.insert(guid);
             self.read_again(port);
         }
         let mut own = self.own_info();

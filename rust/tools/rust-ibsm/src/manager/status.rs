@@ -42,10 +42,11 @@ impl Manager {
             .keys()
             .map(|&(guid, port)| json!({"guid": hex(guid), "port": port}));
         json!({
-            "state": election::State::name(self.role as u8),
+            "state": election::State::name(self.shown_role() as u8),
+            "is_up": self.history.is_up,
             "sweep": format!("{:?}", self.state),
             "guid": hex(self.guid),
-            "lid": self.subnet.local_lid(),
+            "lid": self.subnet.local_info().map_or(0, |it| it.lid.get()),
             "priority": self.settings.priority,
             "other_managers": others,
             "switches": switches,
@@ -67,6 +68,8 @@ impl Manager {
             "bad_mads": self.history.bad_mads,
             "unhealthy_ports": Vec::from_iter(unhealthy),
             "problems": self.history.problems,
+            "obstacles": self.obstacles,
+            "plan": self.plan,
         })
     }
 }

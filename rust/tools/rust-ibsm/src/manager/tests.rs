@@ -20,6 +20,7 @@ struct Bench {
     /// A manager on the passive host, which takes any order.
     rival: Option<SmInfo>,
     keys_shown_to_rival: Vec<u64>,
+    sets: usize,
 }
 
 impl Bench {
@@ -28,11 +29,12 @@ impl Bench {
         let fabric = Fabric::new(topology::DEFAULT.parse().unwrap(), None);
         let (settings, guid) = (Settings::of(options), fabric[OWN_PORT].guids[0].get());
         Self {
-            manager: Manager::new(settings, guid, 0, Remembered::new(), vec![], now),
+            manager: Manager::new(settings, Site::default(), guid, Agents::default(), now),
             fabric,
             now,
             rival: None,
             keys_shown_to_rival: Vec::new(),
+            sets: 0,
         }
     }
 
@@ -47,10 +49,8 @@ impl Bench {
     }
 
     fn answer(&mut self, request: Smp) -> Option<Smp> {
-        let exits = &request.initial_path[1..=request.header.hop_count.into()];
-        let port = exits.iter().try_fold(OWN_PORT, |at, &exit| {
-            self.fabric[self.fabric.physical_port(at.node, exit)?].peer
-        })?;
+        self.sets += usize::from(request.header.method == method::SET);
+        let port = simulation::end_of_route(&self.fabric, OWN_PORT, &request)?;
         if request.header.attribute.get() == SmInfo::ID {
             let rival = self.rival.filter(|_| port == PASSIVE_HOST)?;
             self.keys_shown_to_rival
@@ -75,7 +75,7 @@ impl Bench {
             }
             let sent = std::mem::take(&mut self.manager.out);
             if sent.is_empty() {
-                self.now = due.expect("the sweep waits for nothing");
+                self.now = due;
             }
             for smp in sent.iter().flat_map(|it| Smp::read_from_bytes(it.1)) {
                 let is_request = [method::GET, method::SET].contains(&smp.header.method);
@@ -141,9 +141,10 @@ fn a_handover_that_overtakes_the_masters_answer_is_taken() {
     order.header.attribute.set(SmInfo::ID);
     order.header.modifier.set(election::Signal::Handover as u32);
     order.data = master.to_data();
+    let mut order = Some(order);
     let outcome = bench.sweep(|answer| {
         let is_masters = answer.header.attribute.get() == SmInfo::ID;
-        let mads = is_masters.then_some(order).into_iter().chain([answer]);
+        let mads = order.take_if(|_| is_masters).into_iter().chain([answer]);
         mads.map(|it| it.as_bytes().into()).collect()
     });
     assert_eq!(outcome, Ok(()));
@@ -187,7 +188,9 @@ fn a_port_that_answers_about_something_else_is_named_and_the_rest_comes_up() {
         }
         vec![answer.as_bytes().into()]
     });
-    assert_eq!(outcome, Ok(()));
+    assert!(outcome
+        .unwrap_err()
+        .contains("leads to a node that is left out"));
     let status = bench.manager.status();
     assert!(
         bench.has_problem("\"passive\": a malformed answer"),
@@ -203,6 +206,8 @@ fn sweeps_end_whatever_the_nodes_answer_and_the_subnet_recovers() {
         println!("seed {seed}");
         let mut random = fastrand::Rng::with_seed(seed);
         let mut bench = Bench::new(["", "--lmc 2", "--routing-engine min-hop"][seed as usize % 3]);
+        // A garbled M_Key or alias GUID would otherwise keep it from trying.
+        bench.manager.settings.force = true;
         let one_in = random.u32(1..40);
         for _ in 0..3 {
             let _ = bench.sweep(|mut answer| {
@@ -219,4 +224,143 @@ fn sweeps_end_whatever_the_nodes_answer_and_the_subnet_recovers() {
         assert_eq!(outcome, Ok(()), "{}", bench.manager.status());
         bench.assert_up();
     }
+}
+
+/// A subnet that an earlier manager has brought up, and a new manager for it.
+fn taken_over(before: &str, policy: Option<&str>, options: &str) -> Bench {
+    let mut first = Bench::new(before);
+    first.manager.set_policy(policy.map(simulation::policy));
+    first.sweep_cleanly().unwrap();
+    Bench {
+        fabric: first.fabric,
+        ..Bench::new(options)
+    }
+}
+
+fn port_infos(fabric: &Fabric) -> Vec<Vec<u8>> {
+    let ports = fabric.nodes.iter().flat_map(|it| &it.ports);
+    ports
+        .map(|it| [it.info.as_bytes(), it.pkeys.as_bytes()].concat())
+        .collect()
+}
+
+const TENANTS: &str = "Default=0x7fff, ipoib : ALL=limited, SELF=full; a=5, ipoib : ALL_CAS=full;";
+
+#[test]
+fn a_takeover_without_settings_changes_no_port() {
+    let site = "--lmc 2 --subnet-prefix 0xfe80000000000007 --sm-sl 3 --subnet-timeout 9 \
+        --leaf-head-of-queue-lifetime 5 --error-threshold 2 --max-op-vls 2 --part-enforce in";
+    let mut bench = taken_over(site, Some(TENANTS), "");
+    let before = port_infos(&bench.fabric);
+    bench.sweep_cleanly().unwrap();
+    assert_eq!(port_infos(&bench.fabric), before);
+}
+
+#[test]
+fn a_new_port_among_limited_members_is_limited_and_gets_the_subnets_values() {
+    let mut first = Bench::new("--lmc 1 --subnet-prefix 7");
+    first.manager.set_policy(Some(simulation::policy(TENANTS)));
+    first.fabric.set_plugged(PASSIVE_HOST, false);
+    first.sweep_cleanly().unwrap();
+    let mut bench = Bench {
+        fabric: first.fabric,
+        ..Bench::new("")
+    };
+    bench.sweep_cleanly().unwrap();
+    bench.fabric.set_plugged(PASSIVE_HOST, true);
+    // What it brings from another subnet must not count here.
+    bench.fabric[PASSIVE_HOST].pkeys[1].set(0x8005);
+    bench.sweep_cleanly().unwrap();
+    let port = &bench.fabric[PASSIVE_HOST];
+    assert_eq!([port.pkeys[0].get(), port.pkeys[1].get()], [0x7fff, 0]);
+    assert_eq!(
+        (port.info.gid_prefix.get(), port.has_lid(port.lid() + 1)),
+        (7, true)
+    );
+    assert_eq!(bench.fabric[port.peer.unwrap()].pkeys[0], 0x7fff);
+}
+
+#[test]
+fn a_plan_sends_no_set_and_tells_what_would_change() {
+    let plan = |options: &str, policy: Option<&str>| {
+        let mut bench = taken_over("", Some(TENANTS), &format!("--plan {options}"));
+        bench.manager.set_policy(policy.map(simulation::policy));
+        bench.sweep_cleanly().unwrap_err();
+        assert_eq!(bench.sets, 0);
+        bench.manager.plan.unwrap()
+    };
+    let same = plan("", None);
+    assert_eq!(
+        [same.lids, same.keys, same.tables, same.ports].concat(),
+        [""; 0]
+    );
+    assert_eq!(
+        same.assumed.len(),
+        2,
+        "no master is there to tell of the groups"
+    );
+    let other = plan("--lmc 3 --sm-sl 1", Some("Default=0x7fff : ALL=full;"));
+    assert_eq!([other.lids.len(), other.tables.len()], [CENSUS.1, CENSUS.0]);
+    assert!(
+        other.keys[0].ends_with("[0xffff 0x8005] becomes [0xffff]"),
+        "{:?}",
+        other.keys
+    );
+    assert_eq!(other.ports, ["sm_sl 0x0 becomes 0x1 on 6 of the ports"]);
+}
+
+#[test]
+fn what_it_cannot_serve_keeps_it_from_the_subnet() {
+    let with_aliases = |options| {
+        let mut bench = taken_over("", None, options);
+        bench.fabric[PASSIVE_HOST].guids[1].set(9);
+        bench
+    };
+    let locked = |level| {
+        taken_over(
+            &format!("--m-key 5 --m-key-protection-level {level}"),
+            None,
+            "",
+        )
+    };
+    for (mut bench, why) in [
+        (locked(0), "M_Key"),
+        (locked(1), "M_Key"),
+        (locked(2), "M_Key"),
+        (with_aliases(""), "alias GUIDs"),
+    ] {
+        bench.sweep_cleanly().unwrap_err();
+        assert!(bench.has_problem(why), "{}", bench.manager.status());
+        assert_eq!(
+            (bench.sets, bench.manager.shown_role()),
+            (0, election::State::NotActive)
+        );
+    }
+    with_aliases("--force").sweep_cleanly().unwrap();
+    taken_over("--m-key 5 --m-key-protection-level 2", None, "--m-key 5")
+        .sweep_cleanly()
+        .unwrap();
+}
+
+#[test]
+fn a_stall_discards_what_it_knows_of_the_tables() {
+    let mut bench = Bench::new("--sweep-interval 0");
+    bench.sweep_cleanly().unwrap();
+    for (gap, starts_over) in [(LONGEST_WAIT, false), (2 * SHORTEST_STALL, true)] {
+        bench.now += gap;
+        bench.manager.advance(bench.now);
+        assert_eq!(bench.manager.is_routed, !starts_over);
+    }
+}
+
+#[test]
+fn slow_work_after_each_sweep_stops_counting_as_a_stall() {
+    let mut bench = Bench::new("");
+    let is_stall = [(); 4].map(|()| {
+        bench.sweep_cleanly().unwrap();
+        bench.now += 3 * SHORTEST_STALL;
+        bench.manager.advance(bench.now);
+        bench.manager.is_takeover
+    });
+    assert_eq!(is_stall, [true, true, false, false]);
 }

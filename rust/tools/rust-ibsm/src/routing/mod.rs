@@ -19,6 +19,7 @@ use up_down::Ranking;
 
 pub const NO_PATH: u8 = 0xff;
 
+#[derive(Clone)]
 pub struct Router {
     engine: Engine,
     given_roots: Vec<Guid>,
@@ -69,6 +70,15 @@ impl Router {
             root: None,
             links: HashSet::new(),
         }
+    }
+
+    /// Takes the links in service for those that the switches' present routes were made for.
+    pub fn adopt(&mut self, subnet: &Subnet) {
+        let guid = |it: PortId| subnet[it.node].guid();
+        let in_service = subnet.ports().filter(|it| it.1.is_in_service);
+        self.links = in_service
+            .filter_map(|(near, port, _)| Some((guid(near), near.number, guid(port.peer?))))
+            .collect();
     }
 
     fn roots(&self, graph: &Graph, problems: &mut Vec<String>) -> Vec<usize> {

@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! After the walk, and before anything is set: what the subnet has, and what would change.
+
+use super::Manager;
+use crate::{
+    administration::{Findings, Inquiry},
+    attributes::GuidInfo,
+    election, faults,
+    group_spec::GroupSpec,
+    lids,
+    parameters::{Parameter, Parameters},
+    partitions::{members, smps},
+    pkey_table::base,
+    plan::{self, Plan},
+    sweep::Signal,
+    wire::{Purpose, Request},
+};
+use mad_port::attribute::port_state;
+use std::mem;
+
+/// A subnet that keeps changing is configured as it was last seen.
+const MOST_WALKS: u32 = 2;
+/// Room for the transactions of one inquiry.
+const QUERIES_PER_INQUIRY: u32 = 1 << 17;
+
+/// What is being waited for.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Stage {
+    #[default]
+    Walk,
+    Keys,
+    Tables,
+    Rivals,
+    Inquiry,
+    Verdict,
+}
+
+impl Manager {
+    /// `None` while answers are still to come.
+    pub(super) fn survey(&mut self) -> Option<Signal> {
+        while self.wire.is_idle() && self.inquiry.as_ref().is_none_or(Inquiry::is_over) {
+            self.progress.stage = match self.progress.stage {
+                Stage::Walk => {
+                    if let Some(why) = self.discovery.doubt.filter(|_| !self.is_takeover) {
+                        self.distrust(why);
+                        return Some(Signal::Sweep);
+                    }
+                    self.discovery.finish();
+                    (self.subnet, self.is_routed) = (mem::take(&mut self.discovery.found), false);
+                    if self.discovery.was_disturbed && self.progress.walks < MOST_WALKS {
+                        return Some(Signal::ChangeDetected);
+                    }
+                    self.progress.problems.append(&mut self.discovery.problems);
+                    self.tables.prune(&self.subnet);
+                    let ports = self.subnet.end_ports().map(|it| it.0).collect();
+                    smps::read(&mut self.subnet, &mut self.wire, ports);
+                    Stage::Keys
+                }
+                Stage::Keys => {
+                    self.observe();
+                    self.read_tables();
+                    Stage::Tables
+                }
+                Stage::Tables => {
+                    self.ask_rivals();
+                    Stage::Rivals
+                }
+                Stage::Rivals => {
+                    self.inquiry = self.begin_inquiry();
+                    Stage::Inquiry
+                }
+                Stage::Inquiry => {
+                    if let Some(findings) = self.inquiry.take().and_then(|it| it.findings) {
+                        self.learn(findings);
+                    }
+                    self.consider_standing();
+                    Stage::Verdict
+                }
+                Stage::Verdict => return self.decide(),
+            };
+        }
+        None
+    }
+
+    fn observe(&mut self) {
+        self.assignments.observe(&self.subnet, self.is_takeover);
+        let adopted = &self.assignments.adopted.parameters;
+        self.parameters = Parameters::new(&self.settings, self.policy.is_some(), adopted);
+    }
+
+    fn read_tables(&mut self) {
+        let enforcers = members::enforcers(&self.subnet, &self.parameters);
+        smps::read(&mut self.subnet, &mut self.wire, enforcers);
+        if !self.is_takeover {
+            return;
+        }
+        // Routes for another LMC are no guide.
+        let lmc = self.assignments.adopted.parameters.get(&Parameter::Lmc);
+        if lmc == self.parameters.values.get(&Parameter::Lmc) {
+            self.tables.read_unicast(&mut self.wire, &self.subnet);
+        }
+        self.router.adopt(&self.subnet);
+        for (id, port, info) in self.subnet.end_ports().filter(|_| !self.has_ruled) {
+            let may_have_aliases = port.is_in_service && id.number != 0 && info.guid_capacity > 1;
+            if let Some(route) = self.subnet.route_to(id).filter(|_| may_have_aliases) {
+                self.wire
+                    .push(Request::get::<GuidInfo>(Purpose::Aliases(id), route, 0));
+            }
+        }
+    }
+
+    fn begin_inquiry(&self) -> Option<Inquiry> {
+        let local = self
+            .subnet
+            .local_info()
+            .filter(|it| it.state() == port_state::ACTIVE)?;
+        let mut masters = self
+            .rivals
+            .iter()
+            .filter(|it| it.is(election::State::Master));
+        masters.find(|it| self.lid_of(it) == Some(local.manager_lid) && !self.settings.once)?;
+        let transaction = (self.wire.sent as u32).wrapping_mul(QUERIES_PER_INQUIRY);
+        let told = self
+            .policy
+            .iter()
+            .flat_map(|it| &it.groups)
+            .map(|it| it.spec);
+        let earlier = told
+            .chain(self.assignments.adopted.groups.iter().copied())
+            .collect();
+        Inquiry::begin(
+            &self.subnet,
+            self.agents.administration,
+            self.settings.timeout,
+            transaction,
+            earlier,
+        )
+    }
+
+    fn learn(&mut self, findings: Findings) {
+        let adopted = &mut self.assignments.adopted;
+        // The master tells nothing of a partition whose ports are all away.
+        let is_away =
+            |it: &GroupSpec| it.is_broadcast() && !findings.levels.contains_key(&base(it.pkey));
+        adopted.groups.retain(is_away);
+        adopted.groups.extend(findings.groups.into_values());
+        adopted.levels.extend(findings.levels);
+        (self.assumed, self.has_learned) = (findings.assumed, true);
+    }
+
+    fn consider_standing(&mut self) {
+        self.obstacles = match self.has_ruled || self.settings.force {
+            true => Vec::new(),
+            false => faults::obstacles(&self.subnet, &self.settings),
+        };
+        let has_master = self.rivals.iter().any(|it| it.is(election::State::Master));
+        let could_succeed = !self.settings.once && (self.has_learned || self.policy.is_some());
+        let is_candidate =
+            self.obstacles.is_empty() && !self.settings.plan && (could_succeed || !has_master);
+        // Of two that start together, one then sees the other.
+        if !mem::replace(&mut self.is_candidate, is_candidate) && is_candidate {
+            self.ask_rivals();
+        }
+    }
+
+    /// For a manager that does not take the subnet now.
+    pub(super) fn make_plan(&mut self) {
+        if !self.settings.honor_guid2lid {
+            lids::observe(&self.subnet, &mut self.assignments.lids);
+        }
+        let (policy, parameters) = (self.policy.as_ref(), &self.parameters);
+        let (wanted, mut problems) =
+            self.assignments
+                .clone()
+                .assign(&mut self.subnet, &self.settings, policy, parameters);
+        let subnet = &self.subnet;
+        let mut routes = self
+            .router
+            .clone()
+            .route(subnet, |_| false, |it| self.tables.unicast(it));
+        problems.append(&mut routes.problems);
+        problems.extend(self.progress.problems.iter().cloned());
+        self.plan = Some(Plan {
+            lids: plan::lids(subnet),
+            keys: plan::keys(subnet),
+            groups: plan::groups(&self.assignments.adopted, &wanted),
+            tables: plan::tables(subnet, &self.tables, &routes),
+            ports: plan::ports(subnet, parameters, self.settings.m_key),
+            assumed: [&self.assumed[..], &wanted.assumed].concat(),
+            problems,
+            obstacles: self.obstacles.clone(),
+        });
+        self.news.adopted = true;
+    }
+}
