@@ -14,7 +14,6 @@ from support.managers import (
     OPENSM,
     QUICK_POLLS,
     RUST_IBSM,
-    await_master,
     eventually,
     master,
     port_info,
@@ -64,18 +63,12 @@ def subnet(tmp_path):
 
 @contextmanager
 def opensm_rules(simulator):
-    with running(simulator, *OPENSM, "--config=opensm.conf", "--qos", "-p5", host="H7") as opensm:
-        await_up(simulator)
+    # With -d2 it flushes each line of its log.
+    options = ("--config=opensm.conf", "--qos", "--priority=5", "-d2")
+    log = simulator.folder / "opensm.log"
+    with running(simulator, *OPENSM, *options, host="H7") as opensm:
+        eventually(lambda: log.exists() and "SUBNET UP" in log.read_text(), "OpenSM is ready")
         yield opensm
-
-
-def await_up(simulator):
-    def is_up():
-        states = re.findall(r"(\w+)/ *LinkUp", simulator.run("iblinkinfo"))
-        return set(states) == {"Active"}
-
-    eventually(is_up, "every link is active")
-    return await_master(simulator)
 
 
 def pkeys(simulator, route, *port):
@@ -221,8 +214,7 @@ def test_a_master_whose_cable_returns_finds_what_another_has_done(subnet):
 def test_a_log_that_is_moved_away_is_begun_anew(subnet):
     log = subnet.folder / "log"
     with running(subnet, *RUST_IBSM, f"--log-file={log}") as ours:
-        sweeps = ours.until_up()["heavy_sweeps"]
+        ours.until_up()
         log.rename(log.with_suffix(".1"))
         ours.process.send_signal(signal.SIGHUP)
-        ours.until_up(sweeps + 1)
-    assert "SUBNET UP" in log.read_text()
+        eventually(lambda: log.exists() and "SUBNET UP" in log.read_text(), "there is a new log")
