@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """The slots and the two ways of delivery between addresses of one host."""
 
+import json
+
 import pytest
 
 from support.hosts import eventually
@@ -8,12 +10,17 @@ from support.rigs import ADDR1, ADDR2
 from support.traffic import Exchange
 
 
+def queue_pairs(host):
+    """Without their send PSNs, which IPoIB's and the subnet manager's datagrams advance."""
+    return [each | {"sq-psn": None} for each in json.loads(host.run("rdma -j resource show qp"))]
+
+
 @pytest.mark.on("cx3")
 def test_plain_messages_never_touch_the_adapter(hosts):
     host = hosts[1]
-    before = host.run("rdma resource show qp")
+    before = queue_pairs(host)
     assert Exchange(host, host, "--count 30 --sizes 0,64,70000").finish() == [30, 30]
-    assert host.run("rdma resource show qp") == before
+    assert queue_pairs(host) == before
     assert host.connection(host.address)["slot"] == "0"
 
 
