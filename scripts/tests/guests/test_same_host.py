@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from support import injection
 from support.hosts import eventually
 from support.rigs import ADDR1, ADDR2
 from support.traffic import Exchange
@@ -18,10 +19,15 @@ def queue_pairs(host):
 @pytest.mark.on("cx3")
 def test_plain_messages_never_touch_the_adapter(hosts):
     host = hosts[1]
+    injection.prepare(hosts)
     before = queue_pairs(host)
+    # The countdown also shows a call that leaves no QP behind.
+    host.run(injection.fail_verb("any", 1000))
     assert Exchange(host, host, "--count 30 --sizes 0,64,70000").finish() == [30, 30]
     assert queue_pairs(host) == before
     assert host.connection(host.address)["slot"] == "0"
+    assert injection.calls_left(host) == 1000
+    injection.disarm(host)
 
 
 @pytest.mark.on("cx3")
