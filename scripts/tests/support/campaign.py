@@ -82,8 +82,16 @@ class Campaign:
             self._unload(host)
             self._load(host)
 
+    def _tell_one(self, host, command):
+        self.load.tell(command, [self.load.ends[self.hosts.index(host)]])
+
     def pause_reader(self, host):
-        self.load.tell("pause", [self.load.ends[self.hosts.index(host)]])
+        self._tell_one(host, "pause")
+
+    def congest(self, host):
+        """Return once the peer is refused by the port, which the load alone may have congested."""
+        self.pause_reader(host)
+        self._tell_one(self.other(host), "congested")
 
     def announce(self, host):
         """Stand in for the gratuitous ARP that follows an IPoIB address's change of port or QP."""

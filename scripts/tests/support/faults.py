@@ -320,7 +320,6 @@ def killed_processes(campaign, _):
 @fault(4, variants=[("reader",), ("sender",)])
 def stalled_reader(campaign, host, failing_end):
     """Its port is congested while the connection is reset."""
-    with rising(lambda: host.counters()["cong_update_queued"], "its port is congested"):
-        campaign.pause_reader(host)
+    campaign.congest(host)
     campaign.linger(0, 1)
     reset(host if failing_end == "reader" else campaign.other(host))

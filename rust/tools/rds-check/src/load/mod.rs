@@ -5,13 +5,14 @@
 //!
 //! Each end uses three ports in a row. It prints "ready", and then answers each line of its input:
 //!
-//! | Line     | Effect                                                                    |
-//! | -------- | ------------------------------------------------------------------------- |
-//! | `go`     | starts, once the other end is ready                                       |
-//! | `flows`  | waits for more messages, and for a whole round in which nothing failed    |
-//! | `pause`  | stops reading messages, until `flows`                                     |
-//! | `end`    | stops sending, waits for all that the other end sent, and checks the sums |
-//! | `totals` | nothing                                                                   |
+//! | Line        | Effect                                                                    |
+//! | ----------- | ------------------------------------------------------------------------- |
+//! | `go`        | starts, once the other end is ready                                       |
+//! | `flows`     | waits for more messages, and for a whole round in which nothing failed    |
+//! | `pause`     | stops reading messages, until `flows`                                     |
+//! | `congested` | waits until a send is refused because the other end's port is congested   |
+//! | `end`       | stops sending, waits for all that the other end sent, and checks the sums |
+//! | `totals`    | nothing                                                                   |
 //!
 //! The answer is the totals so far. A broken promise ends the program with its reason.
 
@@ -123,7 +124,9 @@ fn spawn(name: &'static str, work: impl FnOnce() -> Result<()> + Send + 'static)
 
 struct End {
     progress: Arc<Progress>,
-    lines: Option<[Line; 3]>,
+    messages: Arc<Line>,
+    /// The initiator's and the target's, until their threads take them.
+    rounds: Option<[Line; 2]>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -138,25 +141,25 @@ impl End {
         };
         Ok(Self {
             progress: Arc::default(),
-            lines: Some([line(0, 0)?, line(1, 2)?, line(2, 1)?]),
+            messages: Arc::new(line(0, 0)?),
+            rounds: Some([line(1, 2)?, line(2, 1)?]),
             threads: Vec::new(),
         })
     }
 
     fn go(&mut self, options: &Options, window: u64) {
         let operations = options.operations;
-        let Some([messages, asking, asked]) = self.lines.take() else {
+        let Some([asking, asked]) = self.rounds.take() else {
             return;
         };
         let [sending, receiving, initiating] = [(); 3].map(|()| self.progress.clone());
-        let messages = Arc::new(messages);
-        let outgoing = messages.clone();
+        let [outgoing, incoming] = [(); 2].map(|()| self.messages.clone());
         let sender = spawn("sending", move || stream::send(&outgoing, &sending, window));
         let waiting = sender.thread().clone();
         self.threads = vec![
             sender,
             spawn("receiving", move || {
-                stream::receive(&messages, &receiving, &waiting, window)
+                stream::receive(&incoming, &receiving, &waiting, window)
             }),
             spawn("initiator", move || {
                 initiator::run(&asking, &initiating, operations)
@@ -222,6 +225,7 @@ pub fn run(options: &Options) -> Result<()> {
             "go" => end.go(options, stream::WINDOW),
             "flows" => end.await_flow(),
             "pause" => end.progress.paused.store(true, Relaxed),
+            "congested" => stream::await_congestion(&end.messages)?,
             "end" => {
                 end.stop();
                 end.join();
