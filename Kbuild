@@ -1,7 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
+# With n the module has no RDS transport, and needs neither rds.ko nor its headers.
+CONFIG_RUST_IB_RDS ?= y
+
+rust_ib_used := os rdma proto $(if $(filter y,$(CONFIG_RUST_IB_RDS)),rds)
+
 obj-m := rust_ib.o
-rust_ib-y := rust/module/lib.o rust/rdma/lib.o rust/proto/lib.o
+rust_ib-y := rust/module/lib.o $(rust_ib_used:%=rust/%/lib.o)
 rust_ib-y += rust/bindings/lib.o rust/bindings/shims.o rust/bindings/sizes.o
 rust_ib-y += rust/bindings/exports.o
 
@@ -11,20 +16,31 @@ rust_ib_crate = --crate-name $(1) --emit=metadata=$(obj)/lib$(1).rmeta -L depend
 
 RUSTFLAGS_rust/bindings/lib.o := $(call rust_ib_crate,ib_bindings)
 RUSTFLAGS_rust/proto/lib.o := $(call rust_ib_crate,proto)
-RUSTFLAGS_rust/rdma/lib.o := $(call rust_ib_crate,rdma,ib_bindings proto)
-RUSTFLAGS_rust/module/lib.o := $(call rust_ib_crate,rust_ib,rdma proto)
+RUSTFLAGS_rust/os/lib.o := $(call rust_ib_crate,os,ib_bindings)
+RUSTFLAGS_rust/rdma/lib.o := $(call rust_ib_crate,rdma,os)
+RUSTFLAGS_rust/rds/lib.o := $(call rust_ib_crate,rds,os)
+RUSTFLAGS_rust/module/lib.o = $(call rust_ib_crate,rust_ib,$(rust_ib_used))
 
-$(obj)/rust/rdma/lib.o: $(obj)/rust/bindings/lib.o $(obj)/rust/proto/lib.o
-$(obj)/rust/module/lib.o: $(obj)/rust/rdma/lib.o $(obj)/rust/proto/lib.o
+$(obj)/rust/os/lib.o: $(obj)/rust/bindings/lib.o
+$(obj)/rust/rdma/lib.o $(obj)/rust/rds/lib.o: $(obj)/rust/os/lib.o
+$(obj)/rust/module/lib.o: $(rust_ib_used:%=$(obj)/rust/%/lib.o)
 
 # RUST_IB_KUNIT=y builds the suites of kunit/ into the module.
 ifeq ($(RUST_IB_KUNIT)$(CONFIG_KUNIT),yy)
 RUSTFLAGS_rust/module/lib.o += --cfg RUST_IB_KUNIT
 endif
 
+ccflags-y := -I$(src)/rust/bindings -I$(src)/include
+
+ifeq ($(CONFIG_RUST_IB_RDS),y)
 # rds.h is private to net/rds, so the kernel's source is needed and not only its headers.
 RDS_HEADERS ?= $(srctree)/net/rds
-ccflags-y := -I$(RDS_HEADERS) -I$(src)/rust/bindings -I$(src)/include
+ccflags-y += -I$(RDS_HEADERS) -DCONFIG_RUST_IB_RDS
+RUSTFLAGS_rust/module/lib.o += --cfg CONFIG_RUST_IB_RDS
+else ifneq ($(CONFIG_RUST_IB_RDS),n)
+$(error CONFIG_RUST_IB_RDS must be y or n)
+endif
+
 CFLAGS_rust/bindings/shims.o := -Wno-missing-prototypes -Wno-missing-declarations
 
 # libclang gets only the flags that decide what the headers declare. sizes.c catches any

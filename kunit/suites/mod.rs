@@ -4,6 +4,8 @@
 
 mod exp;
 mod os;
+#[cfg(CONFIG_RUST_IB_RDS)]
 mod payload;
 mod queues;
+#[cfg(CONFIG_RUST_IB_RDS)]
 mod wire;

@@ -12,9 +12,10 @@ use kernel::{
     time::{delay::fsleep, Delta},
     workqueue,
 };
-use rdma::os::{
+use os::{
     counters::Counters,
     loan::Lender,
+    net::Namespace,
     parameter::Parameter,
     ratelimit::RateLimit,
     sysctl::{Setting, Table},
@@ -98,7 +99,7 @@ mod tests {
     #[test]
     fn a_sysctl_name_has_one_owner_at_a_time() -> Result {
         static SETTING: Setting = Setting::new(c"number", 3, 0..=9);
-        let register = || Table::register(c"net/rust_ib_test", &[&SETTING]);
+        let register = || Table::register(Namespace::initial(), c"net/rust_ib_test", &[&SETTING]);
         let first = register()?;
         assert_eq!(register().err(), Some(EEXIST));
         drop(first);

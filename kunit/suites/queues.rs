@@ -9,14 +9,15 @@ use kernel::{
     sync::{Arc, Mutex},
     time::{delay::fsleep, Delta},
 };
+use os::net::Namespace;
+use os::{loan::Loan, net::Address, pages::PageBuffer};
 use rdma::{
-    address::{Address, LocalGid},
-    cm::{self, Event, Handshake, Id, Listener, Offer, Port, Reliability, Request},
+    cm::{self, BoundPort, ConnParam, ConnectRequest, Event, Handshake, Id, Listener},
     cq::{self, Next, Poller},
     device::{self, Device},
-    os::{instance::Instance, loan::Loan},
+    gid::LocalGid,
     pd::ProtectionDomain,
-    qp::{Failure, QueuePair, ReceiveQueue, SendFlags, SendQueue, Shape},
+    qp::{QpCap, QueuePair, ReceiveQueue, SendFlags, SendQueue, WcError},
     ChunkSize, Growth,
 };
 
@@ -26,16 +27,21 @@ const HERE: Address = Address {
     scope: 0,
 };
 const PORT: u16 = 18000;
+const CHUNK: ChunkSize = ChunkSize {
+    bytes: 32768,
+    tries_hard: true,
+};
 const RING: usize = 3;
-const RELIABILITY: Reliability = Reliability {
+const RELIABILITY: ConnParam = ConnParam {
     retry_count: 7,
-    rnr_retry: 7,
+    rnr_retry_count: 7,
+    min_rnr_timer: cm::RnrTimer::MICROS_320,
     packet_lifetime: None,
 };
 
 struct Queues {
     pair: Arc<QueuePair>,
-    send: SendQueue,
+    send: SendQueue<PageBuffer>,
     receive: ReceiveQueue,
 }
 
@@ -46,7 +52,7 @@ struct Bench {
     /// The initiator's, and the acceptor's.
     queues: [Option<Queues>; 2],
     buffer_size: usize,
-    accepted: Option<Id<Shared>>,
+    accepted: Option<Id>,
     established: bool,
 }
 
@@ -54,18 +60,22 @@ struct Bench {
 struct Shared(Arc<Mutex<Bench>>);
 
 impl Bench {
-    fn offer(&mut self, side: usize, handshake: &mut Handshake<'_>) -> Result<Offer<'_>> {
-        let shape = Shape {
-            sends: RING,
-            receives: RING,
-            send_entries: 1,
+    fn device(&self) -> Result<Loan<Device>> {
+        Ok(self.domain.as_ref().ok_or(ENODEV)?.device().clone())
+    }
+
+    fn offer(&mut self, side: usize, handshake: &mut Handshake<'_>) -> Result<&QueuePair> {
+        let shape = QpCap {
+            max_send_wr: RING,
+            max_recv_wr: RING,
+            max_send_sge: 1,
         };
         let domain = self.domain.as_ref().ok_or(ENODEV)?;
         let (pair, send, receive) = QueuePair::create(domain, shape, |plan| plan.create())?;
         let exactly = |count| Growth {
             initial: count,
             most: count,
-            ..Default::default()
+            chunk: CHUNK,
         };
         let queues = Queues {
             pair,
@@ -75,21 +85,17 @@ impl Bench {
         let queues = self.queues[side].insert(queues);
         handshake.prepare(&queues.pair)?;
         queues.receive.refill()?;
-        Ok(Offer {
-            pair: &queues.pair,
-            reliability: RELIABILITY,
-            data: &[],
-        })
+        Ok(&queues.pair)
     }
 
     fn step(&mut self, handshake: &mut Handshake<'_>, event: Event<'_>) -> Result {
         match event {
-            Event::AddressResolved => handshake.resolve_route(0)?,
+            Event::AddrResolved => handshake.resolve_route(&self.device()?, 0)?,
             Event::RouteResolved => self
                 .offer(0, handshake)
-                .and_then(|offer| handshake.connect(offer, 0))?,
-            Event::Reply(_) => {
-                handshake.confirm(&self.queues[0].as_ref().ok_or(EINVAL)?.pair, RELIABILITY)?
+                .and_then(|qp| handshake.connect(qp, &RELIABILITY, &[], None))?,
+            Event::ConnectResponse(_) => {
+                handshake.establish(&self.queues[0].as_ref().ok_or(EINVAL)?.pair, &RELIABILITY)?
             }
             Event::Established => self.established = true,
             Event::Ended(_) => {}
@@ -105,15 +111,8 @@ fn report(result: Result) {
 }
 
 impl device::Client for Shared {
-    const NAME: &'static CStr = c"rust_ib_test";
-
-    fn instance() -> &'static Instance<device::Registered<Self>> {
-        static INSTANCE: Instance<device::Registered<Shared>> = Instance::new();
-        &INSTANCE
-    }
-
     fn add(&self, device: Loan<Device>) -> Result {
-        LocalGid::of(HERE)
+        LocalGid::of(Namespace::initial(), HERE)
             .filter(|gid| gid.is_on(&device))
             .ok_or(ENODEV)?;
         self.0.lock().domain = Some(Arc::new(ProtectionDomain::new(device)?, GFP_KERNEL)?);
@@ -126,7 +125,7 @@ impl device::Client for Shared {
     }
 }
 
-impl cm::Handler for Shared {
+impl cm::EventHandler for Shared {
     fn event(&self, handshake: &mut Handshake<'_>, event: Event<'_>) {
         report(self.0.lock().step(handshake, event));
     }
@@ -135,13 +134,15 @@ impl cm::Handler for Shared {
 impl cm::Acceptor for Shared {
     const REJECTION: &'static [u8] = &[];
 
-    fn request(&self, request: Request<'_>) {
-        report(request.adopt(self.clone()).and_then(|(id, mut handshake)| {
+    fn request(&self, request: ConnectRequest<'_>) {
+        let device = self.0.lock().device();
+        let adopted = device.and_then(|device| request.adopt(device, self.clone()));
+        report(adopted.and_then(|(id, mut handshake)| {
             let mut bench = self.0.lock();
             bench.accepted = Some(id);
             bench
                 .offer(1, &mut handshake)
-                .and_then(|offer| handshake.accept(offer))
+                .and_then(|qp| handshake.accept(qp, &RELIABILITY, &[]))
         }));
     }
 }
@@ -160,9 +161,9 @@ fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> Result<T> {
 struct Joined {
     from: Queues,
     to: Queues,
-    _id: Id<Shared>,
+    _id: Id,
     _listener: Listener<Shared>,
-    _client: device::Registration<Shared>,
+    _client: device::Registration,
 }
 
 impl Joined {
@@ -172,9 +173,12 @@ impl Joined {
             ..Default::default()
         };
         let shared = Shared(Arc::pin_init(new_mutex!(bench), GFP_KERNEL)?);
-        let client = device::Registration::new(shared.clone())?;
-        let listener = Port::reserve(Ipv4Addr::UNSPECIFIED.into(), PORT)?.listen(shared.clone())?;
-        let mut id = Id::new(shared.clone())?;
+        let client = device::Registration::new(c"rust_ib_test", shared.clone())?;
+        let listener =
+            BoundPort::reserve(Namespace::initial(), Ipv4Addr::UNSPECIFIED.into(), PORT)?
+                .listen(shared.clone())?;
+        let device = shared.0.lock().device()?;
+        let mut id = Id::new(Namespace::initial(), device, shared.clone())?;
         id.resolve_address(HERE, HERE, PORT)?;
         eventually(|| shared.0.lock().established.then_some(()))?;
         let [from, to] = core::mem::take(&mut shared.0.lock().queues);
@@ -188,7 +192,7 @@ impl Joined {
     }
 
     /// Sends `length` bytes of `fill`, and returns the address of the buffer.
-    fn send(&mut self, fill: u8, length: usize, signalled: bool) -> Result<usize> {
+    fn send(&mut self, fill: u8, length: usize, signaled: bool) -> Result<usize> {
         let queue = &mut self.from.send;
         if !queue.open(length, length) {
             return Err(EAGAIN);
@@ -197,7 +201,7 @@ impl Joined {
         bytes.fill(fill);
         let address = bytes.as_ptr() as usize;
         queue.close(SendFlags {
-            signalled,
+            signaled,
             ..Default::default()
         })?;
         queue.post().map(|()| address)
@@ -227,7 +231,7 @@ impl Joined {
 
 struct Idle;
 
-impl cq::Handler for Idle {
+impl cq::CompletionHandler for Idle {
     fn poll(&mut self) -> Next {
         Next::Never
     }
@@ -257,11 +261,11 @@ mod tests {
 
     #[test]
     fn memory_comes_back_only_with_a_completion() -> Result {
-        const LONG: usize = ChunkSize::Large.bytes() / 2 + 1;
+        const LONG: usize = CHUNK.bytes / 2 + 1;
         let mut joined = Joined::new(LONG)?;
         joined.send(1, LONG, false)?;
         joined.send(2, LONG, false)?;
-        assert!(joined.from.send.last_is_signalled());
+        assert!(joined.from.send.last_is_signaled());
         assert_eq!(joined.send(3, LONG, false), Err(EAGAIN));
         joined.await_send_completions()?;
         joined.send(3, LONG, false)?;
@@ -285,7 +289,7 @@ mod tests {
         let mut joined = Joined::new(100)?;
         let queue = &mut joined.from.send;
         assert_eq!(queue.append(1).err(), Some(ENOSPC));
-        assert!(!queue.open(ChunkSize::Large.bytes() + 1, usize::MAX));
+        assert!(!queue.open(CHUNK.bytes + 1, usize::MAX));
         assert!(queue.open(1, 100));
         queue.append(60)?.fill(2);
         assert_eq!(queue.append(41).err(), Some(ENOSPC));
@@ -300,7 +304,7 @@ mod tests {
     fn an_overlong_receive_fails_and_shows_nothing() -> Result {
         let mut joined = Joined::new(100)?;
         joined.send(1, 101, false)?;
-        let failure: Failure = eventually(|| joined.to.receive.poll().failure)?;
+        let failure: WcError = eventually(|| joined.to.receive.poll().failure)?;
         assert!(failure.is_overlong_receive());
         assert!(joined.to.receive.front().is_none());
         Ok(())

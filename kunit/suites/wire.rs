@@ -5,8 +5,8 @@
 use kernel::prelude::*;
 use proto::rds::{header::Header, reassembly::Reassembler};
 
-static_assert!(proto::rds::header::HEADER_SIZE == rdma::rds::HEADER_SIZE);
-static_assert!(proto::rds::CONGESTION_MAP_SIZE == rdma::rds::CONGESTION_MAP_SIZE);
+static_assert!(proto::rds::header::HEADER_SIZE == rds::HEADER_SIZE);
+static_assert!(proto::rds::CONGESTION_MAP_SIZE == rds::CONGESTION_MAP_SIZE);
 
 #[kunit_tests(rust_ib_wire)]
 mod tests {

@@ -24,4 +24,6 @@
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
 
+#ifdef CONFIG_RUST_IB_RDS
 #include "rds.h"
+#endif

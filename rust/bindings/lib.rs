@@ -2,7 +2,7 @@
 
 //! Raw bindings to the verbs, the RDMA connection manager and the RDS core.
 //!
-//! Only the `rdma` crate uses them. The few types that `kernel::bindings` has too are distinct
+//! Only the wrapper crates use them. The few types that `kernel::bindings` has too are distinct
 //! here, and pointers to them are cast at the boundary.
 
 #![allow(

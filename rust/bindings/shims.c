@@ -13,9 +13,9 @@
 SHIM(struct ib_pd *, alloc_pd, (struct ib_device *device), return ib_alloc_pd(device, 0))
 SHIM(void, dealloc_pd, (struct ib_pd *pd), ib_dealloc_pd(pd))
 SHIM(struct ib_cq *, create_cq,
-     (struct ib_device *device, ib_comp_handler handler, void *context,
-      const struct ib_cq_init_attr *attr),
-     return ib_create_cq(device, handler, NULL, context, attr))
+     (struct ib_device *device, ib_comp_handler handler, void (*on_event)(struct ib_event *, void *),
+      void *context, const struct ib_cq_init_attr *attr),
+     return ib_create_cq(device, handler, on_event, context, attr))
 SHIM(void, destroy_cq, (struct ib_cq *cq), ib_destroy_cq(cq))
 SHIM(int, poll_cq, (struct ib_cq *cq, int most, struct ib_wc *wc), return ib_poll_cq(cq, most, wc))
 SHIM(int, req_notify_cq, (struct ib_cq *cq, enum ib_cq_notify_flags flags),
@@ -82,14 +82,14 @@ SHIM(void, dma_sync_for_device,
 SHIM(int, dma_cache_alignment, (void), return max(dma_get_cache_alignment(), cache_line_size()))
 
 /* Connection manager and addresses */
-SHIM(struct rdma_cm_id *, create_id, (rdma_cm_event_handler handler, void *context),
-     return rdma_create_id(&init_net, handler, context, RDMA_PS_TCP, IB_QPT_RC))
-SHIM(struct net_device *, netdev_by_index_rcu, (int index),
-     return dev_get_by_index_rcu(&init_net, index))
+SHIM(struct rdma_cm_id *, create_id, (struct net *net, rdma_cm_event_handler handler, void *context),
+     return rdma_create_id(net, handler, context, RDMA_PS_TCP, IB_QPT_RC))
+SHIM(struct net_device *, netdev_by_index_rcu, (struct net *net, int index),
+     return dev_get_by_index_rcu(net, index))
 SHIM(bool, netdev_has_ipv6, (const struct net_device *netdev, const struct in6_addr *address),
-     return IS_ENABLED(CONFIG_IPV6) && ipv6_chk_addr(&init_net, address, netdev, 1))
-SHIM(int, netdev_index, (const struct net_device *netdev),
-     return net_eq(dev_net(netdev), &init_net) ? netdev->ifindex : 0)
+     return IS_ENABLED(CONFIG_IPV6) && ipv6_chk_addr(dev_net(netdev), address, netdev, 1))
+SHIM(int, netdev_index, (const struct net *net, const struct net_device *netdev),
+     return net_eq(dev_net(netdev), net) ? netdev->ifindex : 0)
 SHIM(bool, netdev_is_ipoib, (const struct net_device *netdev),
      return netdev->type == ARPHRD_INFINIBAND)
 SHIM(struct net_device *, ifa_netdev, (const struct in_ifaddr *ifa), return ifa->ifa_dev->dev)
@@ -127,6 +127,7 @@ SHIM(void, sysfs_attr_init, (void *attribute), sysfs_attr_init((struct attribute
 SHIM(size_t, index_nospec, (size_t index, size_t size), return array_index_nospec(index, size))
 
 /* RDS core */
+#ifdef CONFIG_RUST_IB_RDS
 SHIM(int, rds_conn_state, (struct rds_connection *conn), return rds_conn_state(conn))
 SHIM(bool, rds_conn_transition, (struct rds_connection *conn, int from, int to),
      return rds_conn_transition(conn, from, to))
@@ -143,15 +144,26 @@ SHIM(bool, rds_mr_put_unless_last, (struct rds_mr *mr),
      return refcount_dec_not_one(&mr->r_kref.refcount))
 SHIM(const struct in6_addr *, rds_bound_address, (struct rds_sock *socket),
      return &socket->rs_bound_addr)
+SHIM(int, rds_socket_create, (struct net *net, struct socket **socket),
+     return sock_create_kern(net, AF_RDS, SOCK_SEQPACKET, 0, socket))
+SHIM(int, rds_socket_set_transport, (struct socket *socket, int type),
+     return socket->ops->setsockopt(socket, SOL_RDS, SO_RDS_TRANSPORT, KERNEL_SOCKPTR(&type),
+				    sizeof(type)))
+SHIM(struct rds_transport *, rds_socket_transport, (struct socket *socket),
+     return rds_sk_to_rs(socket->sk)->rs_transport)
 SHIM(u32, rds_bound_scope, (struct rds_sock *socket), return socket->rs_bound_scope_id)
 SHIM(void, rds_count_rdma_written, (u32 bytes), this_cpu_add(rds_stats.s_send_rdma_bytes, bytes))
 SHIM(void, rds_count_rdma_read, (u32 bytes), this_cpu_add(rds_stats.s_recv_rdma_bytes, bytes))
 SHIM(void, rds_count_copy_to_user, (u64 bytes), this_cpu_add(rds_stats.s_copy_to_user, bytes))
 SHIM(void, rds_count_ack_required, (void), this_cpu_inc(rds_stats.s_recv_ack_required))
 SHIM(void, rds_count_bad_checksum, (void), this_cpu_inc(rds_stats.s_recv_drop_bad_checksum))
+#endif
 
 /* Memory */
 SHIM(struct page *, sg_page, (struct scatterlist *entry), return sg_page(entry))
+SHIM(void, sg_init_table, (struct scatterlist *list, unsigned int count), sg_init_table(list, count))
+SHIM(void, sg_set_page, (struct scatterlist *entry, struct page *page, unsigned int length),
+     sg_set_page(entry, page, length, 0))
 SHIM(void *, page_address, (struct page *page), return page_address(page))
 SHIM(void, get_page, (struct page *page), get_page(page))
 SHIM(void, put_page, (struct page *page), put_page(page))
@@ -192,15 +204,17 @@ SHIM(void, queue_delayed_work, (struct delayed_work *work, unsigned long delay),
 SHIM(void, mod_delayed_work, (struct delayed_work *work, unsigned long delay),
      mod_delayed_work(system_dfl_wq, work, delay))
 SHIM(void, init_completion, (struct completion *completion), init_completion(completion))
-SHIM(bool, in_interrupt, (void), return in_interrupt())
+SHIM(bool, may_sleep, (void), return preemptible() && !rcu_preempt_depth())
 SHIM(void, timer_setup, (struct timer_list *timer, void (*function)(struct timer_list *)),
      timer_setup(timer, function, 0))
 SHIM(void, timer_next_jiffy, (struct timer_list *timer), timer_reduce(timer, jiffies + 1))
 SHIM(void, spin_lock_bh, (spinlock_t *lock), spin_lock_bh(lock))
 SHIM(void, spin_unlock_bh, (spinlock_t *lock), spin_unlock_bh(lock))
 SHIM(bool, spin_trylock_bh, (spinlock_t *lock), return spin_trylock_bh(lock))
-SHIM(void, wait_for_zero, (atomic_t *count), wait_var_event(count, !atomic_read_acquire(count)))
-SHIM(void, decrement_and_wake, (atomic_t *count), atomic_dec_and_wake_up(count))
+SHIM(void, wait_for_zero, (atomic64_t *count),
+     wait_var_event(count, !atomic64_read_acquire(count)))
+SHIM(void, decrement_and_wake, (atomic64_t *count),
+     if (atomic64_dec_and_test(count)) wake_up_var(count))
 SHIM(void, list_add_tail, (struct list_head *item, struct list_head *list),
      list_add_tail(item, list))
 SHIM(void, list_del, (struct list_head *item), list_del(item))
@@ -224,3 +238,11 @@ SHIM(const char *, module_name, (struct module *module), return module->name)
 SHIM(int, notifier_from_errno, (int error), return notifier_from_errno(error))
 SHIM(bool, module_get, (void), return try_module_get(THIS_MODULE))
 SHIM(void, module_put, (void), module_put(THIS_MODULE))
+SHIM(struct module *, this_module, (void), return THIS_MODULE)
+#ifdef CONFIG_MODULE_UNLOAD
+/* The loader has a reference of its own until the module is live. */
+SHIM(bool, module_in_use, (void),
+     return module_refcount(THIS_MODULE) > (THIS_MODULE->state == MODULE_STATE_COMING))
+#else
+SHIM(bool, module_in_use, (void), return THIS_MODULE->state != MODULE_STATE_COMING)
+#endif

@@ -3,7 +3,7 @@
 # sizes into C assertions, so that the compiler which built the kernel must agree as well.
 
 BEGIN {
-	# The types that rust/rdma uses. bindgen also emits all that they point to.
+	# The types that the wrappers use. bindgen also emits all that they point to.
 	BOUND = "^(ib_|mlx4_|rdma_|rds6?_|sa_|sockaddr|__kernel_sockaddr|in6?_addr$|ctl_table$|scatterlist$|"
 	BOUND = BOUND "list_head$|notifier_block$|ratelimit_state$|timer_list$|work_struct$|delayed_work$|completion$)"
 	print "#include \"headers.h\""

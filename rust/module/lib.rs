@@ -15,6 +15,7 @@
 mod exp;
 mod mad;
 mod parameters;
+#[cfg(CONFIG_RUST_IB_RDS)]
 mod rds;
 
 #[cfg(RUST_IB_KUNIT)]
@@ -34,31 +35,37 @@ module! {
 
 /// The services stop in the order of the fields.
 struct RustIb {
+    #[cfg(CONFIG_RUST_IB_RDS)]
     _rds: Option<rds::Service>,
     _exp: Option<exp::Service>,
     _mad: Option<mad::Service>,
 }
 
 impl kernel::Module for RustIb {
-    fn init(module: &'static ThisModule) -> Result<Self> {
+    fn init(_: &'static ThisModule) -> Result<Self> {
         let parameters = Parameters::read().map_err(|error| {
             pr_err!("{}\n", format_args!("{error}"));
             EINVAL
         })?;
         let mut exp = parameters.exp.then(exp::Service::start).transpose()?;
         let mad = parameters.mad.then(mad::Prepared::new).transpose()?;
-        let provider = exp.as_ref().map(exp::Service::provider);
-        let start_rds = |limits| rds::Service::start(limits, provider, module);
-        let mut rds = parameters.rds.map(start_rds).transpose()?;
+        #[cfg(CONFIG_RUST_IB_RDS)]
+        let mut rds = {
+            let provider = exp.as_ref().map(exp::Service::provider);
+            let start = |limits| rds::Service::start(limits, provider);
+            parameters.rds.map(start).transpose()?
+        };
 
-        // Programs can now get hold of the module, so nothing may fail afterwards.
+        // Programs can now get hold of the module, and a failure would have to wait for them.
         if let Some(exp) = &mut exp {
             exp.publish()?;
         }
+        #[cfg(CONFIG_RUST_IB_RDS)]
         if let Some(rds) = &mut rds {
-            rds.publish();
+            rds.publish()?;
         }
         Ok(Self {
+            #[cfg(CONFIG_RUST_IB_RDS)]
             _rds: rds,
             _exp: exp,
             _mad: mad.and_then(mad::Prepared::publish),

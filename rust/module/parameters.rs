@@ -2,8 +2,7 @@
 
 //! The module's parameters.
 
-use crate::rds;
-use rdma::{cm::Reliability, os::parameter::OutOfRange, parameter};
+use os::{parameter, parameter::OutOfRange};
 
 parameter!(
     EXP,
@@ -13,123 +12,29 @@ parameter!(
     "Provide the mlx4 extension verbs, 0 or 1"
 );
 parameter!(MAD, "mad", 1, 0..=1, "Create the MAD device, 0 or 1");
+#[cfg(CONFIG_RUST_IB_RDS)]
 parameter!(RDS, "rds", 1, 0..=1, "Register the RDS transport, 0 or 1");
-parameter!(
-    PATH_RETRY,
-    "path_retry",
-    7,
-    0..=7,
-    "Resends of an unacknowledged packet, 0 to 7"
-);
-parameter!(
-    RNR_RETRY,
-    "rnr_retry",
-    7,
-    0..=7,
-    "Resends by the peer while this host has no receive buffer, 0 to 6, or 7 for no limit"
-);
-parameter!(
-    MAX_SGL,
-    "max_sgl",
-    1,
-    1..=32,
-    "Most scatter/gather entries in a work request, 1 to 32"
-);
-parameter!(
-    PACKET_LIFETIME,
-    "packet_lifetime",
-    0,
-    0..=30,
-    "Packet lifetime of 4.096 us * 2^N, 1 to 30, or 0 for the path record's"
-);
-parameter!(
-    PEER_TIMEOUT,
-    "peer_timeout",
-    30,
-    0..=3600,
-    "Seconds after which a silent peer or an unfinished connect is given up, or 0 for never"
-);
-parameter!(
-    MAX_CONNECTIONS,
-    "max_connections",
-    16384,
-    ANY,
-    "Most RDS connections, each a pair of addresses and a type of service"
-);
-parameter!(
-    PACKING,
-    "packing",
-    1,
-    0..=1,
-    "Pack messages into long frames for rust_ib peers, 0 or 1"
-);
-parameter!(
-    LOCAL_DELIVERY,
-    "local_delivery",
-    1,
-    0..=1,
-    "Bypass the adapter between this host's addresses, 0 or 1"
-);
-parameter!(
-    LOCAL_RENDEZVOUS_THRESHOLD,
-    "local_rendezvous_threshold",
-    256,
-    0..=1 << 20,
-    "Longest message on this host that is copied, and not handed over in its pages"
-);
-
-// Under rds_rdma's names, so that its options carry over.
-parameter!(
-    SMALL_REGIONS,
-    "rds_ib_mr_8k_pool_size",
-    348160,
-    ANY,
-    "Most registrations of up to 8 KiB on an adapter"
-);
-parameter!(
-    LARGE_REGIONS,
-    "rds_ib_mr_1m_pool_size",
-    4096,
-    ANY,
-    "Most larger registrations on an adapter"
-);
-parameter!(
-    RETRY_COUNT,
-    "rds_ib_retry_count",
-    7,
-    ANY,
-    "Another name for path_retry; the lower holds"
-);
-
-const ANY: core::ops::RangeInclusive<u32> = 0..=i32::MAX as u32;
-
+#[cfg(not(CONFIG_RUST_IB_RDS))]
+parameter!(RDS, "rds", 0, 0..=0, "This build has no RDS transport");
 /// The parameters, checked.
 pub(crate) struct Parameters {
     pub(crate) exp: bool,
     /// `None` leaves the transport out.
-    pub(crate) rds: Option<rds::Limits>,
+    #[cfg(CONFIG_RUST_IB_RDS)]
+    pub(crate) rds: Option<crate::rds::Limits>,
     /// Whether to create the MAD device.
     pub(crate) mad: bool,
 }
 
 impl Parameters {
     pub(crate) fn read() -> Result<Self, OutOfRange<'static>> {
-        let limits = rds::Limits {
-            reliability: Reliability {
-                retry_count: PATH_RETRY.get()?.min(RETRY_COUNT.get()?) as u8,
-                rnr_retry: RNR_RETRY.byte()?,
-                packet_lifetime: Some(PACKET_LIFETIME.byte()?).filter(|&lifetime| lifetime != 0),
-            },
-            max_sgl: MAX_SGL.byte()?.into(),
-            peer_timeout: PEER_TIMEOUT.get()?,
-            connections: MAX_CONNECTIONS.get()? as usize,
-            packing: PACKING.get()? != 0,
-            local_delivery: LOCAL_DELIVERY.get()? != 0,
-            rendezvous_threshold: LOCAL_RENDEZVOUS_THRESHOLD.get()? as usize,
-            regions: [SMALL_REGIONS.get()? as usize, LARGE_REGIONS.get()? as usize],
-        };
+        #[cfg(CONFIG_RUST_IB_RDS)]
+        let limits = crate::rds::parameters::read()?;
+        #[cfg(not(CONFIG_RUST_IB_RDS))]
+        RDS.get()?;
         Ok(Self {
             exp: EXP.get()? != 0,
+            #[cfg(CONFIG_RUST_IB_RDS)]
             rds: (RDS.get()? != 0).then_some(limits),
             mad: MAD.get()? != 0,
         })

@@ -1,20 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Hearing of changes to IP addresses, to IPoIB neighbours and to GID tables.
+//! Hearing of changes to IP addresses and to IPoIB neighbours.
+//!
+//! C headers: [`include/linux/inetdevice.h`](srctree/include/linux/inetdevice.h),
+//! [`include/net/netevent.h`](srctree/include/net/netevent.h)
 
-use crate::{
-    address::{self, Address, IPOIB_GID_OFFSET},
-    bindings,
-    device::Device,
-    os::{
-        loan::Loan,
-        notifier::{ChainCall, Listener, Notifier},
-    },
-};
+use crate::gid::IPOIB_GID_OFFSET;
 use core::net::IpAddr;
-use kernel::{container_of, prelude::*, types::Opaque};
+use kernel::prelude::*;
+use os::{
+    bindings,
+    net::{self, Address, Namespace},
+    notifier::{ChainCall, NotifierBlock, NotifierCall},
+};
 
-/// A change to one address in the initial network namespace.
+/// A change to one address .
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     /// An interface has got it. Its GID on RoCE comes later.
@@ -34,17 +34,20 @@ pub trait Observer: Clone + Send + Sync + 'static {
     fn changed(&self, address: Address, change: Change);
 }
 
+/// An observer, and the namespace that it watches.
+type Scoped<O> = (&'static Namespace, O);
+
 /// # Safety
 ///
 /// `interface` must be valid.
 unsafe fn tell(
-    observer: &impl Observer,
+    (net, observer): &Scoped<impl Observer>,
     interface: *mut bindings::net_device,
     ip: IpAddr,
     change: Change,
 ) {
     // SAFETY: The caller vouches for it.
-    if let scope @ 1.. = unsafe { bindings::rust_ib_netdev_index(interface) } as u32 {
+    if let scope @ 1.. = unsafe { bindings::rust_ib_netdev_index(net.as_raw(), interface) } as u32 {
         observer.changed(Address { ip, scope }, change);
     }
 }
@@ -57,9 +60,9 @@ fn change_of(event: c_ulong) -> Option<Change> {
     }
 }
 
-struct V4<O>(O);
+struct V4<O>(Scoped<O>);
 
-impl<O: Observer> Listener for V4<O> {
+impl<O: Observer> NotifierCall for V4<O> {
     const CHAIN: [ChainCall; 2] = [
         bindings::register_inetaddr_notifier,
         bindings::unregister_inetaddr_notifier,
@@ -85,9 +88,9 @@ impl<O: Observer> Listener for V4<O> {
     }
 }
 
-struct V6<O>(O);
+struct V6<O>(Scoped<O>);
 
-impl<O: Observer> Listener for V6<O> {
+impl<O: Observer> NotifierCall for V6<O> {
     const CHAIN: [ChainCall; 2] = [
         bindings::register_inet6addr_notifier,
         bindings::unregister_inet6addr_notifier,
@@ -98,7 +101,7 @@ impl<O: Observer> Listener for V6<O> {
         if let Some(change) = change_of(event) {
             // SAFETY: The data is an `inet6_ifaddr`, which holds its interface.
             unsafe {
-                let ip = address::from_in6(*bindings::rust_ib_ifa6_address(data.cast()));
+                let ip = net::from_in6(*bindings::rust_ib_ifa6_address(data.cast()));
                 tell(
                     &self.0,
                     bindings::rust_ib_ifa6_netdev(data.cast()),
@@ -112,9 +115,9 @@ impl<O: Observer> Listener for V6<O> {
 }
 
 /// RoCE needs none: a GID there is the address, so a former owner takes no packet for it.
-struct Neighbours<O>(O);
+struct Neighbours<O>(Scoped<O>);
 
-impl<O: Observer> Listener for Neighbours<O> {
+impl<O: Observer> NotifierCall for Neighbours<O> {
     const CHAIN: [ChainCall; 2] = [
         bindings::register_netevent_notifier,
         bindings::unregister_netevent_notifier,
@@ -152,80 +155,19 @@ impl<O: Observer> Listener for Neighbours<O> {
 
 /// Tells an [`Observer`] of each [`Change`], until this is dropped.
 pub struct AddressWatch<O: Observer> {
-    _v4: Notifier<V4<O>>,
-    _v6: Notifier<V6<O>>,
-    _neighbours: Notifier<Neighbours<O>>,
+    _v4: NotifierBlock<V4<O>>,
+    _v6: NotifierBlock<V6<O>>,
+    _neighbours: NotifierBlock<Neighbours<O>>,
 }
 
 impl<O: Observer> AddressWatch<O> {
-    /// Starts with the next change.
-    pub fn new(observer: O) -> Result<Self> {
+    /// Starts with the next change in `net`.
+    pub fn new(net: &'static Namespace, observer: O) -> Result<Self> {
+        let observer = (net, observer);
         Ok(Self {
-            _v4: Notifier::new(V4(observer.clone()))?,
-            _v6: Notifier::new(V6(observer.clone()))?,
-            _neighbours: Notifier::new(Neighbours(observer))?,
+            _v4: NotifierBlock::new(V4(observer.clone()))?,
+            _v6: NotifierBlock::new(V6(observer.clone()))?,
+            _neighbours: NotifierBlock::new(Neighbours(observer))?,
         })
-    }
-}
-
-struct GidEntry {
-    raw: Opaque<bindings::ib_event_handler>,
-    changed: KBox<dyn Fn() + Send + Sync>,
-    _device: Loan<Device>,
-}
-
-/// Hears of changes to the GID tables of one device, until this is dropped.
-///
-/// # Invariants
-///
-/// The entry is registered.
-pub struct GidWatch(Pin<KBox<GidEntry>>);
-
-// SAFETY: Any task may unregister a handler, and the closure is `Send`.
-unsafe impl Send for GidWatch {}
-// SAFETY: A shared reference allows nothing.
-unsafe impl Sync for GidWatch {}
-
-impl GidWatch {
-    /// `changed` is called in a task, perhaps under the lock of the table.
-    pub fn new(device: &Loan<Device>, changed: impl Fn() + Send + Sync + 'static) -> Result<Self> {
-        let entry = GidEntry {
-            raw: Opaque::new(bindings::ib_event_handler {
-                device: device.as_raw(),
-                handler: Some(Self::event),
-                ..Default::default()
-            }),
-            changed: KBox::new(changed, GFP_KERNEL)?,
-            _device: device.clone(),
-        };
-        let entry = KBox::pin(entry, GFP_KERNEL)?;
-        // SAFETY: The handler is pinned and holds its device, and `drop` unregisters it.
-        unsafe { bindings::ib_register_event_handler(entry.raw.get()) };
-        // INVARIANT: It was just registered.
-        Ok(Self(entry))
-    }
-
-    /// Context: a task, under the device's lock of its handlers.
-    ///
-    /// # Safety
-    ///
-    /// Only the RDMA core may call it, with the `raw` of an entry.
-    unsafe extern "C" fn event(
-        raw: *mut bindings::ib_event_handler,
-        event: *mut bindings::ib_event,
-    ) {
-        // SAFETY: Unregistering waits for this call, and the event is valid during it.
-        unsafe {
-            if (*event).event == bindings::IB_EVENT_GID_CHANGE {
-                ((*container_of!(Opaque::cast_from(raw), GidEntry, raw)).changed)();
-            }
-        }
-    }
-}
-
-impl Drop for GidWatch {
-    fn drop(&mut self) {
-        // SAFETY: It is registered by the type invariant.
-        unsafe { bindings::ib_unregister_event_handler(self.0.raw.get()) }
     }
 }

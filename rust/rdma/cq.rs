@@ -2,7 +2,7 @@
 
 //! Completion queues, polled in softirq context.
 
-use crate::{bindings, device::Device, os::loan::Loan};
+use crate::{device::Device, event::QueueEvent};
 use core::{cell::UnsafeCell, ptr};
 use kernel::{
     container_of,
@@ -10,12 +10,15 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{Atomic, Full, Relaxed, Release},
-        Arc,
+        Arc, SetOnce,
     },
+    task::might_sleep,
+    time::{Delta, Instant, Monotonic},
     types::Opaque,
 };
+use os::{bindings, loan::Loan};
 
-/// When a [`Handler`] wants to run again.
+/// When a [`CompletionHandler`] wants to run again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
     /// It emptied the queue.
@@ -29,7 +32,7 @@ pub enum Next {
 }
 
 /// Handles the completions of a queue.
-pub trait Handler: Send + 'static {
+pub trait CompletionHandler: Send + 'static {
     /// Does a bounded amount of work.
     ///
     /// Context: softirq, with no lock held, and on one CPU at a time.
@@ -50,8 +53,12 @@ pub struct CompletionQueue {
     work: Opaque<bindings::work_struct>,
     #[pin]
     tick: Opaque<bindings::timer_list>,
-    handler: UnsafeCell<Option<KBox<dyn Handler>>>,
+    handler: UnsafeCell<Option<KBox<dyn CompletionHandler>>>,
+    /// Completed by `work` while there is no handler. The `kernel` crate's has no time limit.
+    #[pin]
+    completion: Opaque<bindings::completion>,
     has_poller: Atomic<bool>,
+    on_event: SetOnce<KBox<dyn Fn(QueueEvent) + Send + Sync>>,
     _device: Loan<Device>,
 }
 
@@ -78,23 +85,29 @@ impl CompletionQueue {
                     bindings::rust_ib_timer_setup(tick, Some(Self::ticked));
                 }),
                 handler: UnsafeCell::new(None),
+                // SAFETY: The slot is pinned.
+                completion <- Opaque::ffi_init(|completion| unsafe {
+                    bindings::rust_ib_init_completion(completion);
+                }),
                 has_poller: Atomic::new(false),
+                on_event: SetOnce::new(),
                 _device: device.clone(),
             }),
             GFP_KERNEL,
         )?;
-        let turn = CREATED.fetch_add(1, Relaxed);
+        let count = CREATED.fetch_add(1, Relaxed);
         let attributes = bindings::ib_cq_init_attr {
             cqe: length.try_into()?,
-            comp_vector: turn.checked_rem(device.completion_vectors()).unwrap_or(0),
+            comp_vector: count.checked_rem(device.completion_vectors()).unwrap_or(0),
             ..Default::default()
         };
-        let context = this.work.get().cast();
+        let context = this.context();
         // SAFETY: The device is valid, and the context outlives the queue.
         let raw = from_err_ptr(unsafe {
             bindings::rust_ib_create_cq(
                 device.as_raw(),
                 Some(Self::interrupt),
+                Some(Self::event),
                 context,
                 &attributes,
             )
@@ -106,6 +119,42 @@ impl CompletionQueue {
     #[inline]
     pub(crate) fn as_raw(&self) -> *mut bindings::ib_cq {
         self.raw.load(Relaxed)
+    }
+
+    /// What [`Self::interrupt`] and [`Self::event`] expect.
+    pub(crate) fn context(&self) -> *mut c_void {
+        self.work.get().cast()
+    }
+
+    /// Fails with `EBUSY` the second time.
+    pub(crate) fn set_event_handler(
+        &self,
+        handler: KBox<dyn Fn(QueueEvent) + Send + Sync>,
+    ) -> Result {
+        self.on_event.populate(handler).then_some(()).ok_or(EBUSY)
+    }
+
+    /// Context: any, perhaps under the driver's locks.
+    ///
+    /// # Safety
+    ///
+    /// Only the driver may call it, for the queue whose context this is or for a QP that holds it.
+    pub(crate) unsafe extern "C" fn event(event: *mut bindings::ib_event, context: *mut c_void) {
+        // SAFETY: Destroying either waits for this call, and the event is valid during it.
+        let (this, event) = unsafe {
+            let work = Opaque::cast_from(context.cast::<bindings::work_struct>());
+            (&*container_of!(work, Self, work), &*event)
+        };
+        if let (Some(handler), Some(event)) = (this.on_event.as_ref(), QueueEvent::of(event)) {
+            handler(event);
+        }
+    }
+
+    /// Takes one completion, if there is one and the driver does not fail. Any context.
+    pub(crate) fn poll_one(&self) -> Option<bindings::ib_wc> {
+        let mut wc = bindings::ib_wc::default();
+        // SAFETY: The queue is valid by the type invariant, and there is room for one.
+        (unsafe { bindings::rust_ib_poll_cq(self.as_raw(), 1, &mut wc) } == 1).then_some(wc)
     }
 
     #[inline]
@@ -134,7 +183,8 @@ impl CompletionQueue {
         let this = unsafe { &*container_of!(Opaque::cast_from(work), Self, work) };
         // SAFETY: By the type invariant, nothing else touches the handler now.
         let Some(handler) = (unsafe { &mut *this.handler.get() }) else {
-            return;
+            // SAFETY: The completion is initialised.
+            return unsafe { bindings::complete(this.completion.get()) };
         };
         match handler.poll() {
             Next::OnCompletion => this.arm(),
@@ -187,22 +237,31 @@ impl PinnedDrop for CompletionQueue {
     }
 }
 
-/// Runs a [`Handler`]. Dropping it waits for the handler to return, and then drops that.
+/// Runs a [`CompletionHandler`]. Dropping it waits for the handler to return, and then drops that.
 pub struct Poller(Arc<CompletionQueue>);
 
 impl Poller {
     /// Starts with one call of `handler`. Fails with `EBUSY` if the queue has a poller.
-    pub fn start(queue: Arc<CompletionQueue>, handler: impl Handler) -> Result<Self> {
-        let handler: KBox<dyn Handler> = KBox::new(handler, GFP_KERNEL)?;
+    pub fn start(queue: Arc<CompletionQueue>, handler: impl CompletionHandler) -> Result<Self> {
+        might_sleep();
+        let this = Self::enable(queue, Some(KBox::new(handler, GFP_KERNEL)?))?;
+        this.0.schedule();
+        Ok(this)
+    }
+
+    fn enable(
+        queue: Arc<CompletionQueue>,
+        handler: Option<KBox<dyn CompletionHandler>>,
+    ) -> Result<Self> {
         if queue.has_poller.xchg(true, Full) {
             return Err(EBUSY);
         }
         // SAFETY: With no other poller the work is disabled, so the handler is ours to set.
         unsafe {
-            *queue.handler.get() = Some(handler);
+            *queue.handler.get() = handler;
             bindings::enable_work(queue.work.get());
         }
-        queue.schedule();
+        // INVARIANT: The work is enabled for as long as the result exists.
         Ok(Self(queue))
     }
 }
@@ -215,5 +274,33 @@ impl Drop for Poller {
             *self.0.handler.get() = None;
         }
         self.0.has_poller.store(false, Release);
+    }
+}
+
+/// Lets a task sleep for completions, in the place of a [`Poller`].
+pub(crate) struct Waiter(Poller);
+
+impl Waiter {
+    /// Fails with `EBUSY` if the queue has a poller.
+    pub(crate) fn new(queue: Arc<CompletionQueue>) -> Result<Self> {
+        Poller::enable(queue, None).map(Self)
+    }
+
+    /// The next completion, unless none comes before `limit` has passed since `start`.
+    pub(crate) fn next(&self, start: Instant<Monotonic>, limit: Delta) -> Option<bindings::ib_wc> {
+        might_sleep();
+        let Poller(queue) = &self.0;
+        loop {
+            if let Some(wc) = queue.poll_one() {
+                return Some(wc);
+            }
+            let left = os::jiffies(limit - start.elapsed());
+            if left == 0 {
+                return None;
+            }
+            queue.arm();
+            // SAFETY: The completion is initialised.
+            unsafe { bindings::wait_for_completion_timeout(queue.completion.get(), left) };
+        }
     }
 }

@@ -2,20 +2,18 @@
 
 //! RDMA devices, and clients that follow them as they come and go.
 
-use crate::{
-    bindings,
-    os::{
-        instance::Instance,
-        loan::{Loan, Loans},
-    },
-};
 use core::ptr;
 use kernel::{
     error::{from_result, to_result},
     prelude::*,
+    task::might_sleep,
     types::Opaque,
 };
-use proto::exp::abi::{valid, DeviceAttributes, NAME_SIZE};
+use os::{
+    bindings,
+    instance::Instance,
+    loan::{Loan, Loans},
+};
 
 /// An RDMA device.
 ///
@@ -32,50 +30,36 @@ unsafe impl Sync for Device {}
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// The length of a send or a receive queue.
-    pub queue_length: usize,
+    pub max_qp_wr: usize,
     /// The length of a completion queue.
-    pub completions: usize,
-    /// The scatter/gather entries of a send.
-    pub send_entries: usize,
+    pub max_cqe: usize,
+    /// The SGEs of a send.
+    pub max_send_sge: usize,
     /// The RDMA reads and atomics that a QP answers at once.
     pub responder_resources: u8,
     /// The RDMA reads and atomics that a QP issues at once.
     pub initiator_depth: u8,
-    /// The memory regions.
-    pub regions: usize,
+    /// The MRs.
+    pub max_mr: usize,
     /// The pages of a fast registration, or 0 if it has none.
-    pub region_pages: usize,
+    pub max_fast_reg_pages: usize,
     /// Whether its driver posts atomics for the kernel.
     pub atomics: bool,
     /// The same for masked ones.
     pub masked_atomics: bool,
 }
 
-impl Limits {
-    /// What the extended query says that a device can do.
-    pub fn from_extended(all: &DeviceAttributes) -> Self {
-        Self {
-            queue_length: all.base.max_qp_wr as usize,
-            completions: all.base.max_cqe as usize,
-            send_entries: all.base.max_send_sge as usize,
-            responder_resources: read_depth(all.base.max_qp_rd_atom),
-            initiator_depth: read_depth(all.base.max_qp_init_rd_atom),
-            regions: all.base.max_mr as usize,
-            region_pages: region_pages(
-                all.base.device_cap_flags,
-                all.base.max_fast_reg_page_list_len,
-            ),
-            atomics: all.base.atomic_cap != 0,
-            masked_atomics: all.exp_comp_mask & valid::EXT_MASKED_ATOMICS != 0,
-        }
-    }
-}
+/// A device's attributes, as C has them. They are plain numbers.
+pub type DeviceAttr = bindings::ib_device_attr;
+
+/// The size of a device's name, with its terminating zero.
+const NAME_SIZE: usize = 64;
 
 fn read_depth(depth: u32) -> u8 {
     u8::try_from(depth).unwrap_or(u8::MAX)
 }
 
-fn region_pages(capabilities: u64, pages: u32) -> usize {
+fn max_fast_reg_pages(capabilities: u64, pages: u32) -> usize {
     match capabilities & bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64 {
         0 => 0,
         _ => pages as usize,
@@ -157,7 +141,8 @@ impl Device {
         unsafe { bindings::rust_ib_device_is_visible(self.as_raw()) }
     }
 
-    pub(crate) fn attributes(&self) -> &bindings::ib_device_attr {
+    /// Its attributes. Any context.
+    pub fn attributes(&self) -> &DeviceAttr {
         // SAFETY: The attributes are set before the device is registered.
         unsafe { &(*self.as_raw()).attrs }
     }
@@ -170,13 +155,13 @@ impl Device {
         let identity = self.identity();
         let atomics = self.serves_atomics() && identity.driver != bindings::RDMA_DRIVER_MLX5;
         Limits {
-            queue_length: attributes.max_qp_wr as usize,
-            completions: attributes.max_cqe as usize,
-            send_entries: attributes.max_send_sge as usize,
+            max_qp_wr: attributes.max_qp_wr as usize,
+            max_cqe: attributes.max_cqe as usize,
+            max_send_sge: attributes.max_send_sge as usize,
             responder_resources: read_depth(attributes.max_qp_rd_atom),
             initiator_depth: read_depth(attributes.max_qp_init_rd_atom),
-            regions: attributes.max_mr as usize,
-            region_pages: region_pages(
+            max_mr: attributes.max_mr as usize,
+            max_fast_reg_pages: max_fast_reg_pages(
                 attributes.device_cap_flags,
                 attributes.max_fast_reg_page_list_len,
             ),
@@ -191,8 +176,8 @@ impl Device {
         self.attributes().atomic_cap != bindings::IB_ATOMIC_NONE
     }
 
-    /// The scatter entries of an RDMA read.
-    pub(crate) fn read_entries(&self) -> usize {
+    /// The SGEs of an RDMA read.
+    pub(crate) fn max_sge_rd(&self) -> usize {
         (self.attributes().max_sge_rd as usize).max(1)
     }
 
@@ -225,13 +210,7 @@ impl core::fmt::Display for Name {
 }
 
 /// A user of RDMA devices.
-pub trait Client: Send + Sync + Sized + 'static {
-    /// The name that the RDMA core knows it by.
-    const NAME: &'static CStr;
-
-    /// A `static` that belongs to this type alone.
-    fn instance() -> &'static Instance<Registered<Self>>;
-
+pub trait Client: Send + Sync + 'static {
     /// Offers a device. After an error the client hears no more of it.
     ///
     /// Context: a task that may sleep, at registration or hot-plug.
@@ -244,107 +223,124 @@ pub trait Client: Send + Sync + Sized + 'static {
 }
 
 /// A [`Client`] beside its entry in the RDMA core.
-pub struct Registered<T> {
+struct ClientEntry {
     raw: Opaque<bindings::ib_client>,
-    client: T,
+    client: KBox<dyn Client>,
 }
 
 // SAFETY: The core does its own locking of `raw`.
-unsafe impl<T: Sync> Sync for Registered<T> {}
+unsafe impl Sync for ClientEntry {}
 // SAFETY: Any task may unregister a client.
-unsafe impl<T: Send> Send for Registered<T> {}
+unsafe impl Send for ClientEntry {}
+
+/// What the core keeps for a client and a device.
+struct ClientData {
+    entry: *const ClientEntry,
+    loans: Loans,
+}
+
+/// The most clients of one module at a time.
+const MAX_CLIENTS: usize = 8;
+
+/// The core does not tell `add` which client it is for, so each slot has a function of its own.
+static SLOTS: [Instance<ClientEntry>; MAX_CLIENTS] = [const { Instance::new() }; MAX_CLIENTS];
+const ADDS: [unsafe extern "C" fn(*mut bindings::ib_device) -> c_int; MAX_CLIENTS] = [
+    add::<0>, add::<1>, add::<2>, add::<3>, add::<4>, add::<5>, add::<6>, add::<7>,
+];
 
 /// A [`Client`] that is told of devices until this is dropped.
 ///
 /// # Invariants
 ///
-/// The client is registered, and its instance points to the box.
-pub struct Registration<T: Client>(Pin<KBox<Registered<T>>>);
+/// `entry` is registered, with the `add` of `slot`, which points to it.
+pub struct Registration {
+    entry: Pin<KBox<ClientEntry>>,
+    slot: &'static Instance<ClientEntry>,
+}
 
-impl<T: Client> Registration<T> {
-    /// Registers `client`, and offers it the devices that exist.
-    pub fn new(client: T) -> Result<Self> {
+impl Registration {
+    /// Registers `client` as `name`, and offers it the devices that exist. Fails with `EBUSY` if
+    /// the module has eight clients.
+    pub fn new(name: &'static CStr, client: impl Client) -> Result<Self> {
+        might_sleep();
         let raw = Opaque::new(bindings::ib_client {
-            name: T::NAME.as_char_ptr(),
-            add: Some(Self::add),
-            remove: Some(Self::remove),
+            name: name.as_char_ptr(),
+            remove: Some(remove),
             ..Default::default()
         });
-        let registered = KBox::pin(Registered { raw, client }, GFP_KERNEL)?;
-        T::instance().claim(&registered)?;
-        // SAFETY: The struct is pinned, and `drop` unregisters it before it is freed.
-        to_result(unsafe { bindings::ib_register_client(registered.raw.get()) })
-            .inspect_err(|_| T::instance().release())?;
-        Ok(Self(registered))
-    }
-
-    /// The client.
-    ///
-    /// # Safety
-    ///
-    /// It must be used only within a callback of the RDMA core.
-    unsafe fn registered<'a>() -> Result<&'a Registered<T>> {
-        // SAFETY: The instance is released only after the last callback has returned.
-        Ok(unsafe { T::instance().get().ok_or(ENODEV)?.as_ref() })
-    }
-
-    /// Context: a task that may sleep.
-    ///
-    /// # Safety
-    ///
-    /// Only the RDMA core may call it.
-    unsafe extern "C" fn add(raw: *mut bindings::ib_device) -> c_int {
-        from_result(|| {
-            // SAFETY: This is a callback.
-            let Registered { raw: entry, client } = unsafe { Self::registered() }?;
-            let loans = KBox::into_raw(KBox::new(Loans::new(), GFP_KERNEL)?);
-            // SAFETY: The device stays until `remove` returns or this fails, and both wait for
-            // the loans first.
-            let added = client.add(unsafe { (*loans).lend(Device::from_raw(raw)) });
-            if let Err(error) = added {
-                // SAFETY: The box is still ours.
-                unsafe { recall(loans) };
-                return Err(error);
-            }
-            // SAFETY: `entry` is the client that this call is made for.
-            unsafe { bindings::ib_set_client_data(raw, entry.get(), loans.cast()) };
-            Ok(0)
+        let client = KBox::new(client, GFP_KERNEL)?;
+        let entry = KBox::pin(ClientEntry { raw, client }, GFP_KERNEL)?;
+        let mut slots = SLOTS.iter().zip(ADDS);
+        let (slot, add) = slots
+            .find(|(slot, _)| slot.claim(&*entry).is_ok())
+            .ok_or(EBUSY)?;
+        // SAFETY: The struct is pinned and not yet shared, and `drop` unregisters it.
+        to_result(unsafe {
+            (*entry.raw.get()).add = Some(add);
+            bindings::ib_register_client(entry.raw.get())
         })
-    }
-
-    /// Context: a task that may sleep.
-    ///
-    /// # Safety
-    ///
-    /// Only the RDMA core may call it, with the data that `add` set.
-    unsafe extern "C" fn remove(raw: *mut bindings::ib_device, loans: *mut c_void) {
-        // SAFETY: This is a callback.
-        if let Ok(Registered { client, .. }) = unsafe { Self::registered() } {
-            // SAFETY: The device stays until this returns.
-            client.remove(unsafe { Device::from_raw(raw) });
-        }
-        // SAFETY: The core hands the box back once.
-        unsafe { recall(loans.cast()) };
+        .inspect_err(|_| slot.release())?;
+        // INVARIANT: The slot was claimed for the entry, which was just registered.
+        Ok(Self { entry, slot })
     }
 }
 
-/// Waits for `loans`, and frees the count.
+impl Drop for Registration {
+    fn drop(&mut self) {
+        might_sleep();
+        // SAFETY: It is registered by the type invariant. This calls `remove` for each device.
+        unsafe { bindings::ib_unregister_client(self.entry.raw.get()) };
+        self.slot.release();
+    }
+}
+
+/// Context: a task that may sleep.
 ///
 /// # Safety
 ///
-/// `loans` must come from a box that the caller owns.
-unsafe fn recall(loans: *mut Loans) {
-    // SAFETY: The box is valid, and is taken back only when no loan points to it.
+/// Only the RDMA core may call it, for the client in `SLOT`.
+unsafe extern "C" fn add<const SLOT: usize>(raw: *mut bindings::ib_device) -> c_int {
+    from_result(|| {
+        let entry = SLOTS.get(SLOT).and_then(Instance::get).ok_or(ENODEV)?;
+        // SAFETY: The slot is released only after the last callback has returned.
+        let entry = unsafe { entry.as_ref() };
+        let loans = Loans::new();
+        let data = KBox::into_raw(KBox::new(ClientData { entry, loans }, GFP_KERNEL)?);
+        // SAFETY: The device stays until `remove` returns or this fails, and both wait for the
+        // loans first.
+        let device = unsafe { (*data).loans.lend(Device::from_raw(raw)) };
+        let added = entry.client.add(device);
+        // SAFETY: The box is still ours.
+        added.inspect_err(|_| unsafe { recall(data) })?;
+        // SAFETY: `entry` is the client that this call is made for.
+        unsafe { bindings::ib_set_client_data(raw, entry.raw.get(), data.cast()) };
+        Ok(0)
+    })
+}
+
+/// Context: a task that may sleep.
+///
+/// # Safety
+///
+/// Only the RDMA core may call it, with the data that `add` set.
+unsafe extern "C" fn remove(raw: *mut bindings::ib_device, data: *mut c_void) {
+    let data = data.cast::<ClientData>();
+    // SAFETY: The entry and the device stay until this returns. The core hands the box back once.
     unsafe {
-        (*loans).wait();
-        drop(KBox::from_raw(loans));
+        (*(*data).entry).client.remove(Device::from_raw(raw));
+        recall(data);
     }
 }
 
-impl<T: Client> Drop for Registration<T> {
-    fn drop(&mut self) {
-        // SAFETY: It is registered by the type invariant. This calls `remove` for each device.
-        unsafe { bindings::ib_unregister_client(self.0.raw.get()) };
-        T::instance().release();
+/// Waits for the loans of a device, and frees their count.
+///
+/// # Safety
+///
+/// `data` must come from a box that the caller owns.
+unsafe fn recall(data: *mut ClientData) {
+    // SAFETY: The box is valid, and is taken back only when no loan points to it.
+    unsafe {
+        (*data).loans.wait();
+        drop(KBox::from_raw(data));
     }
 }

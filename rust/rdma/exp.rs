@@ -3,20 +3,30 @@
 //! The extension verbs, as other modules call them. `include/mlx4_exp.h` has their contract.
 
 use crate::{
-    bindings,
     device::Identity,
-    os::instance::Instance,
-    qp::{Blueprint, Created},
+    qp::{NewQp, QpInitAttr},
 };
-use kernel::{error::from_result, prelude::*, sync::Arc};
-use proto::exp::abi::{self, Command, DeviceAttributes};
+use kernel::{
+    error::from_result,
+    prelude::*,
+    sync::{rcu, Arc},
+    task::might_sleep,
+};
+use os::{
+    bindings,
+    instance::Instance,
+    loan::{Lender, Loan},
+};
 
-// The Rust side of the user ABI must agree with the header.
-static_assert!(size_of::<abi::Query>() == size_of::<bindings::mlx4_exp_query>());
-static_assert!(size_of::<abi::SizeReceive>() == size_of::<bindings::mlx4_exp_size_recv>());
-static_assert!(abi::Query::NUMBER == kernel::ioctl::_IOWR::<abi::Query>(0x1b, 0xa0));
+/// A device's attributes, as `mlx4_ib_exp_query_device` gives them. They are plain numbers.
+pub type ExpDeviceAttr = bindings::ib_exp_device_attr;
 
-/// What a queue pair may ask for beyond a [`Blueprint`].
+/// The size of `struct mlx4_exp_query`.
+pub const QUERY_SIZE: usize = size_of::<bindings::mlx4_exp_query>();
+/// The size of `struct mlx4_exp_size_recv`.
+pub const SIZE_RECV_SIZE: usize = size_of::<bindings::mlx4_exp_size_recv>();
+
+/// What a queue pair may ask for beyond a [`QpInitAttr`].
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Extensions {
     /// The longest message to be received inline.
@@ -27,45 +37,48 @@ pub struct Extensions {
 
 /// The extension verbs. Both are called by tasks that may sleep.
 pub trait Verbs: Send + Sync {
-    /// A device's attributes.
-    fn query_device(&self, device: Identity) -> Result<DeviceAttributes>;
+    /// A device's attributes. The caller fills in `base`.
+    fn query_device(&self, device: Identity) -> Result<ExpDeviceAttr>;
 
     /// Makes a queue pair.
-    fn create_qp<'a>(&self, blueprint: Blueprint<'a>, wanted: Extensions) -> Result<Created<'a>>;
+    fn create_qp<'a>(&self, init_attr: QpInitAttr<'a>, wanted: Extensions) -> Result<NewQp<'a>>;
 }
 
-static EXPORTED: Instance<Arc<dyn Verbs>> = Instance::new();
+static EXPORTED: Instance<Lender<Arc<dyn Verbs>>> = Instance::new();
 
-/// Serves the exported symbols until it is dropped.
+/// Serves the exported symbols until it is dropped, which waits for the calls under way.
 ///
-/// It belongs in the module's struct. The loader lets no other module use the symbols before
-/// loading has succeeded, and does not unload this module while one does.
-pub struct Export(#[expect(dead_code)] KBox<Arc<dyn Verbs>>);
+/// # Invariants
+///
+/// `EXPORTED` points to the box.
+pub struct Export(#[expect(dead_code)] KBox<Lender<Arc<dyn Verbs>>>);
 
 impl Export {
     /// Fails with `EBUSY` if there is one already.
     pub fn new(verbs: Arc<dyn Verbs>) -> Result<Self> {
-        let verbs = KBox::new(verbs, GFP_KERNEL)?;
-        EXPORTED.claim(&verbs)?;
+        might_sleep();
+        let verbs = KBox::new(Lender::new(verbs)?, GFP_KERNEL)?;
+        EXPORTED.claim(&*verbs)?;
+        // INVARIANT: It was just claimed.
         Ok(Self(verbs))
     }
 }
 
 impl Drop for Export {
     fn drop(&mut self) {
+        might_sleep();
         EXPORTED.release();
+        // Each call that found it has its loan after this, and the lender waits for those.
+        rcu::synchronize_rcu();
     }
 }
 
 /// The verbs that serve `device`.
-///
-/// # Safety
-///
-/// The result must be used only within a call from a module that holds this one.
-unsafe fn exported<'a>(device: Identity) -> Result<&'a dyn Verbs> {
+fn exported(device: Identity) -> Result<Loan<Arc<dyn Verbs>>> {
+    let _rcu = rcu::read_lock();
     let verbs = EXPORTED.get().ok_or(device.absence())?;
-    // SAFETY: The export lasts until this module is unloaded.
-    Ok(unsafe { &**verbs.as_ref() })
+    // SAFETY: The export is freed only a grace period after it has left `EXPORTED`.
+    Ok(unsafe { verbs.as_ref() }.lend())
 }
 
 /// Context: a task that may sleep.
@@ -82,29 +95,11 @@ unsafe extern "C" fn mlx4_ib_exp_query_device(
         if device.is_null() || props.is_null() {
             return Err(EINVAL);
         }
-        // SAFETY: The struct stays allocated, if not registered, and the caller holds this module.
-        let (all, base) = unsafe {
-            let identity = Identity::of(device);
-            (exported(identity)?.query_device(identity)?, (*device).attrs)
-        };
-        let masked = all.masked_atomic_caps;
-        let answer = bindings::ib_exp_device_attr {
+        // SAFETY: The struct stays allocated, if not registered.
+        let (identity, base) = unsafe { (Identity::of(device), (*device).attrs) };
+        let answer = ExpDeviceAttr {
             base,
-            exp_comp_mask: all.exp_comp_mask,
-            device_cap_flags2: all.device_cap_flags2,
-            inline_recv_sz: all.inline_recv_sz,
-            atomic_arg_sizes: all.atomic_arg_sizes,
-            max_fa_bit_boudary: all.max_fa_bit_boudary,
-            log_max_atomic_inline_arg: all.log_max_atomic_inline_arg,
-            masked_atomic_caps: bindings::ib_exp_masked_atomic_caps {
-                max_fa_bit_boudary: masked.max_fa_bit_boudary,
-                log_max_atomic_inline_arg: masked.log_max_atomic_inline_arg,
-                masked_log_atomic_arg_sizes: masked.masked_log_atomic_arg_sizes,
-                masked_log_atomic_arg_sizes_network_endianness: masked
-                    .masked_log_atomic_arg_sizes_network_endianness,
-            },
-            max_device_ctx: all.max_device_ctx,
-            ..Default::default()
+            ..exported(identity)?.query_device(identity)?
         };
         // SAFETY: It is valid for writes.
         unsafe { props.write(answer) };
@@ -129,8 +124,7 @@ unsafe extern "C" fn mlx4_ib_exp_create_qp(
             let device = domain.as_ref().ok_or(EINVAL)?.device;
             (Identity::of(device), init_attr.as_mut().ok_or(EINVAL)?)
         };
-        // SAFETY: The caller holds this module.
-        let verbs = unsafe { exported(device) }?;
+        let verbs = exported(device)?;
         // On a device that is not served, that is the error, whatever else is wrong.
         verbs.query_device(device)?;
         // The driver would look for the uverbs call around it, and there is none.
@@ -155,7 +149,7 @@ unsafe extern "C" fn mlx4_ib_exp_create_qp(
             in_group: wanted.qpg_type != bindings::IB_QPG_NONE,
         };
         // SAFETY: The caller keeps all of it for as long as the queue pair.
-        let created = verbs.create_qp(unsafe { Blueprint::new(domain, ordinary) }?, extensions)?;
+        let created = verbs.create_qp(unsafe { QpInitAttr::new(domain, ordinary) }?, extensions)?;
         wanted.cap = created.granted;
         Ok(created.into_raw())
     };

@@ -24,21 +24,21 @@
     clippy::unwrap_used
 )]
 
-use ib_bindings as bindings;
-
-pub mod address;
 pub mod changes;
 pub mod cm;
 pub mod cq;
 pub mod device;
 mod dma;
+pub mod event;
 pub mod exp;
+pub mod gid;
 pub mod mad;
 pub mod mlx4;
 pub mod mr;
-pub mod os;
 pub mod pd;
 pub mod qp;
-pub mod rds;
 
-pub use dma::{ChunkSize, Growth, PageSpan, Piece, SharedPiece};
+pub use dma::{ChunkSize, Growth};
+
+/// What `pr_err!` starts with. `module!` defines it only for its own crate.
+const __LOG_PREFIX: &[u8] = b"rust_ib\0";

@@ -2,8 +2,9 @@
 
 //! Protection domains.
 
-use crate::{bindings, device::Device, os::loan::Loan};
+use crate::device::Device;
 use kernel::{error::from_err_ptr, prelude::*};
+use os::{bindings, loan::Loan};
 
 /// A protection domain, which keeps its device from being removed.
 ///

@@ -15,7 +15,7 @@ IN_GUEST = "scripts/rig/in_guest"
 FUZZ_CRATES = ("rust/proto/fuzz", "rust/tools/chassis/fuzz")
 
 # rustfmt follows `mod` lines from these. Cargo knows the other crates.
-KERNEL_CRATES = [f"rust/{name}/lib.rs" for name in ("bindings", "rdma", "module")]
+KERNEL_CRATES = [f"rust/{name}/lib.rs" for name in ("bindings", "os", "rdma", "rds", "module")]
 
 
 def _python_tool(name: str) -> Path:

@@ -2,16 +2,16 @@
 
 //! What user programs ask of the provider. They create their queue pairs through uverbs.
 
-use super::Provider;
+use super::provider::Provider;
 use kernel::{
     prelude::*,
     uaccess::{UserPtr, UserSlice},
 };
+use os::node::Ioctls;
 use proto::exp::{
     abi::{Command, Query, SizeReceive, SIZE_NO_RQ},
     sizing::{self, Receives},
 };
-use rdma::os::node::Ioctls;
 
 /// Reads a command, has `answer` change it, and writes it back if that succeeded.
 fn serve<C: Command>(argument: UserPtr, answer: impl FnOnce(&mut C) -> Result) -> Result {

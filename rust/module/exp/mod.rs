@@ -2,20 +2,22 @@
 
 //! The mlx4 extension verbs, for other modules, for user programs and for the RDS transport.
 
+mod attributes;
 mod ioctls;
 mod provider;
 
 pub(crate) use provider::Provider;
 
 use kernel::{prelude::*, sync::Arc};
+use os::node::PublicNode;
 use provider::Attachment;
-use rdma::{device, exp::Export, os::node::PublicNode};
+use rdma::{device, exp::Export};
 
 /// The running provider.
 pub(crate) struct Service {
     node: Option<PublicNode<Provider>>,
     _export: Export,
-    _client: device::Registration<Attachment>,
+    _client: device::Registration,
     provider: Arc<Provider>,
 }
 
@@ -26,7 +28,7 @@ impl Service {
         let provider = Provider::new()?;
         Ok(Self {
             node: None,
-            _client: device::Registration::new(Attachment(provider.clone()))?,
+            _client: device::Registration::new(c"rust_ib_exp", Attachment(provider.clone()))?,
             _export: Export::new(provider.clone())?,
             provider,
         })
@@ -36,7 +38,7 @@ impl Service {
         self.provider.clone()
     }
 
-    /// Lets user programs in. Loading must not fail once this has succeeded.
+    /// Lets user programs in.
     pub(crate) fn publish(&mut self) -> Result {
         let node = PublicNode::register(c"mlx4_exp", proto::exp::abi::NODE, self.provider())?;
         self.node = Some(node);

@@ -2,18 +2,19 @@
 
 //! The two verbs, and the adapters that they serve.
 
+use super::attributes;
 use kernel::{
     new_mutex,
     prelude::*,
     sync::{Arc, Mutex},
 };
-use proto::exp::{abi::DeviceAttributes, capabilities};
+use os::loan::Loan;
+use proto::exp::abi::DeviceAttributes;
 use rdma::{
     device::{self, Device, Identity},
-    exp::{Extensions, Verbs},
+    exp::{ExpDeviceAttr, Extensions, Verbs},
     mlx4::Mlx4,
-    os::{instance::Instance, loan::Loan},
-    qp::{Blueprint, Created},
+    qp::{NewQp, QpInitAttr},
 };
 
 /// A call holds a copy, so that the adapter's removal waits for it.
@@ -46,6 +47,20 @@ impl Provider {
             .ok_or(wanted.absence())
     }
 
+    /// What an adapter can do, with the atomics that the extended query reports.
+    #[cfg(CONFIG_RUST_IB_RDS)]
+    pub(crate) fn limits(&self, device: Identity) -> Result<device::Limits> {
+        let Adapter {
+            device, attributes, ..
+        } = self.adapter(device)?;
+        Ok(device::Limits {
+            atomics: attributes.base.atomic_cap != 0,
+            masked_atomics: attributes.exp_comp_mask & proto::exp::abi::valid::EXT_MASKED_ATOMICS
+                != 0,
+            ..device.limits()
+        })
+    }
+
     /// The attributes of the adapter that the calling process knows as `name`.
     pub(super) fn query_by_name(&self, name: &[u8]) -> Result<DeviceAttributes> {
         let found = self.find(|device| device.name().bytes() == name && device.is_visible());
@@ -54,23 +69,23 @@ impl Provider {
 }
 
 impl Verbs for Provider {
-    fn query_device(&self, device: Identity) -> Result<DeviceAttributes> {
-        Ok(self.adapter(device)?.attributes)
+    fn query_device(&self, device: Identity) -> Result<ExpDeviceAttr> {
+        Ok(attributes::for_kernel(&self.adapter(device)?.attributes))
     }
 
     // A stack trace should show whether a QP came through here.
     #[inline(never)]
-    fn create_qp<'a>(&self, blueprint: Blueprint<'a>, wanted: Extensions) -> Result<Created<'a>> {
-        let adapter = self.adapter(blueprint.device().identity())?;
+    fn create_qp<'a>(&self, init_attr: QpInitAttr<'a>, wanted: Extensions) -> Result<NewQp<'a>> {
+        let adapter = self.adapter(init_attr.device().identity())?;
         // The driver's polling would report such a message without copying it out.
         if wanted.inline_receive != 0 {
             return Err(EINVAL);
         }
         // The driver takes the flag on trust, and the first large send would fail.
-        if wanted.in_group || (blueprint.wants_segmentation() && !adapter.can_segment) {
+        if wanted.in_group || (init_attr.wants_segmentation() && !adapter.can_segment) {
             return Err(EOPNOTSUPP);
         }
-        blueprint.create()
+        init_attr.create()
     }
 }
 
@@ -78,18 +93,11 @@ impl Verbs for Provider {
 pub(super) struct Attachment(pub(super) Arc<Provider>);
 
 impl device::Client for Attachment {
-    const NAME: &'static CStr = c"rust_ib_exp";
-
-    fn instance() -> &'static Instance<device::Registered<Self>> {
-        static INSTANCE: Instance<device::Registered<Attachment>> = Instance::new();
-        &INSTANCE
-    }
-
     fn add(&self, device: Loan<Device>) -> Result {
         let mlx4 = Mlx4::of(&device).ok_or(EOPNOTSUPP)?;
         let name = device.name();
         let adapter = Adapter {
-            attributes: capabilities::describe(mlx4.base_attributes(), mlx4.core_capabilities()),
+            attributes: attributes::of(&device, &mlx4),
             can_segment: mlx4.can_segment(),
             device,
         };

@@ -5,7 +5,7 @@
 use super::receiver::Receiver;
 use kernel::{prelude::*, sync::Arc};
 use proto::mad::abi::Header;
-use rdma::mad::{AddressHandle, Agent, GlobalRoute, Route};
+use rdma::mad::{AddressHandle, Agent, AhAttr, GlobalRoute};
 
 const SLOTS: usize = 256;
 
@@ -29,7 +29,7 @@ impl Addresses {
         let slot = self.0.get_mut(usize::from(route.lid) % SLOTS);
         let slot = slot.filter(|_| route.global.is_none());
         if let Some(Some(kept)) = slot.as_deref() {
-            if *kept.route() == route {
+            if *kept.attr() == route {
                 return Ok(kept.clone());
             }
         }
@@ -43,8 +43,8 @@ impl Addresses {
 }
 
 #[inline]
-fn route(header: &Header) -> Route {
-    Route {
+fn route(header: &Header) -> AhAttr {
+    AhAttr {
         lid: header.lid.get(),
         service_level: header.sl,
         path_bits: header.path_bits,

@@ -11,6 +11,7 @@ use super::{
 };
 use core::fmt;
 use kernel::{prelude::*, sync::Arc, uaccess::UserSliceReader};
+use os::index_nospec;
 use proto::mad::{
     abi::{Header, MAX_AGENTS},
     head::{Head, HEAD_SIZE},
@@ -18,10 +19,7 @@ use proto::mad::{
     registration::{Refusal, Registration},
     Qp,
 };
-use rdma::{
-    mad::{self, Agent, Delivery, Interest, Outgoing, Rmpp},
-    os::index_nospec,
-};
+use rdma::mad::{self, Agent, Delivery, RegReq, Rmpp, SendMad};
 use zerocopy::transmute;
 
 /// A registration that failed, with the reason if more is known than the errno.
@@ -66,11 +64,11 @@ pub(super) struct Agents {
     addresses: Addresses,
     /// The number of the last send.
     serial: u32,
-    pub(super) link: mad::Port,
+    pub(super) link: mad::MadPort,
 }
 
 impl Agents {
-    pub(super) fn new(link: mad::Port) -> Result<KBox<Self>> {
+    pub(super) fn new(link: mad::MadPort) -> Result<KBox<Self>> {
         let agents = Self {
             slots: [const { None }; MAX_AGENTS],
             addresses: Addresses::new()?,
@@ -88,8 +86,8 @@ impl Agents {
     ) -> Result<u32, Refused> {
         let free = self.slots.iter_mut().zip(0..).find(|(it, _)| it.is_none());
         let (slot, id) = free.ok_or(Refusal::NoFreeId)?;
-        let interest = match wanted.has_class() {
-            true => Some(Interest {
+        let reg_req = match wanted.has_class() {
+            true => Some(RegReq {
                 class: wanted.class.0,
                 version: wanted.class_version,
                 oui: wanted.oui_bytes()?,
@@ -107,7 +105,7 @@ impl Agents {
             qp: wanted.qp,
         };
         let on_qp0 = wanted.qp == Qp::Subnet;
-        let registered = Agent::register(&self.link, on_qp0, interest, rmpp, receiver);
+        let registered = Agent::register(&self.link, on_qp0, reg_req, rmpp, receiver);
         *slot = Some(registered.map_err(|error| match error {
             EINVAL => wanted.explain_invalid().into(),
             EPROTONOSUPPORT => Refusal::PortLacks(wanted.qp).into(),
@@ -145,7 +143,7 @@ impl Agents {
             timeout_ms: header.timeout_ms,
             retries: header.retries,
         };
-        let outgoing = Outgoing::compose(agent, delivery, &transmute!(head), mad)?;
+        let outgoing = SendMad::compose(agent, delivery, &transmute!(head), mad)?;
 
         this.serial = this.serial.wrapping_add(1);
         let report = Content {

@@ -23,16 +23,14 @@ use kernel::{
     },
     uaccess::{UserSlice, UserSliceReader, UserSliceWriter},
 };
+use os::chardev::{Group, Operations};
 use proto::mad::{
     abi::{Batch, QueueSizes, RegisterAgent, RegisterAgent2},
     head::HEAD_SIZE,
     ledger::Queue,
     registration::{Refusal, Registration},
 };
-use rdma::{
-    mad,
-    os::chardev::{Group, Operations},
-};
+use rdma::mad;
 
 const MAGIC: u32 = 0x1b;
 const REGISTER_AGENT: u32 = _IOWR::<RegisterAgent>(MAGIC, 0x01);
@@ -74,7 +72,7 @@ struct Control {
 }
 
 impl Session {
-    pub(super) fn new(link: mad::Port) -> Result<Arc<Self>> {
+    pub(super) fn new(link: mad::MadPort) -> Result<Arc<Self>> {
         let control = Control {
             agents: Some(Agents::new(link)?),
             format_is_fixed: false,
@@ -152,7 +150,7 @@ impl MadFile {
         Ok(())
     }
 
-    fn log_refusal(&self, link: &mad::Port, wanted: Option<Registration>, refused: &Refused) {
+    fn log_refusal(&self, link: &mad::MadPort, wanted: Option<Registration>, refused: &Refused) {
         if !self.port.log_limit.allows() {
             return;
         }

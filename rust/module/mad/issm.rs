@@ -8,7 +8,7 @@ use super::{
 };
 use core::fmt;
 use kernel::{fs::File, prelude::*, sync::Arc};
-use rdma::os::chardev::{Group, Operations};
+use os::chardev::{Group, Operations};
 
 pub(super) struct IsSmFile(Arc<Port>);
 

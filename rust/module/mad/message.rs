@@ -13,7 +13,7 @@ use proto::mad::{
     head::{Common, COMMON_SIZE, MAD_SIZE},
     ledger::Charge,
 };
-use rdma::mad::Incoming;
+use rdma::mad::RecvMad;
 use zerocopy::transmute;
 
 /// Which of the two headers a file uses.
@@ -52,7 +52,7 @@ impl Format {
 }
 
 pub(super) enum Body {
-    Received(Incoming),
+    Received(RecvMad),
     /// The start of a send that got no reply, and the serial number that it had.
     TimedOut(Common, u32),
     /// The message is spare.

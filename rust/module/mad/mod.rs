@@ -26,15 +26,14 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
 };
+use os::{
+    chardev::{Class, Family, Node},
+    loan::Loan,
+};
 use port::Port;
 use rdma::{
     device::{self, Device},
     mad,
-    os::{
-        chardev::{Class, Family, Node},
-        instance::Instance,
-        loan::Loan,
-    },
 };
 
 /// As many as `ib_umad` has.
@@ -45,7 +44,7 @@ pub(crate) struct Prepared(Ports);
 
 /// The running device. Its open files hold the module, so none is left when this is dropped.
 pub(crate) struct Service {
-    _ports: device::Registration<Ports>,
+    _ports: device::Registration,
 }
 
 impl Prepared {
@@ -62,7 +61,7 @@ impl Prepared {
 
     /// Creates the nodes. It is too late for loading to fail, so an error is only logged.
     pub(crate) fn publish(self) -> Option<Service> {
-        device::Registration::new(self.0)
+        device::Registration::new(c"rust_ib_mad", self.0)
             .inspect_err(|error| pr_err!("no MAD device: {error:?}\n"))
             .map(|ports| Service { _ports: ports })
             .ok()
@@ -96,7 +95,7 @@ struct Ports {
 
 impl Ports {
     /// Gives a port the lowest free number, so that an adapter which is reset gets its own back.
-    fn publish(&self, link: &mad::Port) -> Result {
+    fn publish(&self, link: &mad::MadPort) -> Result {
         let mut list = self.list.lock();
         let gapless = list.iter().zip(0..).take_while(|(it, at)| it.number == *at);
         let place = gapless.count();
@@ -117,15 +116,8 @@ impl Ports {
 }
 
 impl device::Client for Ports {
-    const NAME: &'static CStr = c"rust_ib_mad";
-
-    fn instance() -> &'static Instance<device::Registered<Self>> {
-        static INSTANCE: Instance<device::Registered<Ports>> = Instance::new();
-        &INSTANCE
-    }
-
     fn add(&self, device: Loan<Device>) -> Result {
-        let published = mad::Port::all_of(&device).try_for_each(|link| self.publish(&link));
+        let published = mad::MadPort::all_of(&device).try_for_each(|link| self.publish(&link));
         published.inspect_err(|error| {
             let name = device.name();
             pr_err!("{}: no MAD device: {error:?}\n", format_args!("{name}"));

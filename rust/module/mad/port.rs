@@ -9,11 +9,11 @@ use kernel::{
     prelude::*,
     sync::{Arc, CondVar, Mutex},
 };
+use os::{chardev::Group, ratelimit::RateLimit};
 use proto::mad::{abi, counters::Counters};
 use rdma::{
     device::Device,
-    mad::{self, ManagerFlag},
-    os::{chardev::Group, ratelimit::RateLimit},
+    mad::{self, IsSm},
 };
 
 /// The attributes that say which port a node is for, under `ib_umad`'s names.
@@ -39,8 +39,8 @@ pub(super) struct Port {
 
 struct State {
     /// `None` once the adapter is gone.
-    link: Option<mad::Port>,
-    manager: Option<ManagerFlag>,
+    link: Option<mad::MadPort>,
+    manager: Option<IsSm>,
     sessions: KVec<Arc<Session>>,
     /// Of the files that have been closed.
     past: Counters,
@@ -48,7 +48,7 @@ struct State {
 
 impl State {
     /// The port, for a process that opens one of its nodes.
-    fn link_for_caller(&self) -> Result<&mad::Port> {
+    fn link_for_caller(&self) -> Result<&mad::MadPort> {
         let link = self.link.as_ref().ok_or(ENXIO)?;
         link.device().is_visible().then_some(link).ok_or(EPERM)
     }
@@ -63,7 +63,7 @@ impl State {
 }
 
 impl Port {
-    pub(super) fn new(link: mad::Port) -> Result<Arc<Self>> {
+    pub(super) fn new(link: mad::MadPort) -> Result<Arc<Self>> {
         let state = State {
             link: Some(link),
             manager: None,
@@ -114,7 +114,7 @@ impl Port {
         loop {
             let link = state.link_for_caller()?;
             if state.manager.is_none() {
-                state.manager = Some(ManagerFlag::raise(link)?);
+                state.manager = Some(IsSm::set(link)?);
                 return Ok(());
             }
             if !may_wait {

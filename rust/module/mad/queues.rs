@@ -22,12 +22,13 @@ use kernel::{
         Arc, SpinLock,
     },
 };
+use os::ratelimit::RateLimit;
 use proto::mad::{
     counters::{count, Counters},
     ledger::{Ledger, Queue, Turns},
     Qp,
 };
-use rdma::{mad::Outcome, os::ratelimit::RateLimit};
+use rdma::mad::SendStatus;
 
 /// The read messages that a file keeps for its next sends.
 const MAX_SPARES: usize = 64;
@@ -189,20 +190,20 @@ impl Queues {
 
     /// Ends the send `id`, unless its reply has done so.
     #[inline]
-    pub(super) fn finish_send(&self, id: SendId, outcome: Outcome) {
+    pub(super) fn finish_send(&self, id: SendId, status: SendStatus) {
         let mut state = self.state.lock();
         let Some(report) = state.sends.remove(id) else {
             return;
         };
-        match outcome {
-            Outcome::Done => {}
-            Outcome::TimedOut => count(&mut state.totals.timed_out),
-            Outcome::Cancelled => count(&mut state.totals.send_cancelled),
-            Outcome::Failed => count(&mut state.totals.send_failed),
+        match status {
+            SendStatus::Done => {}
+            SendStatus::TimedOut => count(&mut state.totals.timed_out),
+            SendStatus::Cancelled => count(&mut state.totals.send_cancelled),
+            SendStatus::Failed => count(&mut state.totals.send_failed),
         }
         // Whoever gave a timeout waits for it or for a reply, and the ABI has no third result.
         let is_awaited = report.content.header.timeout_ms != 0;
-        if outcome == Outcome::TimedOut || (outcome == Outcome::Failed && is_awaited) {
+        if status == SendStatus::TimedOut || (status == SendStatus::Failed && is_awaited) {
             state.unread.first.0.push_back(report);
         } else if !state.retire(report) {
             return;

@@ -14,7 +14,7 @@ use proto::mad::{
     ledger::{Charge, Queue},
     Qp,
 };
-use rdma::mad::{GlobalRoute, Handler, Incoming, Outcome, Source};
+use rdma::mad::{GlobalRoute, MadHandler, RecvMad, SendStatus, Source};
 use zerocopy::transmute;
 
 pub(super) struct Receiver {
@@ -26,7 +26,7 @@ pub(super) struct Receiver {
 impl Receiver {
     #[inline]
     fn header(&self, source: &Source<'_>, global: Option<GlobalRoute>) -> Header {
-        let route = source.local_route();
+        let route = source.ah_attr();
         let grh_present = global.is_some().into();
         let global = global.unwrap_or_default();
         Header {
@@ -47,9 +47,9 @@ impl Receiver {
     }
 }
 
-impl Handler for Receiver {
+impl MadHandler for Receiver {
     #[inline]
-    fn received(&self, mad: Incoming, source: Source<'_>, reply_to: Option<u32>) {
+    fn received(&self, mad: RecvMad, source: Source<'_>, reply_to: Option<u32>) {
         let common: Common = transmute!(*mad.common());
         let global = source.global_route();
         let (segments, segment_size) = (mad.segments().count(), mad.segment_size());
@@ -77,8 +77,8 @@ impl Handler for Receiver {
     }
 
     #[inline]
-    fn sent(&self, serial: u32, common: &[u8; COMMON_SIZE], outcome: Outcome) {
+    fn sent(&self, serial: u32, common: &[u8; COMMON_SIZE], status: SendStatus) {
         let id = SendId::new(&transmute!(*common), serial);
-        self.queues.finish_send(id, outcome);
+        self.queues.finish_send(id, status);
     }
 }

@@ -6,13 +6,14 @@ use super::{
     addresses, attempt, counters::Counter, peer::Control, reason::Reason, Connection, Registered,
 };
 use core::mem::take;
+use os::net::Namespace;
+use os::{loan::Loan, net::Address};
 use proto::rds::connect::{Ends, REJECTION};
 use rdma::{
-    address::{Address, LocalGid},
-    cm::{self, Request},
-    os::loan::Loan,
-    rds::{Origin, State},
+    cm::{self, ConnectRequest},
+    gid::LocalGid,
 };
+use rds::{Origin, State};
 
 /// When both ends connect at once, the one with the higher address leaves it to the other for so
 /// long. The core tries again within a second.
@@ -30,7 +31,7 @@ pub(super) struct Acceptor(pub(super) Loan<Registered>);
 impl cm::Acceptor for Acceptor {
     const REJECTION: &'static [u8] = &REJECTION;
 
-    fn request(&self, request: Request<'_>) {
+    fn request(&self, request: ConnectRequest<'_>) {
         let transport = &*self.0;
         let handshake = request.handshake();
         let Some((local, remote)) = handshake.addresses() else {
@@ -39,7 +40,7 @@ impl cm::Acceptor for Acceptor {
         let Some(device) = handshake.device().ok().filter(|it| it.is_channel_adapter()) else {
             return;
         };
-        let theirs = match (Ends { local, remote }).negotiate(request.data()) {
+        let theirs = match (Ends { local, remote }).negotiate(request.private_data()) {
             Ok(theirs) => theirs,
             Err(refusal) => {
                 transport.counters.count(Counter::BadConnectData);
@@ -54,15 +55,18 @@ impl cm::Acceptor for Acceptor {
             scope: handshake.scope(),
         };
         // On InfiniBand, a stale ARP entry brings requests for an address that has left.
-        let Some(our_gid) = LocalGid::of(local) else {
+        let Some(our_gid) = LocalGid::of(Namespace::initial(), local) else {
             return;
         };
         // And the former owner of one that has come may still be asking from it.
         let [_, their_gid] = handshake.gids();
-        if LocalGid::of(Address {
-            ip: remote,
-            ..local
-        })
+        if LocalGid::of(
+            Namespace::initial(),
+            Address {
+                ip: remote,
+                ..local
+            },
+        )
         .is_some_and(|gid| gid.octets() != their_gid)
         {
             return;

@@ -14,20 +14,21 @@ use kernel::{
     prelude::*,
     sync::{atomic::Relaxed, Arc, Mutex},
 };
-use rdma::{
-    address::{Address, LocalGid},
-    changes::GidWatch,
-    device::{self, Device, Limits},
-    exp::{Extensions, Verbs},
-    os::{
-        instance::Instance,
-        loan::{Lender, Loan},
-        work::Deferred,
-    },
-    pd::ProtectionDomain,
-    qp::{Blueprint, Created, QueuePair, ReceiveHalf, SendHalf, Shape, MAX_SEND_ENTRIES},
-    rds::PathInfo,
+use os::net::Namespace;
+use os::{
+    loan::{Lender, Loan},
+    net::Address,
+    work::Deferred,
 };
+use rdma::{
+    device::{self, Device, Limits},
+    event::{DeviceEvent, EventWatch},
+    exp::{Extensions, Verbs},
+    gid::LocalGid,
+    pd::ProtectionDomain,
+    qp::{NewQp, QpCap, QpInitAttr, QueuePair, ReceiveHalf, SendHalf, MAX_SEND_SGE},
+};
+use rds::PathInfo;
 
 pub(super) struct Adapter {
     pub(super) pool: Pin<KBox<Mutex<Pool>>>,
@@ -35,7 +36,7 @@ pub(super) struct Adapter {
     pub(super) limits: Limits,
     /// Present if it serves this adapter.
     provider: Option<Arc<Provider>>,
-    _gids: GidWatch,
+    _gids: EventWatch,
 }
 
 impl Adapter {
@@ -45,14 +46,18 @@ impl Adapter {
         wanted: &super::Limits,
         gid_check: Loan<Deferred<GidCheck>>,
     ) -> Result<Self> {
-        let extended = provider.and_then(|provider| provider.query_device(device.identity()).ok());
-        let limits = extended.map_or_else(|| device.limits(), |all| Limits::from_extended(&all));
+        let extended = provider.and_then(|provider| provider.limits(device.identity()).ok());
+        let limits = extended.unwrap_or_else(|| device.limits());
         let pool = Pool::new(wanted, &device, &limits)?;
         Ok(Self {
             pool: KBox::pin_init(new_mutex!(pool), GFP_KERNEL)?,
             limits,
             provider: extended.and(provider).cloned(),
-            _gids: GidWatch::new(&device, move || gid_check.run_now())?,
+            _gids: EventWatch::new(&device, move |event| {
+                if let DeviceEvent::GidChange(_) = event {
+                    gid_check.run_now();
+                }
+            })?,
             domain: Arc::new(ProtectionDomain::new(device)?, GFP_KERNEL)?,
         })
     }
@@ -65,7 +70,7 @@ impl Adapter {
         self.provider.is_some()
     }
 
-    pub(super) fn create_qp<'a>(&self, blueprint: Blueprint<'a>) -> Result<Created<'a>> {
+    pub(super) fn create_qp<'a>(&self, blueprint: QpInitAttr<'a>) -> Result<NewQp<'a>> {
         match &self.provider {
             Some(provider) => provider.create_qp(blueprint, Extensions::default()),
             None => blueprint.create(),
@@ -79,11 +84,11 @@ impl Adapter {
         max_sgl: usize,
     ) -> Result<(Arc<QueuePair>, SendHalf, ReceiveHalf)> {
         // Drivers need a few entries of their own.
-        let longest = self.limits.queue_length.min(self.limits.completions) / 2;
-        let shape = Shape {
-            sends: settings::MAX_SEND_WR.get().min(longest),
-            receives: receives.min(longest),
-            send_entries: max_sgl.min(self.limits.send_entries).min(MAX_SEND_ENTRIES),
+        let longest = self.limits.max_qp_wr.min(self.limits.max_cqe) / 2;
+        let shape = QpCap {
+            max_send_wr: settings::MAX_SEND_WR.get().min(longest),
+            max_recv_wr: receives.min(longest),
+            max_send_sge: max_sgl.min(self.limits.max_send_sge).min(MAX_SEND_SGE),
         };
         QueuePair::create(&self.domain, shape, |plan| self.create_qp(plan))
     }
@@ -91,8 +96,8 @@ impl Adapter {
     /// The part of a connection's record that is the adapter's.
     pub(super) fn describe(&self, limits: &super::Limits) -> PathInfo {
         PathInfo {
-            most_regions: Class::Large.limit(limits, &self.limits) as u32,
-            region_pages: Class::Large.pages().min(self.limits.region_pages) as u32,
+            rdma_mr_max: Class::Large.limit(limits, &self.limits) as u32,
+            rdma_mr_size: Class::Large.pages().min(self.limits.max_fast_reg_pages) as u32,
             ..Default::default()
         }
     }
@@ -117,7 +122,7 @@ impl Adapters {
 
     /// The adapter on which `address` is, if it is this host's, and its GID there.
     pub(super) fn owner_of(&self, address: Address) -> Option<(Arc<Adapter>, LocalGid)> {
-        let gid = LocalGid::of(address)?;
+        let gid = LocalGid::of(Namespace::initial(), address)?;
         Some((self.first(|device| gid.is_on(device))?, gid))
     }
 
@@ -173,13 +178,6 @@ pub(super) struct AdapterClient {
 }
 
 impl device::Client for AdapterClient {
-    const NAME: &'static CStr = c"rust_ib_rds";
-
-    fn instance() -> &'static Instance<device::Registered<Self>> {
-        static INSTANCE: Instance<device::Registered<AdapterClient>> = Instance::new();
-        &INSTANCE
-    }
-
     fn add(&self, device: Loan<Device>) -> Result {
         if !device.is_channel_adapter() {
             return Err(EOPNOTSUPP);

@@ -7,16 +7,18 @@
 
 use super::{link::Link, reason::Reason, Connection, Registered};
 use kernel::{prelude::*, static_lock_class};
+use os::net::Namespace;
+use os::{
+    loan::{Lender, Loan},
+    net::Address,
+    work::{Deferred, Job},
+};
 use proto::rds::CONGESTION_MAP_SIZE;
 use rdma::{
-    address::{Address, LocalGid},
     changes::{Change, Observer},
-    os::{
-        loan::{Lender, Loan},
-        work::{Deferred, Job},
-    },
-    rds::State,
+    gid::LocalGid,
 };
+use rds::State;
 
 /// For how long an address that has been added, and is not yet usable, is not sought elsewhere.
 /// IPv6 looks for a duplicate first, which takes up to two seconds by default.
@@ -69,14 +71,17 @@ impl Whereabouts {
 /// lost its own. The connection must count as connecting, so that a later move resets it.
 pub(super) fn locate(connection: &Connection) -> Result<bool> {
     let mut known = connection.peer().whereabouts.lock();
-    known.set_local(connection, LocalGid::of(connection.remote()).is_some());
+    known.set_local(
+        connection,
+        LocalGid::of(Namespace::initial(), connection.remote()).is_some(),
+    );
     if known.is_local {
         known.tentative = None;
     }
     let is_coming = known
         .tentative
         .is_some_and(|seconds| seconds < TENTATIVE_SECONDS);
-    if is_coming || LocalGid::of(connection.local()).is_none() {
+    if is_coming || LocalGid::of(Namespace::initial(), connection.local()).is_none() {
         return Err(EADDRNOTAVAIL);
     }
     Ok(known.is_local)
@@ -88,7 +93,7 @@ pub(super) fn tick(connection: &Connection) -> Result<(), Reason> {
     let Some(seconds) = known.tentative else {
         return Ok(());
     };
-    if LocalGid::of(connection.remote()).is_none() {
+    if LocalGid::of(Namespace::initial(), connection.remote()).is_none() {
         known.tentative = Some(seconds.saturating_add(1));
         return Ok(());
     }

@@ -15,7 +15,7 @@ use kernel::{
     },
 };
 use proto::rds::{idle::PATIENCE, quota::Usage};
-use rdma::rds::Origin;
+use rds::Origin;
 
 /// The parts of a connection's cost: that it is not parked, and that it exists.
 const ACTIVE: Usage<2> = Usage([1, 0]);

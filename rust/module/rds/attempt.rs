@@ -4,29 +4,31 @@
 
 use super::{
     adapters::Adapter,
-    link::Link,
+    link::{Link, LARGE_CHUNK},
     parking,
     peer::{Control, Name},
     reason::Reason,
     settings, Connection,
 };
 use kernel::{prelude::*, sync::Arc};
+use os::{loan::Loan, net::Namespace};
 use proto::rds::connect::{Ends, Terms, Version};
 use rdma::{
-    cm::{self, Event, Handshake, Id, Offer, Request},
+    cm::{self, ConnectRequest, Event, Handshake, Id},
     device::Device,
-    os::loan::Loan,
-    rds::State,
     ChunkSize,
 };
+use rds::State;
+
+/// The bits of a type of service that are its service level.
+const SL_MASK: u8 = 0xf;
 
 pub(super) struct Attempt {
     /// First, since it borrows from the id. The peer then hears of the end only when our QP can
     /// no longer take its packets.
     link: Option<Link>,
-    id: Id<Events>,
-    /// The id's, held until that is destroyed. rdma_cm learns of a removal only after we have let
-    /// go, and can fault the kernel if it then finds an id that is resolving.
+    id: Id,
+    /// The one that the id holds.
     adapter: Arc<Adapter>,
     /// Ours. The version is the one proposed, and later the one agreed.
     pub(super) terms: Terms,
@@ -78,14 +80,10 @@ impl Attempt {
         }
 
         let data = ends(connection).encode(&self.terms);
-        let offer = Offer {
-            pair: link.pair(),
-            reliability: limits.reliability,
-            data: data.as_slice(),
-        };
+        let (pair, param, data) = (link.pair(), &limits.reliability, data.as_slice());
         match theirs {
-            Some(_) => handshake.accept(offer),
-            None => handshake.connect(offer, connection.tos()),
+            Some(_) => handshake.accept(pair, param, data),
+            None => handshake.connect(pair, param, data, Some(connection.tos() & SL_MASK)),
         }
     }
 }
@@ -106,10 +104,11 @@ pub(super) fn initiate(connection: &Connection) {
     }
     drop(control);
     let start = || {
-        let id = Id::new(Events(connection.lend()))?;
         let mut control = connection.peer().control.lock();
         let adapters = &connection.transport().adapters;
         let (adapter, _) = adapters.owner_of(connection.local()).ok_or(EADDRNOTAVAIL)?;
+        let device = adapter.domain.device().clone();
+        let id = Id::new(Namespace::initial(), device, Events(connection.lend()))?;
         let terms = Terms::plain(control.proposal, connection.tos());
         let attempt = control.attempt.insert(Attempt {
             link: None,
@@ -134,12 +133,13 @@ pub(super) fn initiate(connection: &Connection) {
 pub(super) fn accept(
     connection: &Connection,
     control: &mut Control,
-    request: Request<'_>,
+    request: ConnectRequest<'_>,
     theirs: &Terms,
 ) -> Result {
     let adapters = &connection.transport().adapters;
     let adapter = adapters.find(request.handshake().device()?)?;
-    let (id, mut handshake) = request.adopt(Events(connection.lend()))?;
+    let (id, mut handshake) =
+        request.adopt(adapter.domain.device().clone(), Events(connection.lend()))?;
     let attempt = control.attempt.insert(Attempt {
         link: None,
         id,
@@ -173,15 +173,17 @@ impl Events {
                 return Err(Reason::Ended(ending));
             }
             _ if connection.state() != State::Connecting => return Ok(()),
-            Event::AddressResolved => {
+            Event::AddrResolved => {
                 // The address may have moved, or be on two adapters.
                 attempt.adapter = connection.transport().adapters.find(handshake.device()?)?;
-                return Ok(handshake.resolve_route(connection.tos())?);
+                return Ok(
+                    handshake.resolve_route(attempt.adapter.domain.device(), connection.tos())?
+                );
             }
             Event::RouteResolved => {
                 return Ok(attempt.offer(connection, handshake, None, &mut control.chunk)?)
             }
-            Event::Reply(data) => {
+            Event::ConnectResponse(data) => {
                 let theirs = ends(connection).conclude(data).map_err(Reason::BadReply)?;
                 attempt.terms.version = theirs.version;
                 let link = attempt.link.as_mut().ok_or(EINVAL)?;
@@ -192,7 +194,7 @@ impl Events {
                     None,
                     &mut control.chunk,
                 )?;
-                handshake.confirm(link.pair(), connection.transport().limits.reliability)?;
+                handshake.establish(link.pair(), &connection.transport().limits.reliability)?;
             }
             Event::Established => {}
         }
@@ -214,13 +216,13 @@ impl Events {
         control.proposal = Version::V4_1;
         control.yield_seconds = 0;
         control.stray_seconds = None;
-        control.chunk = ChunkSize::Large;
+        control.chunk = LARGE_CHUNK;
         parking::connected(connection, control);
         Ok(())
     }
 }
 
-impl cm::Handler for Events {
+impl cm::EventHandler for Events {
     fn event(&self, handshake: &mut Handshake<'_>, event: Event<'_>) {
         let mut control = self.0.peer().control.lock();
         if let Err(reason) = self.advance(&mut control, handshake, event) {

@@ -10,7 +10,8 @@ use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
 };
-use rdma::{qp::ReceiveQueue, rds::State};
+use rdma::qp::ReceiveQueue;
+use rds::State;
 
 /// What the watchdog and a link's receiver tell each other.
 pub(super) struct Receives {

@@ -3,7 +3,7 @@
 //! The counters in `RDS_INFO_COUNTERS`. One that means what `rds_rdma`'s does has its name.
 
 use kernel::prelude::*;
-use rdma::os::ratelimit::RateLimit;
+use os::ratelimit::RateLimit;
 
 macro_rules! counters {
     ($($counter:ident = $name:literal,)*) => {
@@ -73,7 +73,7 @@ pub(super) enum Limit {
 }
 
 pub(super) struct Counters {
-    values: rdma::os::counters::Counters<{ NAMES.len() }>,
+    values: os::counters::Counters<{ NAMES.len() }>,
     /// For each [`Limit`].
     notices: Pin<KBox<[RateLimit; 5]>>,
 }
@@ -82,7 +82,7 @@ impl Counters {
     pub(super) fn new() -> Result<Self> {
         let notices = pin_init::pin_init_array_from_fn(|_| RateLimit::rare());
         Ok(Self {
-            values: rdma::os::counters::Counters::new()?,
+            values: os::counters::Counters::new()?,
             notices: KBox::pin_init(notices, GFP_KERNEL)?,
         })
     }

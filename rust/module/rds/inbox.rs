@@ -19,7 +19,7 @@ use proto::rds::{
     reassembly::{Fragment, Reassembler, Violation},
     Framing, CONGESTION_MAP_SIZE, MAX_RECEIVE_SIZE,
 };
-use rdma::rds::Arrival;
+use rds::Incoming;
 
 /// Why the rest of a frame was not taken.
 pub(super) enum Refused {
@@ -47,7 +47,7 @@ pub(super) struct Inbox {
     reassembler: Reassembler,
     /// How much of the current frame has been taken.
     offset: usize,
-    unfinished: Option<Arrival<Transport>>,
+    unfinished: Option<Incoming<Transport>>,
     /// A map takes effect only when it is whole.
     congestion_map: KVBox<[u8; CONGESTION_MAP_SIZE]>,
     acknowledged: u64,
@@ -160,7 +160,7 @@ impl Inbox {
             _ if !transport.admits_message(connection) => return Err(Refused::ForNow),
             empty => {
                 let message =
-                    Arrival::new(connection, header.to_bytes(), || Payload::new(piece.total));
+                    Incoming::new(connection, header.to_bytes(), || Payload::new(piece.total));
                 let message = empty.insert(message.map_err(|_| no_memory())?);
                 message.payload().charge(budgets(connection));
                 message
@@ -172,7 +172,7 @@ impl Inbox {
         if let Some(message) = self.unfinished.take_if(|_| piece.last) {
             message.deliver();
             if header.has(FLAG_ACK_REQUIRED) {
-                rdma::rds::count::ack_required();
+                rds::count::ack_required();
             }
             self.requests.note(header);
         }

@@ -3,22 +3,33 @@
 //! A connection's queue pair, and the two halves that work it.
 
 use super::{
-    adapters::Adapter, addresses, receiver::Receiver, route::Route, sender::Sender, settings,
-    Connection,
+    adapters::Adapter, addresses, operations::SendQueue, receiver::Receiver, route::Route,
+    sender::Sender, settings, Connection,
 };
 use kernel::{
     prelude::*,
+    sizes::{SZ_32K, SZ_8K},
     sync::{atomic::Relaxed, Arc},
 };
+use os::loan::Loan;
 use proto::rds::{connect::Terms, credit, Framing, FRAGMENT_SIZE, FRAME_SIZE};
 use rdma::{
-    address::{LocalGid, Place},
     cm::{Handshake, Notifier},
     cq::Poller,
-    os::loan::Loan,
-    qp::{QueuePair, ReceiveHalf, ReceiveQueue, SendHalf, SendQueue},
-    rds::PathInfo,
+    gid::{LocalGid, Place},
+    qp::{QueuePair, ReceiveHalf, ReceiveQueue, SendHalf},
     ChunkSize, Growth,
+};
+use rds::PathInfo;
+
+/// What buffers are cut from, if that much is free in one piece or soon made so.
+pub(super) const LARGE_CHUNK: ChunkSize = ChunkSize {
+    bytes: SZ_32K,
+    tries_hard: false,
+};
+const SMALL_CHUNK: ChunkSize = ChunkSize {
+    bytes: SZ_8K,
+    tries_hard: true,
 };
 
 /// The receive buffers of a connection that has not been busy: eight large chunks of either kind.
@@ -42,7 +53,7 @@ pub(super) struct Link {
 
 /// The sysctls count in fragments, and so limit memory alike whatever the size of a buffer.
 fn in_chunks(fragments: usize, chunk: ChunkSize) -> usize {
-    (fragments / (chunk.bytes() / FRAGMENT_SIZE)).max(FEWEST_BUFFERS)
+    (fragments / (chunk.bytes / FRAGMENT_SIZE)).max(FEWEST_BUFFERS)
 }
 
 impl Link {
@@ -79,7 +90,7 @@ impl Link {
     /// Adds what this link can offer to `plain` terms. Credits count frames, and so rule out
     /// packing.
     pub(super) fn terms(&self, plain: Terms, with_credits: bool, packing: bool) -> Terms {
-        let buffers = FIRST_SINGLE_BUFFERS.min(self.pair.shape().receives) as u32;
+        let buffers = FIRST_SINGLE_BUFFERS.min(self.pair.cap().max_recv_wr) as u32;
         if with_credits && buffers >= credit::FEWEST_BUFFERS {
             return Terms {
                 credit: buffers,
@@ -87,7 +98,7 @@ impl Link {
             };
         }
         Terms {
-            packed_frame: packing.then_some(self.chunk.bytes()),
+            packed_frame: packing.then_some(self.chunk.bytes),
             ..plain
         }
     }
@@ -105,14 +116,14 @@ impl Link {
         next_chunk: &mut ChunkSize,
     ) -> Result {
         let (send, receive) = self.halves.take().ok_or(EALREADY)?;
-        let (shape, chunk) = (self.pair.shape(), self.chunk);
+        let (shape, chunk) = (self.pair.cap(), self.chunk);
         let (framing, _) = ours.framing(theirs);
         let (size, initial, most) = match framing {
-            Framing::Single => (FRAME_SIZE, FIRST_SINGLE_BUFFERS, shape.receives),
+            Framing::Single => (FRAME_SIZE, FIRST_SINGLE_BUFFERS, shape.max_recv_wr),
             Framing::Packed => (
-                chunk.bytes(),
+                chunk.bytes,
                 FIRST_PACKED_BUFFERS,
-                in_chunks(shape.receives, chunk),
+                in_chunks(shape.max_recv_wr, chunk),
             ),
         };
         if framing == Framing::Single {
@@ -120,7 +131,7 @@ impl Link {
         }
         let is_local = connection.peer().whereabouts.lock().is_local;
         addresses::expect_sender(connection, is_local);
-        let mut fall_back = |_: &Error| *next_chunk = ChunkSize::Small;
+        let mut fall_back = |_: &Error| *next_chunk = SMALL_CHUNK;
         let buffers = Growth {
             initial,
             most,
@@ -130,7 +141,7 @@ impl Link {
         receive.refill()?;
         let chunks = Growth {
             initial: FEWEST_BUFFERS,
-            most: in_chunks(shape.sends, chunk),
+            most: in_chunks(shape.max_send_wr, chunk),
             chunk,
         };
         let sender = Sender::new(
@@ -147,7 +158,7 @@ impl Link {
         Ok(())
     }
 
-    /// Ends the handling of completions, while the sender is still there to hear of the last.
+    /// Ends the handling of completions.
     pub(super) fn stop(&mut self) {
         self.poller = None;
     }
@@ -162,13 +173,13 @@ impl Link {
     }
 
     pub(super) fn describe(&self, connection: &Connection, handshake: &Handshake<'_>) -> PathInfo {
-        let shape = self.pair.shape();
+        let shape = self.pair.cap();
         PathInfo {
             gids: handshake.gids(),
-            level: handshake.service_level(),
-            sends: shape.sends as u32,
-            receives: shape.receives as u32,
-            send_entries: shape.send_entries as u32,
+            sl: handshake.service_level(),
+            max_send_wr: shape.max_send_wr as u32,
+            max_recv_wr: shape.max_recv_wr as u32,
+            max_send_sge: shape.max_send_sge as u32,
             ..self.adapter.describe(&connection.transport().limits)
         }
     }

@@ -26,6 +26,7 @@ mod link;
 mod local;
 mod memory;
 mod operations;
+pub(crate) mod parameters;
 mod parking;
 pub(crate) mod payload;
 mod peer;
@@ -43,23 +44,23 @@ use acceptor::Acceptor;
 use adapters::AdapterClient;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use kernel::{prelude::*, sync::Arc};
+use os::{net::Namespace, sysctl, veto::Veto};
 use proto::rds::connect::{PORT_V4, PORT_V6};
 use rdma::{
     changes::AddressWatch,
-    cm::{Listener, Port, Reliability},
+    cm::{BoundPort, ConnParam, Listener},
     device,
-    os::{sysctl, veto::Veto},
 };
 use status::Status;
 use transport::Transport;
 
-type Connection = rdma::rds::Connection<Transport>;
-type Registered = rdma::rds::Registered<Transport>;
+type Connection = rds::Connection<Transport>;
+type Registered = rds::Registered<Transport>;
 
 /// What the module's parameters say.
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
-    pub(crate) reliability: Reliability,
+    pub(crate) reliability: ConnParam,
     pub(crate) max_sgl: usize,
     /// In seconds, or 0 for none.
     pub(crate) peer_timeout: u32,
@@ -78,15 +79,15 @@ pub(crate) struct Service {
     _watchdog: watchdog::Watchdog,
     _addresses: AddressWatch<addresses::Follower>,
     /// Giving the adapters back shuts all connections down, side by side.
-    _adapters: device::Registration<AdapterClient>,
-    transport: rdma::rds::Registration<Transport>,
+    _adapters: device::Registration,
+    transport: rds::Registration<Transport>,
     _settings: sysctl::Table,
     /// `rds_rdma` would fail anyway, but take our sysctls with it, and the next time our slot.
     _veto: Veto,
 }
 
-fn reserve(any: IpAddr, port: u16) -> Result<Port> {
-    Port::reserve(any, port).map_err(|error| {
+fn reserve(any: IpAddr, port: u16) -> Result<BoundPort> {
+    BoundPort::reserve(Namespace::initial(), any, port).map_err(|error| {
         if error != EADDRINUSE && error != EADDRNOTAVAIL {
             return error;
         }
@@ -96,27 +97,27 @@ fn reserve(any: IpAddr, port: u16) -> Result<Port> {
 }
 
 impl Service {
-    pub(crate) fn start(
-        limits: Limits,
-        provider: Option<Arc<Provider>>,
-        module: &'static ThisModule,
-    ) -> Result<Self> {
+    pub(crate) fn start(limits: Limits, provider: Option<Arc<Provider>>) -> Result<Self> {
         let explain =
             || pr_err!("rds_rdma cannot be loaded. Unload rust_ib, or load it with rds=0\n");
         let veto = Veto::new(c"rds_rdma", explain)?;
-        // The core would let a second transport register, so these stand for its slot.
+        // These are taken if rds_rdma is loaded.
         let port_v4 = reserve(Ipv4Addr::UNSPECIFIED.into(), PORT_V4)?;
         let port_v6 = reserve(Ipv6Addr::UNSPECIFIED.into(), PORT_V6)?;
         // The names are free, then, which leaves one cause of failure.
         let settings = settings::register().map_err(|_| ENOMEM)?;
 
-        let transport = rdma::rds::Registration::new(Transport::new(limits)?, module)?;
-        let adapters = device::Registration::new(AdapterClient {
-            transport: transport.lend(),
-            provider,
-            gid_check: addresses::GidCheck::new(transport.lend())?,
-        })?;
-        let addresses = AddressWatch::new(addresses::Follower(transport.lend()))?;
+        let transport = rds::Registration::new(Namespace::initial(), Transport::new(limits)?)?;
+        let adapters = device::Registration::new(
+            c"rust_ib_rds",
+            AdapterClient {
+                transport: transport.lend(),
+                provider,
+                gid_check: addresses::GidCheck::new(transport.lend())?,
+            },
+        )?;
+        let addresses =
+            AddressWatch::new(Namespace::initial(), addresses::Follower(transport.lend()))?;
         let status = Status::new(transport.lend())?;
         let watchdog = watchdog::start(transport.lend())?;
         let listeners = [
@@ -135,8 +136,8 @@ impl Service {
         })
     }
 
-    /// Lets sockets bind. Loading must not fail after this.
-    pub(crate) fn publish(&mut self) {
-        self.transport.publish();
+    /// Lets sockets bind.
+    pub(crate) fn publish(&mut self) -> Result {
+        self.transport.publish()
     }
 }

@@ -11,7 +11,7 @@ use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
 };
-use rdma::{os::bytes::InlineBytes, SharedPiece};
+use os::{bytes::InlineBytes, span::SharedPiece};
 
 /// A message up to this size needs no allocation beside the core's own struct.
 pub(crate) const INLINE_SIZE: usize = 256;

@@ -3,8 +3,17 @@
 //! What is kept for a connection across reconnects.
 
 use super::{
-    addresses::Whereabouts, admission::Charge, attempt::Attempt, buffers::Receives, link::Link,
-    local::Attachment, payload::Budget, reason::Reason, route::Route, Connection,
+    addresses::Whereabouts,
+    admission::Charge,
+    attempt::Attempt,
+    buffers::Receives,
+    link::{Link, LARGE_CHUNK},
+    local::Attachment,
+    operations,
+    payload::Budget,
+    reason::Reason,
+    route::Route,
+    Connection,
 };
 use core::fmt;
 use kernel::{
@@ -16,13 +25,10 @@ use kernel::{
         Mutex,
     },
 };
+use os::lock::SpinLockBh;
 use proto::rds::{connect::Version, idle::Parking};
-use rdma::{
-    device::Device,
-    os::lock::SpinLockBh,
-    rds::{Origin, PathInfo},
-    ChunkSize,
-};
+use rdma::{device::Device, ChunkSize};
+use rds::{Origin, PathInfo};
 
 #[pin_data]
 pub(super) struct Peer {
@@ -85,7 +91,7 @@ impl Control {
             yield_seconds: 0,
             awaits_request: false,
             stray_seconds: None,
-            chunk: ChunkSize::Large,
+            chunk: LARGE_CHUNK,
             parking: Parking::default(),
         }
     }
@@ -102,7 +108,7 @@ impl Peer {
             route <- SpinLockBh::new(None, c"Peer::route", static_lock_class!()),
             stalled: Atomic::new(false),
             last_sent: Atomic::new(0),
-            generation: rdma::os::random() | 1,
+            generation: os::random() | 1,
             their_generation: Atomic::new(0),
             unread: Budget::new(),
             charge: Charge::new(origin),
@@ -139,7 +145,9 @@ impl Peer {
             attempt.stop();
         }
         let route = self.route.lock().take();
-        drop(route);
+        if let Some(Route::Wire(mut sender)) = route {
+            operations::drain(&mut sender.queue);
+        }
         drop(ended);
         self.stalled.store(false, Relaxed);
         self.last_sent.store(0, Relaxed);

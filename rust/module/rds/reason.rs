@@ -6,7 +6,8 @@ use super::{counters::Counter, peer::Name, route::Route, Connection};
 use core::fmt;
 use kernel::{prelude::*, sync::atomic::Relaxed};
 use proto::rds::{connect::Refusal, reassembly::Violation};
-use rdma::{cm::Ending, qp::Failure, rds::State};
+use rdma::{cm::Ending, qp::WcError};
+use rds::State;
 
 #[derive(Clone, Copy)]
 pub(super) enum Reason {
@@ -17,7 +18,7 @@ pub(super) enum Reason {
     /// An RDMA operation or an atomic could not be started.
     Operation(Error),
     /// A work request failed.
-    Queue(Failure),
+    Queue(WcError),
     BadFrame(Violation),
     BadReply(Refusal),
     /// The peer no longer knows of it, and has asked for another.
@@ -40,8 +41,8 @@ impl From<Error> for Reason {
     }
 }
 
-impl From<Failure> for Reason {
-    fn from(failure: Failure) -> Self {
+impl From<WcError> for Reason {
+    fn from(failure: WcError) -> Self {
         if failure.is_overlong_receive() {
             Self::BadFrame(Violation::FragmentLength)
         } else {
@@ -124,7 +125,7 @@ impl Reason {
             transport.counters.count(counter);
         }
         if let Self::BadFrame(Violation::Checksum) = self {
-            rdma::rds::count::bad_checksum();
+            rds::count::bad_checksum();
         }
 
         let state = connection.state();

@@ -6,22 +6,20 @@ use super::{
     buffers,
     counters::Counter,
     inbox::{Inbox, Refused},
+    operations,
     reason::Reason,
     route::{Followup, Route},
     Connection,
 };
-use kernel::{
-    prelude::*,
-    time::{delay::fsleep, Delta},
-};
+use kernel::prelude::*;
+use os::loan::Loan;
 use proto::rds::Framing;
 use rdma::{
     cm::Notifier,
     cq::{self, Next},
-    os::loan::Loan,
-    qp::{Failure, ReceiveQueue},
-    rds::State,
+    qp::{ReceiveQueue, WcError},
 };
+use rds::State;
 
 /// Batches of completions that one link handles before others have a turn.
 const BUDGET: usize = 4;
@@ -29,13 +27,7 @@ const BUDGET: usize = 4;
 /// A step adds a chunk of receive buffers.
 const GROWTH_STEPS: usize = 4;
 
-/// How often a link that is closing looks for the refusal of an operation, and how long between.
-const REFUSAL_LOOKS: usize = 25;
-const REFUSAL_PAUSE: Delta = Delta::from_millis(4);
-
 pub(super) struct Receiver {
-    /// Whether an operation's failure has been seen.
-    has_blamed: bool,
     inbox: Inbox,
     queue: ReceiveQueue,
     early_data: Option<Loan<Notifier>>,
@@ -50,7 +42,6 @@ impl Receiver {
         early_data: Option<Loan<Notifier>>,
     ) -> Result<Self> {
         Ok(Self {
-            has_blamed: false,
             inbox: Inbox::new(framing)?,
             queue,
             early_data,
@@ -71,7 +62,7 @@ impl Receiver {
 
             let all_taken = self.take_frames()?;
             if let Some(failure) = polled.failure {
-                self.blame(failure);
+                self.set_status(failure);
                 return Err(failure.into());
             }
             received += polled.receives;
@@ -92,16 +83,9 @@ impl Receiver {
         Ok(Next::Soon)
     }
 
-    fn has_operations(&self) -> bool {
-        let mut route = self.connection.peer().route.lock();
-        let queue = Option::as_mut(&mut route).and_then(Route::queue);
-        queue.is_some_and(|queue| queue.oldest_operation().is_some())
-    }
-
-    fn blame(&mut self, failure: Failure) {
-        self.has_blamed |= failure.operation_turn().is_some();
+    fn set_status(&mut self, failure: WcError) {
         if let Some(Route::Wire(sender)) = &mut *self.connection.peer().route.lock() {
-            sender.queue.blame(failure);
+            operations::set_status(&sender.queue, failure);
         }
     }
 
@@ -158,23 +142,7 @@ impl Receiver {
     }
 }
 
-/// Context: a task.
-impl Drop for Receiver {
-    fn drop(&mut self) {
-        // rds_rdma disconnects as it refuses an operation, which may be heard of first.
-        for _ in 0..REFUSAL_LOOKS {
-            if let Some(failure) = self.queue.find_failed_send() {
-                self.blame(failure);
-            }
-            if self.has_blamed || !self.has_operations() {
-                break;
-            }
-            fsleep(REFUSAL_PAUSE);
-        }
-    }
-}
-
-impl cq::Handler for Receiver {
+impl cq::CompletionHandler for Receiver {
     fn poll(&mut self) -> Next {
         // What comes for an address that has left must stay unacknowledged, for its new owner.
         let has_moved = || {

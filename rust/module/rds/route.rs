@@ -5,16 +5,14 @@
 use super::{
     counters::Counter,
     local::{self, LocalSender},
+    operations::{self, SendQueue},
     reason::Reason,
     sender::Sender,
     Connection,
 };
 use kernel::{prelude::*, sync::atomic::Relaxed};
 use proto::rds::header::{Header, FLAG_ACK_REQUIRED, FLAG_RETRANSMITTED};
-use rdma::{
-    qp::SendQueue,
-    rds::{Offered, Outcome, Outgoing, PROBE_PORT},
-};
+use rds::{Offered, Outgoing, RdmaStatus, PROBE_PORT};
 
 pub(super) enum Route {
     Wire(Sender),
@@ -36,7 +34,7 @@ impl Route {
         &mut self,
         step: impl FnOnce(&mut Self) -> Result<T, E>,
     ) -> Result<T, E> {
-        step(self).inspect_err(|_| self.queue().into_iter().for_each(SendQueue::halt))
+        step(self).inspect_err(|_| self.queue().into_iter().for_each(operations::halt))
     }
 }
 
@@ -59,7 +57,7 @@ impl Followup {
         }
         // Whoever is transmitting may have just found no room, and would wait for a timer.
         if self.resume && !connection.resume() && !connection.peer().stalled.load(Relaxed) {
-            connection.request_work();
+            connection.queue_recv_path();
         }
     }
 }
@@ -139,8 +137,8 @@ pub(super) fn operate(connection: &Connection, offered: Offered<'_>) {
             operation
         }
     };
-    if let Some(mut operation) = failed {
-        operation.set_outcome(Outcome::Failed);
+    if let Some(operation) = failed {
+        operation.set_status(RdmaStatus::Failed);
     }
 }
 

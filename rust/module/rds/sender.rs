@@ -8,7 +8,7 @@
 use super::{
     counters::{Counter, Counters},
     inbox::News,
-    operations::{self, Started},
+    operations::{self, SendQueue, Started},
     route::{header_of, Followup},
     settings, Connection,
 };
@@ -26,11 +26,8 @@ use proto::rds::{
     pacing::{Marks, Pacer},
     Framing,
 };
-use rdma::{
-    device::Limits,
-    qp::{SendFlags, SendQueue},
-    rds::{Offered, Outgoing},
-};
+use rdma::{device::Limits, qp::SendFlags};
+use rds::{Offered, Outgoing};
 
 /// Up to this size, copying costs less than mapping.
 const COPY_LIMIT: usize = 256;
@@ -212,7 +209,7 @@ impl Sender {
         let mut marks = self.pacer.next(ends_message);
         marks.signalled |= signalled;
         self.close_with(marks)?;
-        if self.queue.last_is_signalled() {
+        if self.queue.last_is_signaled() {
             self.awaited = self.queue.pushed();
         }
         Ok(())
@@ -222,9 +219,11 @@ impl Sender {
     fn close_with(&mut self, marks: Marks) -> Result {
         self.progress.closed = self.progress.written;
         self.queue.close(SendFlags {
-            signalled: marks.signalled,
+            signaled: marks.signalled,
             // Only a peer that is awake grants more.
             solicited: marks.solicited || !self.credits.allow_frame(),
+            // A sender that waits for a completion must not leave the receiver asleep.
+            solicited_if_signaled: true,
             fenced: core::mem::take(&mut self.fence),
         })
     }

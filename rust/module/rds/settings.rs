@@ -3,11 +3,11 @@
 //! The `net.rds.ib` sysctls, under the names and with the ranges of `rds_rdma`'s.
 
 use kernel::{page::PAGE_SIZE, prelude::*};
-use proto::rds::FRAGMENT_SIZE;
-use rdma::os::{
-    self,
+use os::{
+    net::Namespace,
     sysctl::{Setting, Table},
 };
+use proto::rds::FRAGMENT_SIZE;
 
 const ANY_LENGTH: core::ops::RangeInclusive<usize> = 1..=u32::MAX as usize;
 
@@ -32,5 +32,5 @@ pub(super) fn register() -> Result<Table> {
         &MAX_RECV_ALLOCATION,
         &FLOW_CONTROL,
     ];
-    Table::register(c"net/rds/ib", &settings)
+    Table::register(Namespace::initial(), c"net/rds/ib", &settings)
 }

@@ -8,8 +8,9 @@ use kernel::{
     debugfs::{Dir, File},
     prelude::*,
 };
+use os::loan::Loan;
 use proto::rds::Framing;
-use rdma::{os::loan::Loan, rds::State};
+use rds::State;
 
 pub(super) struct Status {
     _file: Pin<KBox<File<Loan<Registered>>>>,
@@ -71,12 +72,7 @@ fn show_connection(connection: &Connection, f: &mut fmt::Formatter<'_>) -> fmt::
             write!(
                 f,
                 " qp={} retry={} rnr_retry={} ack_timeout={} send_sge={} recv_sge={}",
-                qp.number,
-                qp.retry_count,
-                qp.rnr_retry,
-                qp.ack_timeout,
-                qp.send_entries,
-                qp.receive_entries
+                qp.qp_num, qp.retry_cnt, qp.rnr_retry, qp.timeout, qp.max_send_sge, qp.max_recv_sge
             )?;
         }
     }

@@ -21,11 +21,9 @@ use kernel::{
     prelude::*,
     sync::{atomic::Atomic, Arc},
 };
-use rdma::{
-    address::Address,
-    mr::{OfferedPages, Refused},
-    os::{instance::Instance, ratelimit::RateLimit},
-    rds::{Offered, Origin, Outgoing, PathInfo, Revocation, State},
+use os::{net::Address, ratelimit::RateLimit};
+use rds::{
+    FreedKey, Invalidation, LiveKey, Offered, OfferedPages, Origin, Outgoing, PathInfo, State,
 };
 
 pub(super) struct Transport {
@@ -93,16 +91,11 @@ impl Transport {
     }
 }
 
-impl rdma::rds::Transport for Transport {
+impl rds::Transport for Transport {
     type Peer = Peer;
     type Payload = Payload;
 
-    fn instance() -> &'static Instance<Registered> {
-        static INSTANCE: Instance<Registered> = Instance::new();
-        &INSTANCE
-    }
-
-    fn owns(&self, address: Address) -> bool {
+    fn laddr_check(&self, address: Address) -> bool {
         self.adapters.owner_of(address).is_some()
     }
 
@@ -145,20 +138,20 @@ impl rdma::rds::Transport for Transport {
     }
 
     #[inline]
-    fn transmit(connection: &Connection, message: &mut Outgoing<'_>) -> Result {
+    fn xmit(connection: &Connection, message: &mut Outgoing<'_>) -> Result {
         route::transmit(connection, message)
     }
 
     #[inline]
-    fn flush(connection: &Connection) {
+    fn xmit_path_complete(connection: &Connection) {
         route::flush(connection);
     }
 
-    fn operate(connection: &Connection, offered: Offered<'_>) {
+    fn xmit_rdma(connection: &Connection, offered: Offered<'_>) {
         route::operate(connection, offered);
     }
 
-    fn work(connection: &Connection) {
+    fn recv_path(connection: &Connection) {
         local::prepare_carrier(connection);
         connection.resume();
     }
@@ -170,27 +163,27 @@ impl rdma::rds::Transport for Transport {
         }
     }
 
-    fn register<'a>(
+    fn get_mr<'a>(
         this: &Registered,
         address: Address,
         connection: Option<&Connection>,
         pages: OfferedPages<'a>,
-    ) -> Result<u32, Refused<'a>> {
+    ) -> Result<LiveKey, (Error, OfferedPages<'a>)> {
         match adapters::for_keys(this, address, connection) {
             Some((adapter, gid)) => this.memory.register(&adapter, &gid, pages),
-            None => Err(Refused(ENODEV, pages)),
+            None => Err((ENODEV, pages)),
         }
     }
 
-    fn sync_memory(&self, key: u32, for_device: bool) {
+    fn sync_mr(&self, key: u32, for_device: bool) {
         self.memory.sync(key, for_device);
     }
 
-    fn free_memory(&self, key: u32, revocation: Revocation) {
-        self.memory.free(key, revocation);
+    fn free_mr(&self, key: FreedKey, invalidation: Invalidation) {
+        self.memory.free(key, invalidation);
     }
 
-    fn flush_memory(&self) {
+    fn flush_mrs(&self) {
         self.memory.flush();
     }
 
@@ -201,7 +194,7 @@ impl rdma::rds::Transport for Transport {
     }
 }
 
-impl rdma::rds::Payload<Transport> for Payload {
+impl rds::Payload<Transport> for Payload {
     #[inline]
     fn read(&self, each: impl FnMut(&[u8]) -> Result) -> Result {
         self.read(each)

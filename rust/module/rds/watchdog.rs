@@ -4,16 +4,14 @@
 //! what they no longer need.
 
 use super::{addresses, buffers, peer::Peer, reason::Reason, route::Route, Connection, Registered};
-use kernel::{page::PAGE_SIZE, prelude::*, static_lock_class};
-use proto::rds::liveness::Verdict;
-use rdma::{
-    os::{
-        loan::Loan,
-        shrinker::Shrinker,
-        work::{Deferred, Job},
-    },
-    rds::State,
+use kernel::{page::PAGE_SIZE, prelude::*, static_lock_class, time::Delta};
+use os::{
+    loan::Loan,
+    shrinker::Shrinker,
+    work::{Deferred, Job},
 };
+use proto::rds::liveness::Verdict;
+use rds::State;
 
 pub(super) struct Rounds {
     transport: Loan<Registered>,
@@ -32,7 +30,7 @@ pub(super) fn start(transport: Loan<Registered>) -> Result<Watchdog> {
 }
 
 impl Job for Rounds {
-    const PERIOD_MS: Option<u32> = Some(1000);
+    const PERIOD: Option<Delta> = Some(Delta::from_secs(1));
 
     fn run(&self) {
         let (is_memory_short, mut grown) = (self.shrinker.take_request(), 0);

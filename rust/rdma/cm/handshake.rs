@@ -2,44 +2,45 @@
 
 //! The steps of making a connection, taken from within an id's handler.
 
-use super::{PathQuery, RESOLVE_TIMEOUT_MS};
-use crate::{
-    address::{is_link_local, LocalGid, SocketAddress},
-    bindings,
-    device::Device,
-    qp::QueuePair,
-};
+use super::{path_query::PathQuery, RESOLVE_TIMEOUT_MS};
+use crate::{device::Device, gid::LocalGid, qp::QueuePair};
 use core::{net::IpAddr, ptr};
 use kernel::{error::to_result, prelude::*};
+use os::{
+    bindings,
+    loan::Loan,
+    net::{is_link_local, SocketAddress},
+};
 
 const MAX_RETRIES: u8 = 7;
 const MAX_ACK_TIMEOUT: u8 = 31;
-const SERVICE_LEVEL_MASK: u8 = 0xf;
+const RNR_TIMER_MASK: u8 = 0x1f;
+const MAX_SL: u8 = 15;
 
-/// How hard a connection tries before it fails.
+/// How long a peer waits after an RNR NAK, in the five bits of InfiniBand's encoding.
 #[derive(Clone, Copy, Debug)]
-pub struct Reliability {
-    /// Resends for want of an acknowledgement. A request asks the same of the peer's QP.
+pub struct RnrTimer(pub u8);
+
+impl RnrTimer {
+    /// 0.32 ms.
+    pub const MICROS_320: Self = Self(bindings::IB_RNR_TIMER_000_32 as u8);
+}
+
+/// One side's parameters for a connection.
+#[derive(Clone, Copy, Debug)]
+pub struct ConnParam {
+    /// Retransmissions after a local ACK timeout. A request asks the same of the peer's QP.
     pub retry_count: u8,
-    /// Resends that the peer's QP makes when ours is not ready. 7 is for ever.
-    pub rnr_retry: u8,
+    /// Retransmissions that the peer's QP makes after an RNR NAK of ours. 7 is for ever.
+    pub rnr_retry_count: u8,
+    /// What our RNR NAKs ask for.
+    pub min_rnr_timer: RnrTimer,
     /// The time that a packet may spend on the path, as a power of two times 4.096 µs, in place
     /// of the path record's. A request asks the same of the peer's QP.
     pub packet_lifetime: Option<u8>,
 }
 
-/// One side's part of a request or a reply.
-#[derive(Clone, Copy)]
-pub struct Offer<'a> {
-    /// The QP to connect.
-    pub pair: &'a QueuePair,
-    /// Its limits.
-    pub reliability: Reliability,
-    /// Data for the peer's handler.
-    pub data: &'a [u8],
-}
-
-/// An id whose handler is running. A step taken out of turn fails with `EINVAL`.
+/// An id whose handler is running. A step taken out of order fails with `EINVAL`.
 ///
 /// # Invariants
 ///
@@ -130,10 +131,13 @@ impl<'a> Handshake<'a> {
         }
     }
 
-    /// Starts to find a path for a type of service.
-    pub fn resolve_route(&mut self, tos: u8) -> Result {
+    /// Starts to find a path for a type of service. `device` must be [`Self::device`].
+    pub fn resolve_route(&mut self, device: &Loan<Device>, tos: u8) -> Result {
+        if *self.device()? != **device {
+            return Err(EINVAL);
+        }
         self.expect_event(bindings::RDMA_CM_EVENT_ADDR_RESOLVED)?;
-        self.query.ok_or(EINVAL)?.start(|| {
+        self.query.ok_or(EINVAL)?.start(device, || {
             // SAFETY: The id is valid, and has its device.
             to_result(unsafe {
                 bindings::rdma_set_service_type(self.raw, tos.into());
@@ -143,46 +147,52 @@ impl<'a> Handshake<'a> {
     }
 
     /// Takes a new QP to the state in which receives can be posted.
-    pub fn prepare(&mut self, pair: &QueuePair) -> Result {
-        self.modify(pair, bindings::IB_QPS_INIT, |_| ())
+    pub fn prepare(&mut self, qp: &QueuePair) -> Result {
+        self.modify(qp, bindings::IB_QPS_INIT, |_| ())
     }
 
-    /// Sends the request, on the service level that `tos` names.
-    pub fn connect(&mut self, offer: Offer<'_>, tos: u8) -> Result {
+    /// Sends the request, with `data` for the peer's handler. `sl` replaces the path's service level.
+    pub fn connect(
+        &mut self,
+        qp: &QueuePair,
+        param: &ConnParam,
+        data: &[u8],
+        sl: Option<u8>,
+    ) -> Result {
         self.expect_event(bindings::RDMA_CM_EVENT_ROUTE_RESOLVED)?;
+        if sl.is_some_and(|sl| sl > MAX_SL) {
+            return Err(EINVAL);
+        }
         // SAFETY: The route is resolved, and only the handler touches its record from now on.
         let path = unsafe { (*self.raw).route.path_rec.as_mut() }.ok_or(EINVAL)?;
-        path.sl = tos & SERVICE_LEVEL_MASK;
-        if let Some(lifetime) = offer.reliability.packet_lifetime {
+        path.sl = sl.unwrap_or(path.sl);
+        if let Some(lifetime) = param.packet_lifetime {
             path.packet_life_time = lifetime;
         }
-        let mut ours = self.parameters(offer, None)?;
+        let mut ours = self.parameters(qp, param, data, None)?;
         // SAFETY: The handler mutex is held, and the data is copied.
         to_result(unsafe { bindings::rdma_connect_locked(self.raw, &mut ours) })
     }
 
     /// Makes the QP ready to send, and replies to the request.
-    pub fn accept(&mut self, offer: Offer<'_>) -> Result {
-        let mut ours = self.activate(bindings::RDMA_CM_EVENT_CONNECT_REQUEST, offer)?;
+    pub fn accept(&mut self, qp: &QueuePair, param: &ConnParam, data: &[u8]) -> Result {
+        let mut ours = self.activate(bindings::RDMA_CM_EVENT_CONNECT_REQUEST, qp, param, data)?;
         // SAFETY: The handler mutex is held, and the data is copied.
         to_result(unsafe { bindings::rdma_accept(self.raw, &mut ours) })
     }
 
     /// Makes the QP ready to send, and confirms the reply. The initiator is then connected.
-    pub fn confirm(&mut self, pair: &QueuePair, reliability: Reliability) -> Result {
-        let offer = Offer {
-            pair,
-            reliability,
-            data: &[],
-        };
-        self.activate(bindings::RDMA_CM_EVENT_CONNECT_RESPONSE, offer)?;
+    pub fn establish(&mut self, qp: &QueuePair, param: &ConnParam) -> Result {
+        self.activate(bindings::RDMA_CM_EVENT_CONNECT_RESPONSE, qp, param, &[])?;
         // SAFETY: The handler mutex is held. Without parameters this sends the confirmation.
         to_result(unsafe { bindings::rdma_accept(self.raw, ptr::null_mut()) })
     }
 
     fn parameters(
         &self,
-        offer: Offer<'_>,
+        qp: &QueuePair,
+        param: &ConnParam,
+        data: &[u8],
         theirs: Option<bindings::rdma_conn_param>,
     ) -> Result<bindings::rdma_conn_param> {
         let limits = self.device()?.limits();
@@ -190,13 +200,13 @@ impl<'a> Handshake<'a> {
             (theirs.responder_resources, theirs.initiator_depth)
         });
         Ok(bindings::rdma_conn_param {
-            private_data: offer.data.as_ptr().cast(),
-            private_data_len: offer.data.len().try_into()?,
+            private_data: data.as_ptr().cast(),
+            private_data_len: data.len().try_into()?,
             responder_resources: responder.min(limits.responder_resources),
             initiator_depth: initiator.min(limits.initiator_depth),
-            retry_count: offer.reliability.retry_count,
-            rnr_retry_count: offer.reliability.rnr_retry,
-            qp_num: offer.pair.number(),
+            retry_count: param.retry_count,
+            rnr_retry_count: param.rnr_retry_count,
+            qp_num: qp.number(),
             ..Default::default()
         })
     }
@@ -205,22 +215,24 @@ impl<'a> Handshake<'a> {
     fn activate(
         &mut self,
         event: bindings::rdma_cm_event_type,
-        offer: Offer<'_>,
+        qp: &QueuePair,
+        param: &ConnParam,
+        data: &[u8],
     ) -> Result<bindings::rdma_conn_param> {
         self.expect_event(event)?;
         // SAFETY: Both kinds of event use `conn`.
-        let ours = self.parameters(offer, Some(unsafe { self.event.param.conn }))?;
+        let ours = self.parameters(qp, param, data, Some(unsafe { self.event.param.conn }))?;
         // The peer's access rights are known only now.
-        self.prepare(offer.pair)?;
-        self.modify(offer.pair, bindings::IB_QPS_RTR, |attributes| {
+        self.prepare(qp)?;
+        self.modify(qp, bindings::IB_QPS_RTR, |attributes| {
             attributes.max_dest_rd_atomic = ours.responder_resources;
-            attributes.min_rnr_timer = bindings::IB_RNR_TIMER_000_32 as u8;
+            attributes.min_rnr_timer = param.min_rnr_timer.0 & RNR_TIMER_MASK;
         })?;
-        self.modify(offer.pair, bindings::IB_QPS_RTS, |attributes| {
+        self.modify(qp, bindings::IB_QPS_RTS, |attributes| {
             attributes.max_rd_atomic = ours.initiator_depth;
             // Our limits hold for our QP, also where a request brought others.
-            attributes.retry_cnt = offer.reliability.retry_count.min(MAX_RETRIES);
-            if let Some(lifetime) = offer.reliability.packet_lifetime {
+            attributes.retry_cnt = param.retry_count.min(MAX_RETRIES);
+            if let Some(lifetime) = param.packet_lifetime {
                 // There and back.
                 attributes.timeout = lifetime.saturating_add(1).min(MAX_ACK_TIMEOUT);
             }
@@ -230,11 +242,11 @@ impl<'a> Handshake<'a> {
 
     fn modify(
         &mut self,
-        pair: &QueuePair,
+        qp: &QueuePair,
         state: bindings::ib_qp_state,
         adjust: impl FnOnce(&mut bindings::ib_qp_attr),
     ) -> Result {
-        if self.device()? != pair.device() {
+        if self.device()? != qp.device() {
             return Err(EINVAL);
         }
         let mut attributes = bindings::ib_qp_attr {
@@ -247,6 +259,6 @@ impl<'a> Handshake<'a> {
         adjust(&mut attributes);
         // SAFETY: The CM made the attributes for this device, and the id holds the GID that they
         // point to. No caller asks for the reset state.
-        unsafe { pair.modify(&mut attributes, mask) }
+        unsafe { qp.modify(&mut attributes, mask) }
     }
 }

@@ -2,15 +2,20 @@
 
 //! Waiting for connection requests.
 
-use super::{private_data, Handler, Handshake, Id};
-use crate::{
-    address::{Address, SocketAddress},
-    bindings,
+use super::{
+    handshake::Handshake,
+    id::{private_data, EventHandler, Id},
 };
+use crate::device::Device;
 use core::{net::IpAddr, ptr};
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
+};
+use os::{
+    bindings,
+    loan::Loan,
+    net::{Address, Namespace, SocketAddress},
 };
 
 const BACKLOG: c_int = 128;
@@ -21,20 +26,20 @@ pub trait Acceptor: Send + Sync + 'static {
     const REJECTION: &'static [u8];
 
     /// Context: a task that may sleep, under the handler mutexes of the listener and of the new id.
-    fn request(&self, request: Request<'_>);
+    fn request(&self, request: ConnectRequest<'_>);
 }
 
 /// A request to connect.
-pub struct Request<'a> {
+pub struct ConnectRequest<'a> {
     raw: *mut bindings::rdma_cm_id,
     handshake: Handshake<'a>,
     data: &'a [u8],
     adopted: &'a mut bool,
 }
 
-impl<'a> Request<'a> {
+impl<'a> ConnectRequest<'a> {
     /// The initiator's data, with padding of unknown length.
-    pub fn data(&self) -> &'a [u8] {
+    pub fn private_data(&self) -> &'a [u8] {
         self.data
     }
 
@@ -43,12 +48,19 @@ impl<'a> Request<'a> {
         &self.handshake
     }
 
-    /// Takes the request's id, whose later events go to `handler`.
+    /// Takes the request's id, whose later events go to `handler`. `device` must be the request's.
     ///
     /// Dropping the id waits for [`Acceptor::request`] to return, so another task must do that.
-    pub fn adopt<H: Handler>(self, handler: H) -> Result<(Id<H>, Handshake<'a>)> {
+    pub fn adopt(
+        self,
+        device: Loan<Device>,
+        handler: impl EventHandler,
+    ) -> Result<(Id, Handshake<'a>)> {
+        if *self.handshake.device()? != *device {
+            return Err(EINVAL);
+        }
         // SAFETY: A request exists only within its handler, which returns 0 once it is adopted.
-        let id = unsafe { Id::adopt(self.raw, handler) }?;
+        let id = unsafe { Id::adopt(self.raw, device, handler) }?;
         *self.adopted = true;
         Ok((id, self.handshake))
     }
@@ -59,21 +71,21 @@ impl<'a> Request<'a> {
 /// # Invariants
 ///
 /// The pointer is an id that is bound to no one device, and that only `drop` destroys.
-pub struct Port(*mut bindings::rdma_cm_id);
+pub struct BoundPort(*mut bindings::rdma_cm_id);
 
 // SAFETY: Any task may destroy an id.
-unsafe impl Send for Port {}
+unsafe impl Send for BoundPort {}
 // SAFETY: A shared reference allows nothing.
-unsafe impl Sync for Port {}
+unsafe impl Sync for BoundPort {}
 
-impl Port {
+impl BoundPort {
     /// Reserves `port` for the family of `any`, which must be an unspecified address.
-    pub fn reserve(any: IpAddr, port: u16) -> Result<Self> {
+    pub fn reserve(net: &Namespace, any: IpAddr, port: u16) -> Result<Self> {
         if !any.is_unspecified() {
             return Err(EINVAL);
         }
         // SAFETY: Such an id gets no event until it listens, and then it has a handler.
-        let raw = unsafe { bindings::rust_ib_create_id(None, ptr::null_mut()) };
+        let raw = unsafe { bindings::rust_ib_create_id(net.as_raw(), None, ptr::null_mut()) };
         let this = Self(from_err_ptr(raw)?);
         let mut address = SocketAddress::new(Address { ip: any, scope: 0 }, port);
         // SAFETY: The id is valid, and the address is copied.
@@ -102,7 +114,7 @@ impl Port {
     }
 }
 
-impl Drop for Port {
+impl Drop for BoundPort {
     fn drop(&mut self) {
         // SAFETY: The id is ours by the type invariant. This waits for its handlers.
         unsafe { bindings::rdma_destroy_id(self.0) }
@@ -111,7 +123,7 @@ impl Drop for Port {
 
 /// A port that gets requests until this is dropped.
 pub struct Listener<A: Acceptor> {
-    port: Port,
+    port: BoundPort,
     acceptor: Pin<KBox<A>>,
 }
 
@@ -139,7 +151,7 @@ unsafe extern "C" fn dispatch<A: Acceptor>(
             private_data(event),
         )
     };
-    acceptor.request(Request {
+    acceptor.request(ConnectRequest {
         raw,
         handshake,
         data,

@@ -2,15 +2,15 @@
 
 //! Telling the connection manager that data has arrived.
 
-use crate::{
-    bindings,
-    os::work::{Deferred, Job},
-};
 use core::ptr;
 use kernel::{
     prelude::*,
     static_lock_class,
     sync::atomic::{Atomic, Relaxed},
+};
+use os::{
+    bindings,
+    work::{Deferred, Job},
 };
 
 /// ib_cm nests a lock that it takes with interrupts on inside the id's, so only a task may notify.

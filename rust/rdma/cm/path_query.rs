@@ -5,11 +5,13 @@
 //! Destroying an id cancels its query, and `ib_sa_cancel_query` uses the query's MAD after it has
 //! dropped the lock. An answer or a timeout at that moment frees the MAD under it.
 
+use crate::device::Device;
 use kernel::{
     new_condvar, new_mutex,
     prelude::*,
     sync::{CondVar, Mutex},
 };
+use os::loan::Loan;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -18,38 +20,40 @@ enum State {
     Closed,
 }
 
+/// Whether an id has a query, and the device that it holds.
 #[pin_data]
 pub(super) struct PathQuery {
     #[pin]
-    state: Mutex<State>,
+    state: Mutex<(State, Loan<Device>)>,
     #[pin]
     ended: CondVar,
 }
 
 impl PathQuery {
-    pub(super) fn new() -> impl PinInit<Self> {
+    pub(super) fn new(device: Loan<Device>) -> impl PinInit<Self> {
         pin_init!(Self {
-            state <- new_mutex!(State::Idle),
+            state <- new_mutex!((State::Idle, device)),
             ended <- new_condvar!(),
         })
     }
 
-    /// Sends the query with `send`, unless the id is about to be destroyed.
-    pub(super) fn start(&self, send: impl FnOnce() -> Result) -> Result {
+    /// Holds `device` and sends the query with `send`, unless the id is about to be destroyed.
+    pub(super) fn start(&self, device: &Loan<Device>, send: impl FnOnce() -> Result) -> Result {
         let mut state = self.state.lock();
-        if *state != State::Idle {
+        if state.0 != State::Idle {
             return Err(EINVAL);
         }
+        state.1 = device.clone();
         send()?;
-        *state = State::Outstanding;
+        state.0 = State::Outstanding;
         Ok(())
     }
 
     /// Notes that the CM no longer has a query for the id.
     pub(super) fn end(&self) {
         let mut state = self.state.lock();
-        if *state == State::Outstanding {
-            *state = State::Idle;
+        if state.0 == State::Outstanding {
+            state.0 = State::Idle;
             self.ended.notify_all();
         }
     }
@@ -57,9 +61,9 @@ impl PathQuery {
     /// Sleeps until an outstanding query is answered or times out, and allows no other.
     pub(super) fn close(&self) {
         let mut state = self.state.lock();
-        while *state == State::Outstanding {
+        while state.0 == State::Outstanding {
             self.ended.wait(&mut state);
         }
-        *state = State::Closed;
+        state.0 = State::Closed;
     }
 }

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! A process's pinned pages, mapped for an adapter.
+//! Pinned pages, mapped for an adapter.
 
 use super::Direction;
-use crate::{bindings, device::Device, os::loan::Loan};
+use crate::device::Device;
 use core::ops::Range;
 use kernel::{error::to_result, page::PAGE_SIZE, prelude::*};
+use os::{bindings, loan::Loan};
 
 /// A mapped scatterlist. It may be made, used and dropped in any context.
 ///
@@ -63,8 +64,9 @@ impl MappedList {
         }
     }
 
-    /// Gives `mr` exactly the bytes at `range`, which starts in the first of these whole pages and
-    /// ends in the last. rdmavt fixes an MR's bounds here, and not when it is registered.
+    /// Gives `mr` all but the first `head` bytes and the last `tail`.
+    ///
+    /// rdmavt fixes an MR's bounds here, and not when it is registered.
     ///
     /// # Safety
     ///
@@ -72,11 +74,12 @@ impl MappedList {
     pub(crate) unsafe fn map_to(
         &mut self,
         mr: *mut bindings::ib_mr,
-        range: Range<usize>,
+        head: usize,
+        tail: usize,
     ) -> Result {
         let (_, length) = self.segment(self.segments - 1).ok_or(EINVAL)?;
-        let tail = (range.end.next_multiple_of(PAGE_SIZE) - range.end) as u32;
-        let (segments, mut offset) = (c_int::try_from(self.segments)?, range.start as c_uint);
+        let tail = u32::try_from(tail)?;
+        let (segments, mut offset) = (c_int::try_from(self.segments)?, c_uint::try_from(head)?);
         // SAFETY: The entry is mapped, and has its length again before anything else sees it.
         let taken = unsafe {
             let last = self.entries.add(self.segments - 1);
@@ -88,6 +91,15 @@ impl MappedList {
         };
         to_result(taken)?;
         (taken == segments).then_some(()).ok_or(EINVAL)
+    }
+
+    /// Keeps the mapping and the pages for good, for an adapter that may never let go of them.
+    pub(crate) fn leak(self) {
+        for at in 0..self.count as usize {
+            // SAFETY: The entry is within the array, and its page is pinned.
+            unsafe { bindings::rust_ib_get_page(bindings::rust_ib_sg_page(self.entries.add(at))) };
+        }
+        core::mem::forget(self);
     }
 
     /// Whether the CPU sees what the adapter writes without a sync, unlike on bounce buffers.

@@ -10,10 +10,10 @@ pub(crate) use list::MappedList;
 pub(crate) use pool::{Buffer, Pool};
 pub use pool::{ChunkSize, Growth};
 pub(crate) use span::MappedSpan;
-pub use span::{PageSpan, Piece, SharedPiece};
 
-use crate::{bindings, device::Device};
+use crate::device::Device;
 use kernel::prelude::*;
+use os::bindings;
 
 pub(crate) type Direction = bindings::dma_data_direction;
 pub(crate) const TO_DEVICE: Direction = bindings::DMA_TO_DEVICE;

@@ -3,29 +3,25 @@
 //! Buffers that stay mapped for life.
 
 use super::{cache_line, checked, Direction};
-use crate::{bindings, device::Device, os::loan::Loan};
+use crate::device::Device;
 use core::{ptr::NonNull, slice};
-use kernel::{
-    prelude::*,
-    sizes::{SZ_32K, SZ_8K},
-};
+use kernel::{page::PAGE_SIZE, prelude::*};
+use os::{bindings, loan::Loan};
 
-/// The unit in which buffers are allocated. No allocation of either wakes the OOM killer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum ChunkSize {
-    /// 32 KiB, if that much is free in one piece or soon made so.
-    #[default]
-    Large,
-    /// 8 KiB, for which reclaim works as hard as it can.
-    Small,
+/// The unit in which buffers are allocated. No allocation wakes the OOM killer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ChunkSize {
+    /// A multiple of the page size.
+    pub bytes: usize,
+    /// Whether reclaim works as hard as it can for the initial chunks, or gives up soon.
+    pub tries_hard: bool,
 }
 
-impl ChunkSize {
-    /// The size in bytes.
-    pub const fn bytes(self) -> usize {
-        match self {
-            Self::Large => SZ_32K,
-            Self::Small => SZ_8K,
+impl Default for ChunkSize {
+    fn default() -> Self {
+        Self {
+            bytes: PAGE_SIZE,
+            tries_hard: true,
         }
     }
 }
@@ -44,7 +40,7 @@ pub struct Growth {
 /// One place in memory, as the CPU and the adapter each address it.
 #[derive(Clone, Copy)]
 pub(crate) struct Buffer {
-    cpu: *mut u8,
+    pub(crate) cpu: *mut u8,
     pub(crate) dma: u64,
 }
 
@@ -111,10 +107,13 @@ impl Pool {
         growth: Growth,
         direction: Direction,
     ) -> Result<Self> {
+        if growth.chunk.bytes % PAGE_SIZE != 0 || u32::try_from(growth.chunk.bytes).is_err() {
+            return Err(EINVAL);
+        }
         let stride = size.checked_next_multiple_of(cache_line()).ok_or(EINVAL)?;
         let per_chunk = growth
             .chunk
-            .bytes()
+            .bytes
             .checked_div(stride)
             .filter(|&count| count != 0);
         let per_chunk = per_chunk.ok_or(EINVAL)?;
@@ -131,9 +130,9 @@ impl Pool {
             device: device.clone(),
         };
         while this.count < growth.initial.min(growth.most) {
-            this.add_chunk(match growth.chunk {
-                ChunkSize::Large => bindings::rust_ib_alloc_pages_noretry,
-                ChunkSize::Small => bindings::rust_ib_alloc_pages_mayfail,
+            this.add_chunk(match growth.chunk.tries_hard {
+                false => bindings::rust_ib_alloc_pages_noretry,
+                true => bindings::rust_ib_alloc_pages_mayfail,
             })?;
         }
         Ok(this)
@@ -146,7 +145,7 @@ impl Pool {
         if buffers == 0 || self.chunks.len() == self.chunks.capacity() {
             return Err(ENOSPC);
         }
-        let (device, bytes) = (self.device.as_raw(), self.growth.chunk.bytes());
+        let (device, bytes) = (self.device.as_raw(), self.growth.chunk.bytes);
         // SAFETY: The pages are neighbours in the linear map. They are freed here if they are not
         // mapped, and otherwise by `free_chunk`.
         let start = unsafe {
@@ -178,7 +177,7 @@ impl Pool {
     ///
     /// The chunk must have left `chunks`, and nothing may use its buffers.
     unsafe fn free_chunk(&self, Chunk { start, .. }: Chunk) {
-        let (device, bytes) = (self.device.as_raw(), self.growth.chunk.bytes());
+        let (device, bytes) = (self.device.as_raw(), self.growth.chunk.bytes);
         // SAFETY: This is the mapping and the memory of `add_chunk`.
         unsafe {
             bindings::rust_ib_dma_unmap_single(device, start.dma, bytes, self.direction);
@@ -232,7 +231,7 @@ impl Pool {
         let offset = |chunk: &Chunk| buffer.cpu.addr().wrapping_sub(chunk.start.cpu.addr());
         self.chunks
             .iter()
-            .position(|chunk| offset(chunk) < self.growth.chunk.bytes())
+            .position(|chunk| offset(chunk) < self.growth.chunk.bytes)
     }
 
     /// Drops `buffer` if its chunk is retiring, and returns whether it was.
@@ -268,7 +267,7 @@ impl Pool {
     /// The bytes that it has beyond those that it started with.
     pub(crate) fn grown(&self) -> usize {
         let initial = self.growth.initial.div_ceil(self.per_chunk);
-        self.chunks.len().saturating_sub(initial) * self.growth.chunk.bytes()
+        self.chunks.len().saturating_sub(initial) * self.growth.chunk.bytes
     }
 
     #[inline]

@@ -2,14 +2,14 @@
 
 //! A registration with the MAD core, and its callbacks.
 
-use super::{AddressHandle, Incoming, Port, Source, COMMON_SIZE};
-use crate::bindings;
+use super::{AddressHandle, MadPort, RecvMad, Source, COMMON_SIZE};
 use core::ptr::{self, NonNull};
 use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
+use os::bindings;
 
 /// The requests that an agent receives. Each method has one owner on a port.
 #[derive(Clone, Copy)]
-pub struct Interest {
+pub struct RegReq {
     /// The management class.
     pub class: u8,
     /// Its version.
@@ -31,7 +31,7 @@ pub struct Rmpp {
 
 /// How a send ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum SendStatus {
     /// It went out, and got its reply if it waited for one.
     Done,
     /// Its retries ran out.
@@ -43,17 +43,17 @@ pub enum Outcome {
 }
 
 /// What an [`Agent`] calls. Dropping the agent waits for these calls.
-pub trait Handler: Send + Sync + 'static {
+pub trait MadHandler: Send + Sync + 'static {
     /// A message has arrived. If the core took it for the reply to a send of this agent,
     /// `reply_to` is that send's token, and [`Self::sent`] follows.
     ///
     /// Context: a workqueue that serves the whole port. It may sleep, briefly.
-    fn received(&self, message: Incoming, source: Source<'_>, reply_to: Option<u32>);
+    fn received(&self, message: RecvMad, source: Source<'_>, reply_to: Option<u32>);
 
     /// A posted send has ended. It is called once for each, with the header as it was sent.
     ///
     /// Context: a workqueue that serves the whole port, or the task that drops the agent.
-    fn sent(&self, token: u32, common: &[u8; COMMON_SIZE], outcome: Outcome);
+    fn sent(&self, token: u32, common: &[u8; COMMON_SIZE], status: SendStatus);
 }
 
 /// A sender and receiver of MADs. Dropping it cancels its sends.
@@ -61,33 +61,33 @@ pub trait Handler: Send + Sync + 'static {
 /// # Invariants
 ///
 /// `raw` is an agent on `port` that only `drop` unregisters, and its context is the handler. Each
-/// of its sends was posted by [`super::Outgoing::post`].
+/// of its sends was posted by [`super::SendMad::post`].
 pub struct Agent<H> {
     raw: NonNull<bindings::ib_mad_agent>,
     handler: Arc<H>,
-    port: Port,
+    port: MadPort,
 }
 
 // SAFETY: Any task may unregister an agent, and the handler is shared between tasks anyway.
-unsafe impl<H: Handler> Send for Agent<H> {}
+unsafe impl<H: MadHandler> Send for Agent<H> {}
 // SAFETY: The core does its own locking.
-unsafe impl<H: Handler> Sync for Agent<H> {}
+unsafe impl<H: MadHandler> Sync for Agent<H> {}
 
-impl<H: Handler> Agent<H> {
-    /// Registers on QP0 or else QP1. With no `interest`, it receives only replies.
+impl<H: MadHandler> Agent<H> {
+    /// Registers on QP0 or else QP1. With no `reg_req`, it receives only replies.
     pub fn register(
-        port: &Port,
+        port: &MadPort,
         on_qp0: bool,
-        interest: Option<Interest>,
+        reg_req: Option<RegReq>,
         rmpp: Rmpp,
         handler: H,
     ) -> Result<Self> {
         let handler = Arc::new(handler, GFP_KERNEL)?;
-        let mut request = interest.map(|interest| bindings::ib_mad_reg_req {
-            mgmt_class: interest.class,
-            mgmt_class_version: interest.version,
-            oui: interest.oui,
-            method_mask: [interest.methods, interest.methods >> 64].map(|half| half as c_ulong),
+        let mut request = reg_req.map(|reg_req| bindings::ib_mad_reg_req {
+            mgmt_class: reg_req.class,
+            mgmt_class_version: reg_req.version,
+            oui: reg_req.oui,
+            method_mask: [reg_req.methods, reg_req.methods >> 64].map(|half| half as c_ulong),
         });
         let qp = match on_qp0 {
             true => bindings::IB_QPT_SMI,
@@ -119,7 +119,7 @@ impl<H: Handler> Agent<H> {
         })
     }
 
-    /// Context: as [`Handler::received`].
+    /// Context: as [`MadHandler::received`].
     ///
     /// # Safety
     ///
@@ -136,11 +136,11 @@ impl<H: Handler> Agent<H> {
             let ours = !cause.is_null() && (*cause).mad_agent == agent;
             let reply_to = ours.then(|| (*cause).context[1].addr() as u32);
             let source = Source::from_raw(agent, message);
-            (*(*agent).context.cast::<H>()).received(Incoming::from_raw(message), source, reply_to);
+            (*(*agent).context.cast::<H>()).received(RecvMad::from_raw(message), source, reply_to);
         }
     }
 
-    /// Context: as [`Handler::sent`].
+    /// Context: as [`MadHandler::sent`].
     ///
     /// # Safety
     ///
@@ -151,11 +151,11 @@ impl<H: Handler> Agent<H> {
     ) {
         // SAFETY: The completion is valid during the call.
         let (buffer, status) = unsafe { ((*completion).send_buf, (*completion).status) };
-        let outcome = match status {
-            bindings::IB_WC_SUCCESS => Outcome::Done,
-            bindings::IB_WC_RESP_TIMEOUT_ERR => Outcome::TimedOut,
-            bindings::IB_WC_WR_FLUSH_ERR => Outcome::Cancelled,
-            _ => Outcome::Failed,
+        let status = match status {
+            bindings::IB_WC_SUCCESS => SendStatus::Done,
+            bindings::IB_WC_RESP_TIMEOUT_ERR => SendStatus::TimedOut,
+            bindings::IB_WC_WR_FLUSH_ERR => SendStatus::Cancelled,
+            _ => SendStatus::Failed,
         };
         // SAFETY: The core hands back a buffer whose context `post` set. The buffer keeps the
         // agent, and so the handler, from going away, which is why it is freed last.
@@ -164,7 +164,7 @@ impl<H: Handler> Agent<H> {
             (*(*agent).context.cast::<H>()).sent(
                 token.addr() as u32,
                 &*(*buffer).mad.cast(),
-                outcome,
+                status,
             );
             drop(Arc::<AddressHandle>::from_raw(address.cast()));
             bindings::ib_free_send_mad(buffer);
@@ -193,7 +193,7 @@ impl<H> Agent<H> {
         unsafe { bindings::ib_mad_kernel_rmpp_agent(self.as_raw()) != 0 }
     }
 
-    pub(super) fn port(&self) -> &Port {
+    pub(super) fn port(&self) -> &MadPort {
         &self.port
     }
 

@@ -2,10 +2,10 @@
 
 //! A received message, and where it came from.
 
-use super::{GlobalRoute, Route, COMMON_SIZE};
-use crate::bindings;
+use super::{AhAttr, GlobalRoute, COMMON_SIZE};
 use core::{iter, marker::PhantomData, slice};
 use kernel::{container_of, error::to_result, prelude::*};
+use os::bindings;
 
 /// A message, still in the buffers that the adapter wrote. It outlives its agent and its device.
 /// It may be used and dropped in any context.
@@ -14,14 +14,14 @@ use kernel::{container_of, error::to_result, prelude::*};
 ///
 /// The pointer is a message that only `drop` frees. Its `rmpp_list` holds its segments in order,
 /// from `recv_buf` on. Each has `mad_seg_size` bytes, which the core zeroed before they were used.
-pub struct Incoming(*mut bindings::ib_mad_recv_wc);
+pub struct RecvMad(*mut bindings::ib_mad_recv_wc);
 
 // SAFETY: It is plain memory, which any task may free.
-unsafe impl Send for Incoming {}
+unsafe impl Send for RecvMad {}
 // SAFETY: Nothing writes to it.
-unsafe impl Sync for Incoming {}
+unsafe impl Sync for RecvMad {}
 
-impl Incoming {
+impl RecvMad {
     /// # Safety
     ///
     /// `raw` must be what the core gave to a receive handler, which must not free it.
@@ -89,7 +89,7 @@ impl Incoming {
     }
 }
 
-impl Drop for Incoming {
+impl Drop for RecvMad {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: It is ours by the type invariant.
@@ -148,8 +148,8 @@ impl Source<'_> {
 
     /// The way back within the subnet.
     #[inline]
-    pub fn local_route(&self) -> Route {
-        Route {
+    pub fn ah_attr(&self) -> AhAttr {
+        AhAttr {
             // Only Omni-Path has wider LIDs, and it carries them in the MAD as well.
             lid: self.completion.slid as u16,
             service_level: self.completion.sl,

@@ -2,24 +2,25 @@
 
 //! Management datagrams, through the kernel's MAD core.
 //!
-//! 1. [`Port::all_of`] lists the ports of a device that carry them.
-//! 2. [`Agent::register`] gives a [`Handler`] a place on one of a port's two queue pairs.
-//! 3. [`Outgoing::compose`] copies a message from a process, and [`Outgoing::post`] sends it by an
+//! 1. [`MadPort::all_of`] lists the ports of a device that carry them.
+//! 2. [`Agent::register`] gives a [`MadHandler`] a place on one of a port's two queue pairs.
+//! 3. [`SendMad::compose`] copies a message from a process, and [`SendMad::post`] sends it by an
 //!    [`AddressHandle`].
-//! 4. The handler is given each [`Incoming`] message, and told the [`Outcome`] of each send.
+//! 4. The handler is given each [`RecvMad`] message, and told the [`SendStatus`] of each send.
 
 mod agent;
+mod ah;
 mod incoming;
 mod outgoing;
-mod route;
 
-pub use agent::{Agent, Handler, Interest, Outcome, Rmpp};
-pub use incoming::{Incoming, Source};
-pub use outgoing::{Delivery, Outgoing};
-pub use route::{AddressHandle, GlobalRoute, Route};
+pub use agent::{Agent, MadHandler, RegReq, Rmpp, SendStatus};
+pub use ah::{AddressHandle, AhAttr, GlobalRoute};
+pub use incoming::{RecvMad, Source};
+pub use outgoing::{Delivery, SendMad};
 
-use crate::{bindings, device::Device, os::loan::Loan};
+use crate::device::Device;
 use kernel::{error::to_result, prelude::*};
+use os::{bindings, loan::Loan};
 
 /// The size of the header that every MAD starts with.
 pub const COMMON_SIZE: usize = bindings::IB_MGMT_MAD_HDR as usize;
@@ -32,12 +33,12 @@ pub const HEAD_SIZE: usize = bindings::IB_MGMT_RMPP_HDR as usize;
 ///
 /// `number` is a port of `device`.
 #[derive(Clone)]
-pub struct Port {
+pub struct MadPort {
     device: Loan<Device>,
     number: u32,
 }
 
-impl Port {
+impl MadPort {
     /// Each such port of `device`. Any context.
     pub fn all_of(device: &Loan<Device>) -> impl Iterator<Item = Self> + '_ {
         let raw = device.as_raw();
@@ -92,17 +93,17 @@ impl Port {
 }
 
 /// A port's IsSM bit, which tells the subnet of a manager until this is dropped.
-pub struct ManagerFlag(Port);
+pub struct IsSm(MadPort);
 
-impl ManagerFlag {
+impl IsSm {
     /// Sets the bit.
-    pub fn raise(port: &Port) -> Result<Self> {
+    pub fn set(port: &MadPort) -> Result<Self> {
         port.change_capabilities(bindings::IB_PORT_SM, 0)?;
         Ok(Self(port.clone()))
     }
 }
 
-impl Drop for ManagerFlag {
+impl Drop for IsSm {
     fn drop(&mut self) {
         // Only an adapter that has failed refuses this, and its reset clears the bit.
         let _ = self.0.change_capabilities(0, bindings::IB_PORT_SM);

@@ -3,7 +3,6 @@
 //! A message on its way from a process to the MAD core.
 
 use super::{AddressHandle, Agent, COMMON_SIZE, HEAD_SIZE};
-use crate::bindings;
 use core::{mem, mem::offset_of, ptr, slice};
 use kernel::{
     error::{from_err_ptr, to_result},
@@ -12,6 +11,7 @@ use kernel::{
     sync::Arc,
     uaccess::UserSliceReader,
 };
+use os::bindings;
 
 const BASE_VERSION: usize = offset_of!(bindings::ib_mad_hdr, base_version);
 const CLASS: usize = offset_of!(bindings::ib_mad_hdr, mgmt_class);
@@ -47,12 +47,12 @@ pub struct Delivery {
 ///
 /// `raw` is an unposted buffer of `agent`, which `drop` frees. Outside `compose`, all of its
 /// segments are initialised.
-pub struct Outgoing<'a, H> {
+pub struct SendMad<'a, H> {
     raw: *mut bindings::ib_mad_send_buf,
     agent: &'a Agent<H>,
 }
 
-impl<'a, H> Outgoing<'a, H> {
+impl<'a, H> SendMad<'a, H> {
     /// Makes a message of `head` and all of `rest`.
     ///
     /// It fails with `EINVAL` if that is shorter than its class's headers, or longer than a packet
@@ -154,7 +154,7 @@ impl<'a, H> Outgoing<'a, H> {
     }
 }
 
-impl<H> Drop for Outgoing<'_, H> {
+impl<H> Drop for SendMad<'_, H> {
     fn drop(&mut self) {
         // SAFETY: It is ours by the type invariant.
         unsafe { bindings::ib_free_send_mad(self.raw) }

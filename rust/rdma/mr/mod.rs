@@ -1,40 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Registering a process's memory, so that peers can reach it.
+//! Memory regions, through which peers reach this host's memory.
 //!
-//! A [`Registrar`] binds pinned pages to a free [`Region`], which gives a [`Binding`]. It later
-//! revokes that, which frees the region for other pages.
+//! A [`Registrar`] gives pages to a free [`Mr`], which makes a [`RegisteredMr`]. It later
+//! invalidates that, which frees the MR for other pages.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
-mod pages;
 mod registrar;
 
-pub use pages::{OfferedPages, Refused};
-pub use registrar::Registrar;
+pub use registrar::{Access, Registrar};
 
-use crate::{bindings, dma::MappedList, pd::ProtectionDomain};
-use core::ops::Range;
-use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
-use pages::PinnedPages;
+use crate::{dma::MappedList, pd::ProtectionDomain};
+use core::{
+    mem::{self, ManuallyDrop},
+    ops::Range,
+};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+    sync::Arc,
+    task::might_sleep,
+};
+use os::bindings;
 
 /// A memory region for fast registration. Dropping it ends all access through it.
 ///
 /// # Invariants
 ///
-/// `raw` is a region of the domain for `capacity` pages, which only `drop` frees.
-pub struct Region {
+/// `raw` is an MR of the domain for `capacity` pages, which only `drop` frees.
+pub struct Mr {
     raw: *mut bindings::ib_mr,
     capacity: usize,
     domain: Arc<ProtectionDomain>,
 }
 
-// SAFETY: Any task may free a region.
-unsafe impl Send for Region {}
+// SAFETY: Any task may free an MR.
+unsafe impl Send for Mr {}
 
-impl Region {
-    /// A free region.
+impl Mr {
+    /// A free MR.
     pub fn new(domain: &Arc<ProtectionDomain>, capacity: usize) -> Result<Self> {
         let (kind, pages) = (bindings::IB_MR_TYPE_MEM_REG, capacity.try_into()?);
-        // SAFETY: The domain is valid, and the region will hold it.
+        // SAFETY: The domain is valid, and the MR will hold it.
         let raw = from_err_ptr(unsafe { bindings::ib_alloc_mr(domain.as_raw(), kind, pages) })?;
         Ok(Self {
             raw,
@@ -55,41 +63,103 @@ impl Region {
 
     /// The key by which peers name it. Any context.
     pub fn key(&self) -> u32 {
-        // SAFETY: The region is valid, and only `set_key` changes the field.
+        // SAFETY: The MR is valid, and only `set_key` changes the field.
         unsafe { (*self.raw).rkey }
     }
 
-    /// Sets the lower 8 bits of the key for its next binding, and returns that key. Any context.
+    /// Sets the lower 8 bits of the key for its next registration, and returns that key. Any context.
     pub fn set_key(&mut self, bits: u8) -> u32 {
-        // SAFETY: The region is valid, and ours alone.
+        // SAFETY: The MR is valid, and ours alone.
         unsafe { bindings::rust_ib_update_key(self.raw, bits) };
         self.key()
     }
-}
 
-impl Drop for Region {
-    fn drop(&mut self) {
-        // SAFETY: It is ours by the type invariant, and no work request that names it is pending.
-        unsafe { bindings::rust_ib_dereg_mr(self.raw) };
+    /// Frees it. After an error peers may still reach its pages, and it holds its domain for good.
+    fn deregister(self) -> Result {
+        let this = ManuallyDrop::new(self);
+        // SAFETY: It is not dropped, so the MR is freed and the domain moved out only once.
+        unsafe {
+            let domain = core::ptr::read(&this.domain);
+            dereg(this.raw).inspect_err(|_| mem::forget(domain))
+        }
     }
 }
 
-/// Memory that peers can reach. Dropping it, which may sleep, frees the region first.
-pub struct Binding {
-    region: Region,
-    mapped: MappedList,
-    range: Range<usize>,
-    _pinned: PinnedPages,
+/// # Safety
+///
+/// `raw` must be the caller's and not be used again, and no work request may name it.
+unsafe fn dereg(raw: *mut bindings::ib_mr) -> Result {
+    might_sleep();
+    // SAFETY: The caller vouches for it.
+    to_result(unsafe { bindings::rust_ib_dereg_mr(raw) })
+        .inspect_err(|error| pr_err!("an MR cannot be freed, and keeps its pages: {error:?}\n"))
 }
 
-impl Binding {
-    /// Its region. Any context.
-    pub fn region(&self) -> &Region {
-        &self.region
+impl Drop for Mr {
+    fn drop(&mut self) {
+        // SAFETY: It is ours by the type invariant, and no work request that names it is pending.
+        if unsafe { dereg(self.raw) }.is_err() {
+            mem::forget(self.domain.clone());
+        }
+    }
+}
+
+/// Pages, and their mapping, which goes first.
+struct MappedPages<P> {
+    mapped: MappedList,
+    pages: P,
+}
+
+/// Pages that peers can reach. Dropping it frees the MR first.
+///
+/// # Invariants
+///
+/// The pages are mapped, and only `mr` gives access to them. `drop` or [`Self::into_parts`] takes
+/// each of the two.
+pub struct RegisteredMr<P> {
+    mr: ManuallyDrop<Mr>,
+    memory: ManuallyDrop<MappedPages<P>>,
+    range: Range<usize>,
+}
+
+impl<P> RegisteredMr<P> {
+    /// Its MR. Any context.
+    pub fn mr(&self) -> &Mr {
+        &self.mr
+    }
+
+    /// Its pages. Any context.
+    pub fn pages(&self) -> &P {
+        &self.memory.pages
     }
 
     /// Has the CPU see what peers wrote, or the adapter what the CPU did. Any context.
     pub fn sync(&self, for_device: bool) {
-        self.mapped.sync(self.range.clone(), for_device);
+        self.memory.mapped.sync(self.range.clone(), for_device);
+    }
+
+    /// # Safety
+    ///
+    /// The MR must have been invalidated.
+    unsafe fn into_parts(self) -> (Mr, MappedPages<P>) {
+        let mut this = ManuallyDrop::new(self);
+        // SAFETY: It is not dropped, so nothing else takes them.
+        unsafe {
+            (
+                ManuallyDrop::take(&mut this.mr),
+                ManuallyDrop::take(&mut this.memory),
+            )
+        }
+    }
+}
+
+impl<P> Drop for RegisteredMr<P> {
+    fn drop(&mut self) {
+        // SAFETY: Neither is used again, and the pages go only if no peer can reach them.
+        unsafe {
+            if ManuallyDrop::take(&mut self.mr).deregister().is_ok() {
+                ManuallyDrop::drop(&mut self.memory);
+            }
+        }
     }
 }

@@ -1,22 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Work requests for the send queue, gathered into chains.
+//! AnyWr requests for the send queue, gathered into chains.
 
-use super::{QueuePair, CHAIN_LENGTH};
-use crate::bindings;
+use super::{QueuePair, CHAIN_LENGTH, MAX_SEND_SGE};
 use core::ptr;
 use kernel::{error::to_result, prelude::*};
-
-/// The most scatter/gather entries that a send uses. So many pages fill the longest frame.
-pub const MAX_SEND_ENTRIES: usize = 8;
+use os::bindings;
 
 /// What a send asks for.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SendFlags {
     /// A completion. Memory comes back only when a send at or after it has one.
-    pub signalled: bool,
+    pub signaled: bool,
     /// A solicited event at the receiver.
     pub solicited: bool,
+    /// The same if it is signaled, which the queue may decide for itself.
+    pub solicited_if_signaled: bool,
     /// To start only when earlier reads and atomics have finished.
     pub fenced: bool,
 }
@@ -24,20 +23,20 @@ pub struct SendFlags {
 /// Each kind starts with the plain one.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) union Work {
+pub(super) union AnyWr {
     pub(super) plain: bindings::ib_send_wr,
     pub(super) rdma: bindings::ib_rdma_wr,
     pub(super) atomic: bindings::ib_atomic_wr,
 }
 
-/// A scatter/gather list.
+/// The SGEs of one work request.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Entries {
-    pub(super) list: [bindings::ib_sge; MAX_SEND_ENTRIES],
+pub(super) struct SgList {
+    pub(super) list: [bindings::ib_sge; MAX_SEND_SGE],
     pub(super) count: usize,
 }
 
-impl Entries {
+impl SgList {
     /// Does nothing if the list is full.
     #[inline]
     pub(super) fn push(&mut self, addr: u64, length: u32) {
@@ -49,51 +48,51 @@ impl Entries {
 }
 
 #[derive(Clone, Copy)]
-struct Request {
-    work: Work,
-    list: [bindings::ib_sge; MAX_SEND_ENTRIES],
+struct ChainedWr {
+    work: AnyWr,
+    list: [bindings::ib_sge; MAX_SEND_SGE],
 }
 
-/// The turns of a send queue.
+/// The work requests of a send queue.
 ///
 /// # Invariants
 ///
-/// The last `chained` of the `pushed` turns are in `requests`, and have yet to be posted. Fewer
-/// than `interval` turns have passed since the signalled one before `signalled`. The
-/// adapter has been given no turn that follows one which it was not given.
-pub(super) struct Chain {
-    requests: KVec<Request>,
+/// The last `chained` of the `pushed` work requests are in `requests`, and have yet to be posted. Fewer
+/// than `interval` work requests have passed since the signaled one before `signaled`. The
+/// adapter has been given no work request that follows one which it was not given.
+pub(super) struct WrChain {
+    requests: KVec<ChainedWr>,
     chained: usize,
     pushed: u64,
-    signalled: u64,
+    signaled: u64,
     interval: u64,
     is_halted: bool,
-    /// The turn that the driver would not take.
+    /// The work request that the driver would not take.
     pub(super) refused: Option<u64>,
 }
 
 // SAFETY: The pointers in `requests` are set and used within one call of `post`.
-unsafe impl Send for Chain {}
+unsafe impl Send for WrChain {}
 
-impl Chain {
-    pub(super) fn new(pair: &QueuePair) -> Result<Self> {
+impl WrChain {
+    pub(super) fn new(qp: &QueuePair) -> Result<Self> {
         let entry = bindings::ib_sge {
-            lkey: pair.domain.local_key(),
+            lkey: qp.domain.local_key(),
             ..Default::default()
         };
-        let request = Request {
-            work: Work {
+        let request = ChainedWr {
+            work: AnyWr {
                 atomic: Default::default(),
             },
-            list: [entry; MAX_SEND_ENTRIES],
+            list: [entry; MAX_SEND_SGE],
         };
         Ok(Self {
             requests: KVec::from_elem(request, CHAIN_LENGTH, GFP_KERNEL)?,
             chained: 0,
             pushed: 0,
-            signalled: 0,
+            signaled: 0,
             // A full queue then always holds a completion that makes room.
-            interval: (pair.shape.sends as u64 / 2).max(1),
+            interval: (qp.cap.max_send_wr as u64 / 2).max(1),
             is_halted: false,
             refused: None,
         })
@@ -104,27 +103,27 @@ impl Chain {
         self.pushed
     }
 
-    /// How many turns will have completed when the last signalled one has.
+    /// How many work requests will have completed when the last signaled one has.
     #[inline]
-    pub(super) fn signalled(&self) -> u64 {
-        self.signalled
+    pub(super) fn signaled(&self) -> u64 {
+        self.signaled
     }
 
-    /// Takes the next turn, posting the chain if that fills it. `describe` sets the fields that
+    /// Takes the next work request, posting the chain if that fills it. `describe` sets the fields that
     /// `opcode` has beyond the plain ones.
     ///
     /// # Safety
     ///
     /// The queue must have room. The memory that `entries` names must be mapped, and belong to the
-    /// adapter until the turn has completed or the QP is destroyed, whether or not this succeeds.
+    /// adapter until the work request has completed or the QP is destroyed, whether or not this succeeds.
     #[inline]
     pub(super) unsafe fn push(
         &mut self,
-        pair: &QueuePair,
+        qp: &QueuePair,
         opcode: bindings::ib_wr_opcode,
-        entries: &Entries,
+        entries: &SgList,
         flags: SendFlags,
-        describe: impl FnOnce(&mut Work),
+        describe: impl FnOnce(&mut AnyWr),
     ) -> Result {
         let request = self.requests.get_mut(self.chained).ok_or(EINVAL)?;
         for (to, from) in request
@@ -136,24 +135,23 @@ impl Chain {
             (to.addr, to.length) = (from.addr, from.length);
         }
         describe(&mut request.work);
-        let turn = self.pushed;
+        let wr_id = self.pushed;
         self.pushed += 1;
-        let signalled = flags.signalled || self.pushed - self.signalled >= self.interval;
-        if signalled {
-            self.signalled = self.pushed;
+        let signaled = flags.signaled || self.pushed - self.signaled >= self.interval;
+        if signaled {
+            self.signaled = self.pushed;
         }
-        // A sender that waits for a completion must not leave the receiver asleep.
-        let solicited = opcode == bindings::IB_WR_SEND && (flags.solicited || signalled);
+        let solicited = flags.solicited || (flags.solicited_if_signaled && signaled);
         let flag = |wanted, flag: bindings::ib_send_flags| if wanted { flag as c_int } else { 0 };
-        request.work.plain.__bindgen_anon_1.wr_id = turn;
+        request.work.plain.__bindgen_anon_1.wr_id = wr_id;
         request.work.plain.opcode = opcode;
         request.work.plain.num_sge = entries.count as c_int;
-        request.work.plain.send_flags = flag(signalled, bindings::IB_SEND_SIGNALED)
+        request.work.plain.send_flags = flag(signaled, bindings::IB_SEND_SIGNALED)
             | flag(solicited, bindings::IB_SEND_SOLICITED)
             | flag(flags.fenced, bindings::IB_SEND_FENCE);
         self.chained += 1;
         if self.chained == CHAIN_LENGTH {
-            self.post(pair)?;
+            self.post(qp)?;
         }
         Ok(())
     }
@@ -163,7 +161,7 @@ impl Chain {
     }
 
     #[inline]
-    pub(super) fn post(&mut self, pair: &QueuePair) -> Result {
+    pub(super) fn post(&mut self, qp: &QueuePair) -> Result {
         let mut first = ptr::null_mut();
         for request in self.requests.iter_mut().take(self.chained).rev() {
             request.work.plain.next = first;
@@ -176,9 +174,9 @@ impl Chain {
         }
         let mut bad = ptr::null();
         // SAFETY: The driver copies the chain, and `push` was promised the memory that it names.
-        let posted = unsafe { bindings::rust_ib_post_send(pair.as_raw(), first, &mut bad) };
+        let posted = unsafe { bindings::rust_ib_post_send(qp.as_raw(), first, &mut bad) };
         to_result(posted).inspect_err(|_| {
-            // A later turn's completion would pass for that of the lost ones.
+            // A later work request's completion would pass for that of the lost ones.
             self.halt();
             // SAFETY: A driver names a request of the chain, or none.
             self.refused = unsafe { bad.as_ref().map(|bad| bad.__bindgen_anon_1.wr_id) };

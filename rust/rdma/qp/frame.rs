@@ -6,70 +6,14 @@
 //! on a cache line of its own.
 
 use super::{
-    chain::{Entries, SendFlags},
-    SendQueue,
+    chain::SendFlags,
+    send::{Chunk, SendQueue},
 };
-use crate::{
-    bindings,
-    dma::{self, Buffer, MappedSpan, PageSpan},
-};
+use crate::dma::MappedSpan;
 use kernel::prelude::*;
+use os::{bindings, span::PageSpan};
 
-/// A buffer of the pool. Its first `used` bytes belong to the adapter until `busy_until` turns
-/// have completed, and the rest to the CPU.
-pub(super) struct Chunk {
-    buffer: Buffer,
-    used: usize,
-    busy_until: u64,
-}
-
-// SAFETY: It points into the pool that it is kept with.
-unsafe impl Send for Chunk {}
-
-/// The frame that is being built.
-///
-/// # Invariants
-///
-/// It is open if `start` is set, which is then the CPU's part of the newest chunk. `written +
-/// room` bytes fit there. `entries` names the written bytes and the spans of the next turn, and
-/// ends with written bytes if `extends_last`.
-pub(super) struct Frame {
-    start: Option<Buffer>,
-    written: usize,
-    room: usize,
-    entries: Entries,
-    most_entries: usize,
-    extends_last: bool,
-    /// Whether its completion is all that will give the pool a chunk back.
-    frees_memory: bool,
-    cache_line: usize,
-}
-
-// SAFETY: It points into the pool that it is kept with.
-unsafe impl Send for Frame {}
-
-impl Frame {
-    pub(super) fn new(most_entries: usize) -> Self {
-        Self {
-            start: None,
-            written: 0,
-            room: 0,
-            entries: Entries::default(),
-            most_entries,
-            extends_last: false,
-            frees_memory: false,
-            cache_line: dma::cache_line(),
-        }
-    }
-}
-
-impl SendQueue {
-    /// Whether a frame is being built.
-    #[inline]
-    pub fn is_open(&self) -> bool {
-        self.frame.start.is_some()
-    }
-
+impl<P: Send + 'static> SendQueue<P> {
     /// How many more bytes the open frame can take.
     #[inline]
     pub fn room(&self) -> usize {
@@ -79,7 +23,7 @@ impl SendQueue {
     /// Whether [`Self::open`] would succeed without new memory, for any size.
     #[inline]
     pub fn can_open(&self) -> bool {
-        self.has_free_turn() && self.held.pool.free() != 0
+        self.has_free_wr() && self.held.pool.free() != 0
     }
 
     /// Starts a frame with room for at least `least` bytes, and at most `most`. Returns false if
@@ -87,7 +31,7 @@ impl SendQueue {
     #[inline]
     pub fn open(&mut self, least: usize, most: usize) -> bool {
         let chunk_size = self.longest_frame();
-        if self.is_open() || !self.has_free_turn() || least > chunk_size {
+        if self.is_open() || !self.has_free_wr() || least > chunk_size {
             return false;
         }
         let fits = |chunk: &mut Chunk| chunk_size - chunk.used >= least.max(1);
@@ -145,7 +89,7 @@ impl SendQueue {
     /// Whether [`Self::attach`] has an entry to use.
     #[inline]
     pub fn can_attach(&self) -> bool {
-        self.frame.entries.count < self.frame.most_entries && self.frame.most_entries > 1
+        self.frame.entries.count < self.frame.max_sge && self.frame.max_sge > 1
     }
 
     /// Adds `span` to the open frame, to be sent from its page. If that takes the last entry, the
@@ -154,54 +98,38 @@ impl SendQueue {
         if !self.can_attach() || !(1..=self.frame.room).contains(&span.length()) {
             return Err(ENOSPC);
         }
-        // SAFETY: The mapping goes to the pair in the end, which holds the device.
-        let mapped = unsafe { MappedSpan::new(self.held.pair().device(), span) }?;
+        // SAFETY: The mapping goes to the QP in the end, which holds the device.
+        let mapped = unsafe { MappedSpan::new(self.held.qp().device(), span) }?;
         let (dma, until) = (mapped.dma, self.pushed() + 1);
         self.held.spans.push((until, mapped)).map_err(|_| ENOSPC)?;
         let frame = &mut self.frame;
         frame.entries.push(dma, span.length() as u32);
         frame.extends_last = false;
         frame.room -= span.length();
-        if frame.entries.count == frame.most_entries {
+        if frame.entries.count == frame.max_sge {
             frame.room = 0;
         }
         Ok(())
     }
 
-    /// Gives the open frame its turn. It belongs to the adapter until it is reclaimed.
+    /// Gives the open frame its work request. It belongs to the adapter until it is reclaimed.
     #[inline]
     pub fn close(&mut self, mut flags: SendFlags) -> Result {
         let frame = &mut self.frame;
         let start = frame.start.take().ok_or(EINVAL)?;
         frame.room = 0;
-        flags.signalled |= frame.frees_memory;
+        flags.signaled |= frame.frees_memory;
         let chunk = self.held.chunks.last_mut().ok_or(EINVAL)?;
         // A cache line is a power of two that divides a chunk.
         chunk.used += (frame.written + frame.cache_line - 1) & !(frame.cache_line - 1);
         chunk.busy_until = self.chain.pushed() + 1;
         // SAFETY: The written bytes were the CPU's. They and the spans are now recorded as the
-        // adapter's, and a turn was kept for the frame.
+        // adapter's, and a work request was kept for the frame.
         unsafe {
             self.held.pool.give_to_device(start, frame.written);
-            let (pair, entries) = (self.held.pair(), &frame.entries);
+            let (qp, entries) = (self.held.qp(), &frame.entries);
             self.chain
-                .push(pair, bindings::IB_WR_SEND, entries, flags, |_| ())
-        }
-    }
-
-    pub(super) fn reclaim_frames(&mut self) {
-        let (completed, kept) = (self.completed, usize::from(self.is_open()));
-        let memory = &mut *self.held;
-        while memory.spans.pop_if(|span| span.0 <= completed).is_some() {}
-        while memory.chunks.len() > kept {
-            let Some(chunk) = memory.chunks.pop_if(|chunk| chunk.busy_until <= completed) else {
-                break;
-            };
-            // SAFETY: The chunk is the pool's, and each frame in it has completed.
-            unsafe {
-                memory.pool.take_from_device(chunk.buffer, chunk.used);
-                memory.pool.put(chunk.buffer);
-            }
+                .push(qp, bindings::IB_WR_SEND, entries, flags, |_| ())
         }
     }
 }

@@ -4,92 +4,102 @@
 //!
 //! The one [`SendQueue`] and the one [`ReceiveQueue`] of a [`QueuePair`] own the memory that the
 //! adapter uses, and say who may touch which part. When either is dropped it leaves that memory to
-//! the pair, which frees it only after the adapter has let go.
+//! the QP, which frees it only after the adapter has let go.
 //!
-//! Each counts its work requests from 0, and a request's number is called its turn.
+//! Each counts its work requests from 0, and a request's number is its `wr_id`.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
-mod blueprint;
 mod chain;
+mod drain;
 mod frame;
-mod on_host;
+mod init_attr;
+mod loopback;
 mod receive;
 mod send;
 mod transfer;
+mod wc;
+mod wr;
 
-pub use blueprint::{Blueprint, Created, Kind};
-pub use chain::{SendFlags, MAX_SEND_ENTRIES};
-pub use receive::{Failure, Polled, ReceiveQueue};
+pub use chain::SendFlags;
+pub use init_attr::{NewQp, QpInitAttr, QpType};
+pub use receive::{Polled, ReceiveQueue, RecvBuffer};
 pub use send::SendQueue;
+pub use wc::WcError;
+pub use wr::{Opcode, RdmaWr};
 
-use crate::{bindings, cq::CompletionQueue, device::Device, pd::ProtectionDomain};
-use blueprint::Handle;
+use crate::{cq::CompletionQueue, device::Device, event::QueueEvent, pd::ProtectionDomain};
 use core::{
     cell::UnsafeCell,
-    mem::ManuallyDrop,
+    mem::{self, ManuallyDrop},
     ops::{Deref, DerefMut},
 };
+use init_attr::Handle;
 use kernel::{
     error::to_result,
     prelude::*,
     sync::{atomic::Atomic, Arc},
 };
+use os::bindings;
+
+/// The most SGEs that a send uses.
+pub const MAX_SEND_SGE: usize = 8;
 
 /// The most work requests in one call to the driver.
 const CHAIN_LENGTH: usize = 16;
 
-/// Set in the identifier of a receive. The rest of an identifier is the request's turn.
-const RECEIVE_BIT: u64 = 1 << 63;
-
 /// The dimensions of a [`QueuePair`].
 #[derive(Clone, Copy, Debug)]
-pub struct Shape {
+pub struct QpCap {
     /// The length of the send queue.
-    pub sends: usize,
+    pub max_send_wr: usize,
     /// The length of the receive queue.
-    pub receives: usize,
-    /// The most scatter/gather entries of a send, up to [`MAX_SEND_ENTRIES`]. A receive has one.
-    pub send_entries: usize,
+    pub max_recv_wr: usize,
+    /// The most SGEs of a send, up to [`MAX_SEND_SGE`]. A receive has one.
+    pub max_send_sge: usize,
 }
 
 /// A queue pair's attributes, as the driver reports them.
 #[derive(Clone, Copy, Debug)]
-pub struct Attributes {
+pub struct QpAttr {
     /// The QP's number.
-    pub number: u32,
-    /// How often a packet is resent for want of an acknowledgement.
-    pub retry_count: u8,
-    /// How often it is resent to a receiver that is not ready. 7 is for ever.
+    pub qp_num: u32,
+    /// The retransmissions after a local ACK timeout.
+    pub retry_cnt: u8,
+    /// The retransmissions after an RNR NAK. 7 is for ever.
     pub rnr_retry: u8,
-    /// The wait for an acknowledgement is 4.096 µs times two to this power.
-    pub ack_timeout: u8,
-    /// The most scatter/gather entries of a send.
-    pub send_entries: u32,
-    /// The most scatter/gather entries of a receive.
-    pub receive_entries: u32,
+    /// The local ACK timeout is 4.096 µs times two to this power.
+    pub timeout: u8,
+    /// The most SGEs of a send.
+    pub max_send_sge: u32,
+    /// The most SGEs of a receive.
+    pub max_recv_sge: u32,
 }
 
 /// A reliable connected queue pair.
 ///
 /// # Invariants
 ///
-/// `handle` is a QP of `domain`, and the only one that completes on `completions`. It is the first
-/// field, so it is destroyed before what it uses. Only the [`Half`] with its index touches each of
-/// `bequests`. The adapter has finished with the first `sends_completed` sends.
+/// `handle` is a QP of `domain`, and the only one that completes on `completions`. Only the
+/// [`Half`] with its index touches each of `orphans`, which is where it leaves its memory. The
+/// first `sends_completed` sends have succeeded.
 pub struct QueuePair {
     handle: Handle,
-    bequests: [UnsafeCell<Option<KBox<dyn Send>>>; 2],
+    orphans: [UnsafeCell<Option<KBox<dyn Send>>>; 2],
     sends_completed: Atomic<u64>,
-    shape: Shape,
+    /// One more than the last `wr_id` of a send that has failed or been flushed, or 0.
+    sends_failed: Atomic<u64>,
+    cap: QpCap,
     completions: Arc<CompletionQueue>,
     domain: Arc<ProtectionDomain>,
 }
 
 // SAFETY: Any task may destroy a QP.
 unsafe impl Send for QueuePair {}
-// SAFETY: Drivers lock their QPs, and the invariant gives each bequest one user.
+// SAFETY: Drivers lock their QPs, and the invariant gives each of `orphans` one user.
 unsafe impl Sync for QueuePair {}
 
-/// The sole right to post one kind of work. There is one with each `INDEX` for a pair.
+/// The sole right to post one kind of work. There is one with each `INDEX` for a QP.
 pub struct Half<const INDEX: usize>(Arc<QueuePair>);
 
 /// What a [`SendQueue`] is made from.
@@ -97,7 +107,7 @@ pub type SendHalf = Half<0>;
 /// What a [`ReceiveQueue`] is made from. It also collects the completions of both halves.
 pub type ReceiveHalf = Half<1>;
 
-/// The memory of one half, which goes to the pair when this is dropped.
+/// The memory of one half, which goes to the QP when this is dropped.
 struct Held<T: Send + 'static, const INDEX: usize> {
     memory: ManuallyDrop<KBox<T>>,
     half: Half<INDEX>,
@@ -110,7 +120,7 @@ impl<T: Send, const INDEX: usize> Held<T, INDEX> {
     }
 
     #[inline]
-    fn pair(&self) -> &QueuePair {
+    fn qp(&self) -> &QueuePair {
         &self.half.0
     }
 }
@@ -133,10 +143,10 @@ impl<T: Send, const INDEX: usize> DerefMut for Held<T, INDEX> {
 
 impl<T: Send, const INDEX: usize> Drop for Held<T, INDEX> {
     fn drop(&mut self) {
-        // SAFETY: The box is not used again, and the bequest is this half's alone.
+        // SAFETY: The box is not used again, and the place is this half's alone.
         unsafe {
             let memory: KBox<dyn Send> = ManuallyDrop::<KBox<T>>::take(&mut self.memory);
-            let [send, receive] = &self.pair().bequests;
+            let [send, receive] = &self.qp().orphans;
             *(if INDEX == 0 { send } else { receive }).get() = Some(memory);
         }
     }
@@ -145,24 +155,26 @@ impl<T: Send, const INDEX: usize> Drop for Held<T, INDEX> {
 impl QueuePair {
     /// Makes a QP in the reset state, and a completion queue that it cannot overflow.
     ///
-    /// `verb` is [`Blueprint::create`], or a provider's own way of doing that.
+    /// `verb` is [`QpInitAttr::create`], or a provider's own way of doing that.
     pub fn create(
         domain: &Arc<ProtectionDomain>,
-        shape: Shape,
-        verb: impl for<'a> FnOnce(Blueprint<'a>) -> Result<Created<'a>>,
+        cap: QpCap,
+        verb: impl for<'a> FnOnce(QpInitAttr<'a>) -> Result<NewQp<'a>>,
     ) -> Result<(Arc<Self>, SendHalf, ReceiveHalf)> {
-        if !(1..=MAX_SEND_ENTRIES).contains(&shape.send_entries) {
+        if !(1..=MAX_SEND_SGE).contains(&cap.max_send_sge) {
             return Err(EINVAL);
         }
-        let length = shape.sends.checked_add(shape.receives).ok_or(EINVAL)?;
+        let length = cap.max_send_wr.checked_add(cap.max_recv_wr).ok_or(EINVAL)?;
         let completions = CompletionQueue::new(domain.device(), length)?;
         let attributes = bindings::ib_qp_init_attr {
+            event_handler: Some(CompletionQueue::event),
+            qp_context: completions.context(),
             send_cq: completions.as_raw(),
             recv_cq: completions.as_raw(),
             cap: bindings::ib_qp_cap {
-                max_send_wr: shape.sends.try_into()?,
-                max_recv_wr: shape.receives.try_into()?,
-                max_send_sge: shape.send_entries.try_into()?,
+                max_send_wr: cap.max_send_wr.try_into()?,
+                max_recv_wr: cap.max_recv_wr.try_into()?,
+                max_send_sge: cap.max_send_sge.try_into()?,
                 max_recv_sge: 1,
                 ..Default::default()
             },
@@ -170,19 +182,21 @@ impl QueuePair {
             qp_type: bindings::IB_QPT_RC,
             ..Default::default()
         };
-        // SAFETY: The domain and the completion queue are valid, and the pair will hold both.
-        let created = verb(unsafe { Blueprint::new(domain.as_raw(), attributes) }?)?;
+        // SAFETY: The domain and the completion queue are valid, and the QP will hold both.
+        let created = verb(unsafe { QpInitAttr::new(domain.as_raw(), attributes) }?)?;
 
-        let pair = Self {
+        // INVARIANT: The QP was made with this domain and this new queue, and nothing is posted.
+        let qp = Self {
             handle: created.handle,
-            bequests: Default::default(),
+            orphans: Default::default(),
             sends_completed: Atomic::new(0),
-            shape,
+            sends_failed: Atomic::new(0),
+            cap,
             completions,
             domain: domain.clone(),
         };
-        let pair = Arc::new(pair, GFP_KERNEL)?;
-        Ok((pair.clone(), Half(pair.clone()), Half(pair)))
+        let qp = Arc::new(qp, GFP_KERNEL)?;
+        Ok((qp.clone(), Half(qp.clone()), Half(qp)))
     }
 
     #[inline]
@@ -190,13 +204,13 @@ impl QueuePair {
         self.handle.0
     }
 
-    /// The pair's domain. Any context.
+    /// The QP's domain. Any context.
     #[inline]
     pub fn domain(&self) -> &Arc<ProtectionDomain> {
         &self.domain
     }
 
-    /// The pair's device. Any context.
+    /// The QP's device. Any context.
     #[inline]
     pub fn device(&self) -> &Device {
         self.domain.device()
@@ -204,11 +218,11 @@ impl QueuePair {
 
     /// What it was made for. Any context.
     #[inline]
-    pub fn shape(&self) -> Shape {
-        self.shape
+    pub fn cap(&self) -> QpCap {
+        self.cap
     }
 
-    /// The queue on which the pair's work completes. Any context.
+    /// The queue on which the QP's work completes. Any context.
     pub fn completions(&self) -> &Arc<CompletionQueue> {
         &self.completions
     }
@@ -219,8 +233,15 @@ impl QueuePair {
         unsafe { (*self.handle.0).qp_num }
     }
 
+    /// Has `handler` called for each event of the QP and of its completion queue. It may be called
+    /// in any context, under the driver's locks. Fails with `EBUSY` if there is one already.
+    pub fn on_event(&self, handler: impl Fn(QueueEvent) + Send + Sync + 'static) -> Result {
+        self.completions
+            .set_event_handler(KBox::new(handler, GFP_KERNEL)?)
+    }
+
     /// Asks the driver for the QP's attributes.
-    pub fn query(&self) -> Result<Attributes> {
+    pub fn query(&self) -> Result<QpAttr> {
         let mut now = bindings::ib_qp_attr::default();
         let mut initial = bindings::ib_qp_init_attr::default();
         let mask = bindings::IB_QP_RETRY_CNT
@@ -231,13 +252,13 @@ impl QueuePair {
         to_result(unsafe {
             bindings::ib_query_qp(self.handle.0, &mut now, mask as c_int, &mut initial)
         })?;
-        Ok(Attributes {
-            number: self.number(),
-            retry_count: now.retry_cnt,
+        Ok(QpAttr {
+            qp_num: self.number(),
+            retry_cnt: now.retry_cnt,
             rnr_retry: now.rnr_retry,
-            ack_timeout: now.timeout,
-            send_entries: now.cap.max_send_sge,
-            receive_entries: now.cap.max_recv_sge,
+            timeout: now.timeout,
+            max_send_sge: now.cap.max_send_sge,
+            max_recv_sge: now.cap.max_recv_sge,
         })
     }
 
@@ -245,7 +266,7 @@ impl QueuePair {
     ///
     /// # Safety
     ///
-    /// The fields that `mask` names must be valid for the pair's device, and the new state must
+    /// The fields that `mask` names must be valid for the QP's device, and the new state must
     /// not be the reset state, which would forget posted work.
     pub(crate) unsafe fn modify(
         &self,
@@ -254,5 +275,17 @@ impl QueuePair {
     ) -> Result {
         // SAFETY: The QP is valid, and the caller vouches for the attributes.
         to_result(unsafe { bindings::ib_modify_qp(self.handle.0, attributes, mask) })
+    }
+}
+
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        if self.handle.destroy().is_err() {
+            mem::forget((
+                mem::take(&mut self.orphans),
+                self.completions.clone(),
+                self.domain.clone(),
+            ));
+        }
     }
 }

@@ -2,83 +2,23 @@
 
 //! The receiving half of a queue pair, and the completions of both halves.
 
-use super::{Held, ReceiveHalf, CHAIN_LENGTH, RECEIVE_BIT};
-use crate::{
-    bindings,
-    dma::{self, Buffer, Growth, Pool},
-    os::fifo::Fifo,
-    rds::Outcome,
+use super::{
+    wc::{wr_id_of, WcError, RECEIVE_BIT},
+    Held, QueuePair, ReceiveHalf, CHAIN_LENGTH,
 };
-use core::{fmt, ptr};
-use kernel::{error::to_result, prelude::*, sync::atomic::Release};
+use crate::dma::{self, Buffer, Growth, Pool};
+use core::{ops::Deref, ptr};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{
+        atomic::{Relaxed, Release},
+        Arc,
+    },
+};
+use os::{bindings, fifo::Fifo};
 
 const POLL_BATCH: usize = 16;
-
-/// Why a queue pair is of no more use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Failure {
-    status: bindings::ib_wc_status,
-    /// The identifier of the work request, if one failed.
-    request: Option<u64>,
-}
-
-#[inline]
-fn identifier(completion: &bindings::ib_wc) -> u64 {
-    // SAFETY: Both members of the union are eight plain bytes.
-    unsafe { completion.__bindgen_anon_1.wr_id }
-}
-
-impl Failure {
-    const DRIVER: Self = Self {
-        status: bindings::IB_WC_GENERAL_ERR,
-        request: None,
-    };
-
-    #[inline]
-    fn of(completion: &bindings::ib_wc) -> Option<Self> {
-        (completion.status != bindings::IB_WC_SUCCESS).then(|| Self {
-            status: completion.status,
-            request: Some(identifier(completion)),
-        })
-    }
-
-    /// Whether its request was only cut short, by a queue pair that had failed already.
-    pub fn is_flush(self) -> bool {
-        self.status == bindings::IB_WC_WR_FLUSH_ERR
-    }
-
-    /// Whether the peer sent more than a receive buffer holds.
-    pub fn is_overlong_receive(self) -> bool {
-        // Adapters report the first, and Soft-RoCE the others.
-        let statuses = [
-            bindings::IB_WC_LOC_LEN_ERR,
-            bindings::IB_WC_LOC_QP_OP_ERR,
-            bindings::IB_WC_REM_INV_REQ_ERR,
-        ];
-        self.request.is_some_and(|id| id & RECEIVE_BIT != 0) && statuses.contains(&self.status)
-    }
-
-    /// The turn of the send that caused it, as opposed to one that was cut short by it.
-    pub fn operation_turn(self) -> Option<u64> {
-        self.request
-            .filter(|id| id & RECEIVE_BIT == 0 && !self.is_flush())
-    }
-
-    pub(super) fn outcome(self) -> Outcome {
-        match self.status {
-            bindings::IB_WC_REM_ACCESS_ERR => Outcome::Refused,
-            _ => Outcome::Failed,
-        }
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // SAFETY: It returns a static string for any status.
-        let text = unsafe { CStr::from_char_ptr(bindings::ib_wc_status_msg(self.status)) };
-        f.write_str(text.to_str().unwrap_or_default())
-    }
-}
 
 /// What one [`ReceiveQueue::poll`] found.
 #[derive(Clone, Copy, Debug, Default)]
@@ -90,11 +30,11 @@ pub struct Polled {
     /// Whether the completion queue ran empty.
     pub drained: bool,
     /// An error, which came after the completions counted here.
-    pub failure: Option<Failure>,
+    pub failure: Option<WcError>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Request {
+struct RecvWr {
     raw: bindings::ib_recv_wr,
     entry: bindings::ib_sge,
 }
@@ -117,13 +57,13 @@ struct Memory {
 ///
 /// # Invariants
 ///
-/// `slots` has the buffers of the last of the `posted` turns, and fits the QP's receive queue.
+/// `slots` has the buffers of the last of the `posted` work requests, and fits the QP's receive queue.
 /// The first `ready` of them have completed and belong to the CPU, and the others to the adapter.
 pub struct ReceiveQueue {
     held: Held<Memory, 1>,
     ready: usize,
     posted: u64,
-    chain: KVec<Request>,
+    chain: KVec<RecvWr>,
     batch: KVec<bindings::ib_wc>,
 }
 
@@ -133,16 +73,16 @@ unsafe impl Send for ReceiveQueue {}
 impl ReceiveQueue {
     /// A queue with buffers of `size` bytes, of which none is posted yet.
     pub fn new(half: ReceiveHalf, size: usize, mut buffers: Growth) -> Result<Self> {
-        let pair = &half.0;
-        buffers.most = buffers.most.min(pair.shape.receives);
+        let qp = &half.0;
+        buffers.most = buffers.most.min(qp.cap.max_recv_wr);
         let memory = Memory {
             slots: Fifo::new(buffers.most)?,
-            pool: Pool::new(pair.domain.device(), size, buffers, dma::FROM_DEVICE)?,
+            pool: Pool::new(qp.domain.device(), size, buffers, dma::FROM_DEVICE)?,
         };
-        let mut request = Request::default();
+        let mut request = RecvWr::default();
         request.raw.num_sge = 1;
         request.entry.length = size.try_into()?;
-        request.entry.lkey = pair.domain.local_key();
+        request.entry.lkey = qp.domain.local_key();
         Ok(Self {
             ready: 0,
             posted: 0,
@@ -226,56 +166,49 @@ impl ReceiveQueue {
         }
         // SAFETY: The driver copies the chain. The buffers that it names are the adapter's by the
         // type invariant, whether or not this succeeds.
-        to_result(unsafe { bindings::rust_ib_post_recv(self.held.pair().as_raw(), first) })
+        to_result(unsafe { bindings::rust_ib_post_recv(self.held.qp().as_raw(), first) })
     }
 
     /// Collects one batch of completions.
     #[inline]
     pub fn poll(&mut self) -> Polled {
-        let (queue, batch) = (
-            self.held.pair().completions.as_raw(),
-            self.batch.as_mut_ptr(),
-        );
+        let (queue, batch) = (self.held.qp().completions.as_raw(), self.batch.as_mut_ptr());
         // SAFETY: The queue is valid, and `batch` has room for that many.
         let found = unsafe { bindings::rust_ib_poll_cq(queue, POLL_BATCH as c_int, batch) };
         let mut polled = Polled::default();
         let Ok(found) = usize::try_from(found) else {
-            polled.failure = Some(Failure::DRIVER);
+            polled.failure = Some(WcError::DRIVER);
             return polled;
         };
         polled.drained = found < POLL_BATCH;
         if let Err(first) = (0..found).try_for_each(|at| self.account(at, &mut polled)) {
-            // A flushed receive can come ahead of the send that caused it.
-            let mut failures = self.batch.iter().take(found).filter_map(Failure::of);
-            let cause = failures.find(|failure| failure.operation_turn().is_some());
-            polled.failure = Some(cause.filter(|_| first.is_flush()).unwrap_or(first));
+            polled.failure = Some(self.cause_of(first, found));
         }
         polled
     }
 
-    /// Empties the completion queue, and returns the failure of a send that was in it.
-    pub fn find_failed_send(&mut self) -> Option<Failure> {
-        let shape = self.held.pair().shape;
-        for _ in 0..=(shape.sends + shape.receives) / POLL_BATCH {
-            let polled = self.poll();
-            let failure = polled.failure.filter(|it| it.operation_turn().is_some());
-            if failure.is_some() || polled.drained {
-                return failure;
-            }
+    /// The error to report of a batch of `found`, of which `first` is the first.
+    #[cold]
+    fn cause_of(&self, first: WcError, found: usize) -> WcError {
+        let mut errors = self.batch.iter().take(found).filter_map(WcError::of);
+        if let Some(last) = errors.clone().filter_map(WcError::any_send_wr_id).last() {
+            self.held.qp().sends_failed.store(last + 1, Relaxed);
         }
-        None
+        // A flushed receive can come ahead of the send that caused it.
+        let cause = errors.find(|error| error.send_wr_id().is_some());
+        cause.filter(|_| first.is_flush()).unwrap_or(first)
     }
 
     #[inline]
-    fn account(&mut self, at: usize, polled: &mut Polled) -> Result<(), Failure> {
-        let completion = self.batch.get(at).ok_or(Failure::DRIVER)?;
-        if let Some(failure) = Failure::of(completion) {
+    fn account(&mut self, at: usize, polled: &mut Polled) -> Result<(), WcError> {
+        let completion = self.batch.get(at).ok_or(WcError::DRIVER)?;
+        if let Some(failure) = WcError::of(completion) {
             return Err(failure);
         }
-        let id = identifier(completion);
+        let id = wr_id_of(completion);
         if id & RECEIVE_BIT == 0 {
             // INVARIANT: Sends complete in order, so this one stands for all before it.
-            self.held.pair().sends_completed.store(id + 1, Release);
+            self.held.qp().sends_completed.store(id + 1, Release);
             polled.sends += 1;
             return Ok(());
         }
@@ -286,7 +219,7 @@ impl ReceiveQueue {
         let slot = slots
             .get_mut(self.ready)
             .filter(|_| id & !RECEIVE_BIT == expected && length <= pool.size())
-            .ok_or(Failure::DRIVER)?;
+            .ok_or(WcError::DRIVER)?;
         // SAFETY: The completion ends the adapter's use of the buffer, and `length` was checked.
         unsafe { pool.take_from_device(slot.buffer, length) };
         slot.length = length;
@@ -311,5 +244,53 @@ impl ReceiveQueue {
             // SAFETY: It came from the pool, and has completed.
             unsafe { self.held.pool.put(slot.buffer) };
         }
+    }
+
+    /// Takes the buffer of [`Self::front`] out of the queue, without a copy.
+    pub fn take(&mut self) -> Option<RecvBuffer> {
+        let slot = self.held.slots.pop_if(|_| self.ready != 0)?;
+        self.ready -= 1;
+        // INVARIANT: It has completed, and is neither in `slots` nor free.
+        Some(RecvBuffer {
+            slot,
+            qp: self.held.half.0.clone(),
+        })
+    }
+
+    /// Frees a buffer for the next [`Self::refill`], or gives it back if it is another queue's.
+    pub fn recycle(&mut self, buffer: RecvBuffer) -> Result<(), RecvBuffer> {
+        if !Arc::ptr_eq(&buffer.qp, &self.held.half.0) {
+            return Err(buffer);
+        }
+        // SAFETY: A QP has one pool for receives, and by the invariant the buffer is the CPU's.
+        unsafe { self.held.pool.put(buffer.slot.buffer) };
+        Ok(())
+    }
+}
+
+/// A received message in the buffer that the adapter wrote. It may be read in any context.
+///
+/// It keeps its QP from being destroyed. Unless it goes to [`ReceiveQueue::recycle`], the queue has
+/// one buffer fewer from then on.
+///
+/// # Invariants
+///
+/// `slot` is a buffer of the receive pool of `qp`, which stays until `qp` is dropped. It belongs
+/// to the CPU, and nothing else refers to it.
+pub struct RecvBuffer {
+    slot: Slot,
+    qp: Arc<QueuePair>,
+}
+
+// SAFETY: The bytes are only read.
+unsafe impl Sync for RecvBuffer {}
+
+impl Deref for RecvBuffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: By the type invariant the bytes are valid, and nothing writes to them.
+        unsafe { core::slice::from_raw_parts(self.slot.buffer.cpu, self.slot.length) }
     }
 }

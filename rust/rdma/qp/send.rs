@@ -3,25 +3,81 @@
 //! The sending half of a queue pair. `frame.rs` and `transfer.rs` have what it sends.
 
 use super::{
-    chain::Chain,
-    frame::{Chunk, Frame},
-    transfer::Transfer,
+    chain::{SgList, WrChain},
+    wr::RdmaWr,
     Held, SendHalf,
 };
-use crate::{
-    dma::{self, Growth, MappedSpan, Pool},
-    os::fifo::Fifo,
-    rds::Outcome,
-};
+use crate::dma::{self, Buffer, Growth, MappedList, MappedSpan, Pool};
 use kernel::{prelude::*, sync::atomic::Acquire};
+use os::fifo::Fifo;
 
 /// The most RDMA operations and atomics under way at once.
 const MAX_TRANSFERS: usize = 64;
 
-/// What the adapter may be using. Each item knows how many turns must have completed for it to be
+/// A buffer of the pool. Its first `used` bytes belong to the adapter until `busy_until` work requests
+/// have completed, and the rest to the CPU.
+pub(super) struct Chunk {
+    pub(super) buffer: Buffer,
+    pub(super) used: usize,
+    pub(super) busy_until: u64,
+}
+
+// SAFETY: It points into the pool that it is kept with.
+unsafe impl Send for Chunk {}
+
+/// The frame that is being built.
+///
+/// # Invariants
+///
+/// It is open if `start` is set, which is then the CPU's part of the newest chunk. `written +
+/// room` bytes fit there. `entries` names the written bytes and the spans of the next work request, and
+/// ends with written bytes if `extends_last`.
+pub(super) struct Frame {
+    pub(super) start: Option<Buffer>,
+    pub(super) written: usize,
+    pub(super) room: usize,
+    pub(super) entries: SgList,
+    pub(super) max_sge: usize,
+    pub(super) extends_last: bool,
+    /// Whether its completion is all that will give the pool a chunk back.
+    pub(super) frees_memory: bool,
+    pub(super) cache_line: usize,
+}
+
+// SAFETY: It points into the pool that it is kept with.
+unsafe impl Send for Frame {}
+
+impl Frame {
+    pub(super) fn new(max_sge: usize) -> Self {
+        Self {
+            start: None,
+            written: 0,
+            room: 0,
+            entries: SgList::default(),
+            max_sge,
+            extends_last: false,
+            frees_memory: false,
+            cache_line: dma::cache_line(),
+        }
+    }
+}
+
+/// An operation that is under way. The pages are unmapped before their owner is dropped.
+pub(super) struct Transfer<P> {
+    pub(super) mapped: MappedList,
+    pub(super) pages: P,
+    /// Its address is that of the next work request.
+    pub(super) wr: RdmaWr,
+    pub(super) next_segment: usize,
+    pub(super) first_wr_id: u64,
+    /// Set once it has all its work requests.
+    pub(super) busy_until: Option<u64>,
+}
+
+/// What the adapter may be using. Each item knows how many work requests must have completed for it to be
 /// free, and each queue is in that order.
-pub(super) struct Memory {
-    pub(super) transfers: Fifo<Transfer>,
+pub(super) struct Memory<P> {
+    pub(super) transfers: Fifo<Transfer<P>>,
     pub(super) spans: Fifo<(u64, MappedSpan)>,
     /// Frames are cut from the newest.
     pub(super) chunks: Fifo<Chunk>,
@@ -30,41 +86,43 @@ pub(super) struct Memory {
 
 /// The sending half of a queue pair. Its methods may be called in any context.
 ///
+/// `P` is the caller's operation: the owner of the pages of one READ, WRITE or atomic.
+///
 /// # Invariants
 ///
-/// The adapter has finished with the first `completed` turns, and the rest fit the QP's send queue,
+/// The adapter has finished with the first `completed` work requests, and the rest fit the QP's send queue,
 /// with one to spare while `frame` is open.
-pub struct SendQueue {
-    pub(super) held: Held<Memory, 0>,
-    pub(super) chain: Chain,
+pub struct SendQueue<P: Send + 'static> {
+    pub(super) held: Held<Memory<P>, 0>,
+    pub(super) chain: WrChain,
     pub(super) frame: Frame,
     pub(super) completed: u64,
     pub(super) was_busy: bool,
 }
 
-impl SendQueue {
+impl<P: Send + 'static> SendQueue<P> {
     /// A queue with so many `chunks`. It needs two to send frames, and none for transfers.
     pub fn new(half: SendHalf, chunks: Growth) -> Result<Self> {
-        let pair = &half.0;
-        let shape = pair.shape;
-        let spans = match shape.send_entries {
+        let qp = &half.0;
+        let cap = qp.cap;
+        let spans = match cap.max_send_sge {
             1 => 0,
-            entries => shape.sends * entries,
+            entries => cap.max_send_wr * entries,
         };
         let memory = Memory {
-            transfers: Fifo::new(shape.sends.min(MAX_TRANSFERS))?,
+            transfers: Fifo::new(cap.max_send_wr.min(MAX_TRANSFERS))?,
             spans: Fifo::new(spans)?,
             chunks: Fifo::new(chunks.most)?,
             pool: Pool::new(
-                pair.domain.device(),
-                chunks.chunk.bytes(),
+                qp.domain.device(),
+                chunks.chunk.bytes,
                 chunks,
                 dma::TO_DEVICE,
             )?,
         };
         Ok(Self {
-            chain: Chain::new(pair)?,
-            frame: Frame::new(shape.send_entries),
+            chain: WrChain::new(qp)?,
+            frame: Frame::new(cap.max_send_sge),
             completed: 0,
             was_busy: false,
             held: Held::new(half, memory)?,
@@ -95,36 +153,36 @@ impl SendQueue {
 
     /// The length of the QP's send queue.
     pub fn capacity(&self) -> usize {
-        self.held.pair().shape.sends
+        self.held.qp().cap.max_send_wr
     }
 
-    /// How many turns have been taken.
+    /// How many work requests have been taken.
     #[inline]
     pub fn pushed(&self) -> u64 {
         self.chain.pushed()
     }
 
-    /// Whether the last turn will have a completion of its own.
+    /// Whether the last work request will have a completion of its own.
     #[inline]
-    pub fn last_is_signalled(&self) -> bool {
-        self.chain.signalled() == self.pushed()
+    pub fn last_is_signaled(&self) -> bool {
+        self.chain.signaled() == self.pushed()
     }
 
-    /// How many turns had completed at the last [`Self::reclaim`].
+    /// How many work requests had completed at the last [`Self::reclaim`].
     #[inline]
     pub fn completed(&self) -> u64 {
         self.completed
     }
 
     #[inline]
-    pub(super) fn has_free_turn(&self) -> bool {
+    pub(super) fn has_free_wr(&self) -> bool {
         ((self.pushed() - self.completed) as usize) < self.capacity()
     }
 
     /// Takes back the memory of frames that have completed.
     #[inline]
     pub fn reclaim(&mut self) {
-        let completed = self.held.pair().sends_completed.load(Acquire);
+        let completed = self.held.qp().sends_completed.load(Acquire);
         let completed = completed.min(self.pushed());
         if completed > self.completed {
             self.completed = completed;
@@ -132,18 +190,31 @@ impl SendQueue {
         }
     }
 
-    /// Lets nothing more reach the adapter, for when what has been queued is incomplete. An
-    /// operation whose request the driver has refused will hear that it failed.
-    pub fn halt(&mut self) {
-        self.chain.halt();
-        if let Some(turn) = self.chain.refused {
-            self.set_outcome(turn, Outcome::Failed);
-        }
-    }
-
-    /// Hands the turns taken to the adapter, as one chain. An error halts the queue.
+    /// Hands the work requests taken to the adapter, as one chain. An error halts the queue.
     #[inline]
     pub fn post(&mut self) -> Result {
-        self.chain.post(self.held.pair())
+        self.chain.post(self.held.qp())
+    }
+
+    /// Whether a frame is being built.
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.frame.start.is_some()
+    }
+
+    fn reclaim_frames(&mut self) {
+        let (completed, kept) = (self.completed, usize::from(self.is_open()));
+        let memory = &mut *self.held;
+        while memory.spans.pop_if(|span| span.0 <= completed).is_some() {}
+        while memory.chunks.len() > kept {
+            let Some(chunk) = memory.chunks.pop_if(|chunk| chunk.busy_until <= completed) else {
+                break;
+            };
+            // SAFETY: The chunk is the pool's, and each frame in it has completed.
+            unsafe {
+                memory.pool.take_from_device(chunk.buffer, chunk.used);
+                memory.pool.put(chunk.buffer);
+            }
+        }
     }
 }

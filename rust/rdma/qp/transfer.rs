@@ -1,69 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! RDMA reads and writes, and atomics, between a process's pages and a peer's memory.
+//! RDMA reads and writes, and atomics, between the caller's pages and a peer's memory.
 //!
 //! One may need more work requests than the queue holds, and is then fed out as room appears.
 
 use super::{
-    chain::{Entries, SendFlags, Work},
-    Failure, SendQueue,
+    chain::{SendFlags, SgList},
+    send::{SendQueue, Transfer},
+    wc::WcError,
+    wr::{describe, opcode_of, Opcode, RdmaWr},
 };
-use crate::{
-    bindings,
-    dma::{self, MappedList},
-    rds::{Action, Operation, Outcome},
-};
+use crate::dma::{self, MappedList};
 use kernel::prelude::*;
+use os::pages::Scatterlist;
 
-/// An operation that is under way. The pages are unmapped before it hears of its end.
-pub(super) struct Transfer {
-    pages: MappedList,
-    operation: Operation,
-    next_segment: usize,
-    next_address: u64,
-    first_turn: u64,
-    /// Set once it has all its turns.
-    busy_until: Option<u64>,
-}
-
-fn opcode_of(action: Action) -> bindings::ib_wr_opcode {
-    match (action, action.is_masked()) {
-        (Action::Write, _) => bindings::IB_WR_RDMA_WRITE,
-        (Action::Read, _) => bindings::IB_WR_RDMA_READ,
-        (Action::FetchAdd { .. }, false) => bindings::IB_WR_ATOMIC_FETCH_AND_ADD,
-        (Action::FetchAdd { .. }, true) => bindings::IB_WR_MASKED_ATOMIC_FETCH_AND_ADD,
-        (Action::CompareSwap { .. }, false) => bindings::IB_WR_ATOMIC_CMP_AND_SWP,
-        (Action::CompareSwap { .. }, true) => bindings::IB_WR_MASKED_ATOMIC_CMP_AND_SWP,
-    }
-}
-
-fn describe(work: &mut Work, action: Action, rkey: u32, remote_addr: u64) {
-    let (compare_add, compare_add_mask, swap, swap_mask) = match action {
-        Action::Write | Action::Read => {
-            (work.rdma.rkey, work.rdma.remote_addr) = (rkey, remote_addr);
-            return;
-        }
-        Action::FetchAdd { add, field_ends } => (add, field_ends, 0, 0),
-        Action::CompareSwap {
-            compare,
-            compare_mask,
-            swap,
-            swap_mask,
-        } => (compare, compare_mask, swap, swap_mask),
-    };
-    work.atomic = bindings::ib_atomic_wr {
-        remote_addr,
-        compare_add,
-        swap,
-        compare_add_mask,
-        swap_mask,
-        rkey,
-        ..Default::default()
-    };
-}
-
-impl SendQueue {
-    /// Whether an operation still waits for turns. Nothing that must follow it may be sent.
+impl<P: Scatterlist + Send + 'static> SendQueue<P> {
+    /// Whether an operation still waits for work requests. Nothing that must follow it may be sent.
     #[inline]
     pub fn is_feeding(&self) -> bool {
         let transfers = &self.held.transfers;
@@ -77,112 +29,117 @@ impl SendQueue {
         !self.is_feeding() && !self.held.transfers.is_full()
     }
 
-    /// Maps an operation's pages, for [`Self::feed`] to send. After an error it is given back,
-    /// since the caller may not be in a context to drop it.
-    pub fn start(&mut self, operation: Operation) -> Result<(), (Error, Operation)> {
+    /// Maps an operation's pages, for [`Self::feed`] to send. After an error they are given back,
+    /// since the caller may not be in a context to drop them.
+    pub fn start(&mut self, wr: RdmaWr, pages: P) -> Result<(), (Error, P)> {
         if !self.can_start() || self.is_open() {
-            return Err((EBUSY, operation));
+            return Err((EBUSY, pages));
         }
-        let direction = match operation.action() {
-            Action::Write => dma::TO_DEVICE,
-            _ => dma::FROM_DEVICE,
+        let direction = match wr.opcode {
+            Opcode::Write => dma::TO_DEVICE,
+            _ if pages.is_writable() => dma::FROM_DEVICE,
+            _ => return Err((EACCES, pages)),
         };
-        let (entries, count) = operation.pages();
-        let device = self.held.pair().domain.device();
-        // SAFETY: The operation keeps its pages pinned and its list to itself. It outlives the
-        // mapping, and both stay until its turns have completed or the QP is destroyed.
-        let pages = match unsafe { MappedList::new(device, entries, count, direction, true) } {
-            Ok(pages) => pages,
-            Err(error) => return Err((error, operation)),
+        let (entries, count) = pages.entries();
+        // Each further work request would repeat it.
+        if wr.opcode.is_atomic() && count != 1 {
+            return Err((EINVAL, pages));
+        }
+        let device = self.held.qp().domain.device();
+        // SAFETY: Owning `pages` makes the array ours. They outlive the mapping, and both stay
+        // until their work requests have completed or the QP is destroyed.
+        let mapped = match unsafe { MappedList::new(device, entries, count, direction, true) } {
+            Ok(mapped) => mapped,
+            Err(error) => return Err((error, pages)),
         };
         let transfer = Transfer {
+            mapped,
             pages,
+            wr,
             next_segment: 0,
-            next_address: operation.remote_address(),
-            first_turn: self.pushed(),
+            first_wr_id: self.pushed(),
             busy_until: None,
-            operation,
         };
         let pushed = self.held.transfers.push(transfer);
-        pushed.map_err(|transfer| (EBUSY, transfer.operation))
+        pushed.map_err(|transfer| (EBUSY, transfer.pages))
     }
 
-    /// Gives the waiting operation, if there is one, as many turns as there are.
+    /// Gives the waiting operation, if there is one, as many work requests as there are.
     #[inline]
     pub fn feed(&mut self) -> Result {
-        while self.is_feeding() && self.has_free_turn() && !self.is_open() {
+        while self.is_feeding() && self.has_free_wr() && !self.is_open() {
             self.feed_one()?;
         }
         Ok(())
     }
 
     fn feed_one(&mut self) -> Result {
-        let pair = self.held.pair();
-        let most = pair.shape.send_entries.min(pair.device().read_entries());
+        let qp = self.held.qp();
+        let most = qp.cap.max_send_sge.min(qp.device().max_sge_rd());
         let transfer = self.held.transfers.last_mut().ok_or(EINVAL)?;
-        let (action, key) = (transfer.operation.action(), transfer.operation.remote_key());
-        let address = transfer.next_address;
+        let wr = transfer.wr;
 
-        let mut entries = Entries::default();
-        while let Some((start, length)) = transfer.pages.segment(transfer.next_segment) {
-            // Pages that are neighbours on the bus, as those of a huge page are, need one entry.
+        let mut entries = SgList::default();
+        while let Some((start, length)) = transfer.mapped.segment(transfer.next_segment) {
+            // Pages that are neighbours on the bus, as those of a huge page are, need one SGE.
             match entries.list.get_mut(entries.count.wrapping_sub(1)) {
                 Some(last) if last.addr + u64::from(last.length) == start => last.length += length,
                 _ if entries.count < most => entries.push(start, length),
                 _ => break,
             }
             transfer.next_segment += 1;
-            transfer.next_address = transfer.next_address.wrapping_add(length.into());
+            transfer.wr.remote_addr = transfer.wr.remote_addr.wrapping_add(length.into());
         }
-        let is_last = transfer.pages.segment(transfer.next_segment).is_none();
+        let is_last = transfer.mapped.segment(transfer.next_segment).is_none();
         if is_last {
             transfer.busy_until = Some(self.chain.pushed() + 1);
         }
         let flags = SendFlags {
-            signalled: is_last,
+            signaled: is_last,
             ..Default::default()
         };
-        let (pair, describe) = (self.held.pair(), |work: &mut Work| {
-            describe(work, action, key, address)
-        });
-        // SAFETY: There is a free turn, and the transfer keeps the pages mapped past its last.
+        let qp = self.held.qp();
+        // SAFETY: There is a free work request, and the transfer keeps the pages mapped past its last.
         unsafe {
             self.chain
-                .push(pair, opcode_of(action), &entries, flags, describe)
+                .push(qp, opcode_of(wr.opcode), &entries, flags, |work| {
+                    describe(work, wr)
+                })
         }
     }
 
     /// The oldest operation that has not been given back.
     #[inline]
-    pub fn oldest_operation(&self) -> Option<&Operation> {
-        Some(&self.held.transfers.get(0)?.operation)
+    pub fn oldest_operation(&self) -> Option<&P> {
+        Some(&self.held.transfers.get(0)?.pages)
     }
 
-    /// Gives back the oldest operation, if [`Self::reclaim`] has found it complete.
+    /// Gives back the oldest operation, if [`Self::reclaim`] has found that it succeeded. One that
+    /// does not is dropped once the QP is gone.
     #[inline]
-    pub fn take_finished(&mut self) -> Option<Operation> {
+    pub fn take_finished(&mut self) -> Option<P> {
         let completed = self.completed;
-        let is_done = |transfer: &Transfer| transfer.busy_until.is_some_and(|n| n <= completed);
-        let mut operation = self.held.transfers.pop_if(is_done)?.operation;
-        operation.set_outcome(Outcome::Success);
-        Some(operation)
+        let is_done = |transfer: &Transfer<P>| transfer.busy_until.is_some_and(|n| n <= completed);
+        Some(self.held.transfers.pop_if(is_done)?.pages)
     }
 
-    /// Lays a failure to the operation whose turn it was. That hears of it once the QP is gone.
-    pub fn blame(&mut self, failure: Failure) {
-        if let Some(turn) = failure.operation_turn() {
-            self.set_outcome(turn, failure.outcome());
-        }
+    /// The operation that caused `error`, as opposed to one that was flushed after it.
+    pub fn failed_operation(&self, error: WcError) -> Option<&P> {
+        self.operation_of(error.send_wr_id()?)
     }
 
-    pub(super) fn set_outcome(&mut self, turn: u64, outcome: Outcome) {
-        let transfers = &mut self.held.transfers;
-        let owns = |transfer: &Transfer| {
-            transfer.first_turn <= turn && transfer.busy_until.is_none_or(|end| turn < end)
-        };
-        let at = (0..transfers.len()).find(|&at| transfers.get(at).is_some_and(owns));
-        if let Some(transfer) = at.and_then(|at| transfers.get_mut(at)) {
-            transfer.operation.set_outcome(outcome);
-        }
+    /// Lets nothing more reach the adapter, for when what has been queued is incomplete. Returns
+    /// the operation whose work request the driver has refused, if there is one.
+    pub fn halt(&mut self) -> Option<&P> {
+        self.chain.halt();
+        self.operation_of(self.chain.refused?)
+    }
+
+    fn operation_of(&self, wr_id: u64) -> Option<&P> {
+        let transfers = &self.held.transfers;
+        let mut all = (0..transfers.len()).filter_map(|at| transfers.get(at));
+        let found =
+            all.find(|it| it.first_wr_id <= wr_id && it.busy_until.is_none_or(|end| wr_id < end));
+        Some(&found?.pages)
     }
 }

@@ -5,7 +5,7 @@
 use crate::rds::{
     adapters::Adapter,
     counters::Counter,
-    operations,
+    operations::{self, SendQueue},
     reason::Reason,
     route::{Followup, Route},
     Connection,
@@ -14,11 +14,11 @@ use kernel::{
     prelude::*,
     sync::{atomic::Relaxed, Arc},
 };
+use os::loan::Loan;
 use rdma::{
     cq::{self, Next, Poller},
     device::{Device, Limits},
-    os::loan::Loan,
-    qp::{QueuePair, ReceiveQueue, SendQueue, Shape},
+    qp::{QpCap, QueuePair, ReceiveQueue},
     Growth,
 };
 
@@ -38,15 +38,15 @@ impl Loop {
             .owner_of(connection.remote())
             .ok_or(ENODEV)?;
         let (pair, send, receive) = adapter.create_pair(1, transport.limits.max_sgl)?;
-        let idle = Shape {
-            sends: 1,
-            receives: 1,
-            send_entries: 1,
+        let idle = QpCap {
+            max_send_wr: 1,
+            max_recv_wr: 1,
+            max_send_sge: 1,
         };
         let (target, ..) =
             QueuePair::create(&adapter.domain, idle, |plan| adapter.create_qp(plan))?;
-        pair.connect_on_host(&target, &gid)?;
-        target.connect_on_host(&pair, &gid)?;
+        pair.connect_loopback(&target, &gid)?;
+        target.connect_loopback(&pair, &gid)?;
 
         let completions = Completions {
             queue: ReceiveQueue::new(receive, 1, Growth::default())?,
@@ -89,7 +89,7 @@ impl Completions {
             // Each message before these was freed when it was delivered.
             let unannounced = operations::advance(connection, queue);
             if let Some(failure) = polled.failure {
-                queue.blame(failure);
+                operations::set_status(queue, failure);
                 return Err(failure.into());
             }
             followup.release = unannounced?.map(|last| operations::releasable(queue, last));
@@ -108,7 +108,7 @@ impl Completions {
     }
 }
 
-impl cq::Handler for Completions {
+impl cq::CompletionHandler for Completions {
     fn poll(&mut self) -> Next {
         self.run().unwrap_or_else(|reason| {
             reason.reset(&self.connection);

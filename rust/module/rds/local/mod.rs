@@ -14,7 +14,7 @@ pub(super) use slots::Slots;
 use super::{
     addresses,
     counters::Counter,
-    operations::{self, Started},
+    operations::{self, SendQueue, Started},
     parking,
     payload::Payload,
     peer::Name,
@@ -24,14 +24,14 @@ use super::{
 };
 use kernel::{prelude::*, sync::atomic::Relaxed};
 use looped::Loop;
+use os::loan::Loan;
+use os::net::Namespace;
 use proto::rds::{congestion::Watch, header::Header};
 use rdma::{
-    address::LocalGid,
     device::{Device, Limits},
-    os::loan::Loan,
-    qp::SendQueue,
-    rds::{Arrival, Offered, Origin, Outgoing, PathInfo},
+    gid::LocalGid,
 };
+use rds::{Incoming, Offered, Origin, Outgoing, PathInfo};
 use slots::Slot;
 
 /// What a connection holds while it is up within this host.
@@ -103,7 +103,7 @@ pub(super) fn attach(connection: &Connection) -> Result<bool> {
     }));
     *peer.path.lock() = PathInfo {
         gids: [
-            LocalGid::of(local).map_or([0; 16], |gid| gid.octets()),
+            LocalGid::of(Namespace::initial(), local).map_or([0; 16], |gid| gid.octets()),
             gid.octets(),
         ],
         ..adapter.describe(&transport.limits)
@@ -185,7 +185,7 @@ impl LocalSender {
             Carrier::Unavailable(error) => Err((*error, Some(offered.accept()))),
             Carrier::Unwanted | Carrier::Wanted => {
                 self.carrier = Carrier::Wanted;
-                connection.request_work();
+                connection.queue_recv_path();
                 Ok(None)
             }
         }
@@ -203,9 +203,9 @@ fn arrival(
     reverse: &Connection,
     header: Header,
     message: &Outgoing<'_>,
-) -> Result<Arrival<super::Transport>> {
+) -> Result<Incoming<super::Transport>> {
     let (transport, length) = (reverse.transport(), message.remaining());
-    let mut arrival = Arrival::new(reverse, header.to_bytes(), || Payload::new(length))?;
+    let mut arrival = Incoming::new(reverse, header.to_bytes(), || Payload::new(length))?;
     let payload = arrival.payload();
     if length > transport.limits.rendezvous_threshold {
         message

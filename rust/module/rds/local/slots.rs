@@ -5,7 +5,7 @@
 use crate::rds::Connection;
 use core::net::IpAddr;
 use kernel::{new_mutex, prelude::*, sync::Mutex};
-use rdma::os::loan::Loan;
+use os::loan::Loan;
 
 const SLOTS: usize = 256;
 

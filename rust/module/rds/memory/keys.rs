@@ -9,7 +9,7 @@ use kernel::{
     sync::SpinLockIrq,
 };
 use proto::rds::keys::{prefix, History};
-use rdma::{mr::Region, os};
+use rdma::mr::Mr;
 
 /// How many histories each new one has looked at, to forget those that are over.
 const SWEEP: usize = 3;
@@ -46,9 +46,9 @@ impl Keys {
         self.0.lock().registrations
     }
 
-    /// Gives `region` a key that is neither live nor lately freed. Returns false if it has none.
-    pub(super) fn renew(&self, region: &mut Region) -> Result<bool> {
-        let (prefix, random) = (prefix(region.key()), os::random() as u32);
+    /// Gives `mr` a key that is neither live nor lately freed. Returns false if it has none.
+    pub(super) fn renew(&self, mr: &mut Mr) -> Result<bool> {
+        let (prefix, random) = (prefix(mr.key()), os::random() as u32);
         let mut all = self.0.lock();
         if all.by_prefix.get(&prefix).is_none() {
             drop(all);
@@ -66,7 +66,7 @@ impl Keys {
             return Ok(false);
         };
         all.registrations += 1;
-        region.set_key(bits);
+        mr.set_key(bits);
         Ok(true)
     }
 

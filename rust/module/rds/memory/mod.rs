@@ -26,38 +26,32 @@ use kernel::{
         atomic::{Acquire, Atomic, Relaxed, Release},
         Arc, SpinLockIrq,
     },
-    time::msecs_to_jiffies,
+    time::Delta,
 };
 use keys::Keys;
+use os::work::{Deferred, Job};
 use pool::Lease;
 use rdma::{
-    address::LocalGid,
-    mr::{OfferedPages, Refused, Region, Registrar},
-    os::{
-        self,
-        work::{Deferred, Job},
-    },
-    rds::Revocation,
+    gid::LocalGid,
+    mr::{Mr, Registrar},
 };
+use rds::{FreedKey, Invalidation, LiveKey, LiveKeys, OfferedPages};
 use size::Size;
 
 /// How long a registration that was freed without invalidation waits for others to join it.
-const LAZY_MS: u32 = 10;
+const LAZY_DELAY: Delta = Delta::from_millis(10);
 
-/// By key. A lease is absent once its adapter has gone.
-type Bindings = RBTree<u32, Option<Lease>>;
-
-#[derive(Default)]
 struct Table {
-    live: Bindings,
-    /// Freed, and yet to be revoked. Each has its lease.
-    retired: Bindings,
+    /// A lease is absent once its adapter has gone.
+    live: LiveKeys<Option<Lease>>,
+    /// Freed, and yet to be invalidated. Each has its lease.
+    retired: RBTree<u32, Option<Lease>>,
 }
 
 struct Leases {
     table: Pin<KBox<SpinLockIrq<Table>>>,
-    /// The bindings that are retired, or are being revoked.
-    unrevoked: Atomic<usize>,
+    /// The MRs that are retired, or are being invalidated.
+    pending: Atomic<usize>,
     keys: Keys,
     adapters: Adapters,
     counters: Arc<Counters>,
@@ -66,11 +60,11 @@ struct Leases {
 fn is_on(lease: &Option<Lease>, adapter: &Adapter) -> bool {
     lease
         .as_ref()
-        .is_some_and(|lease| lease.binding.region().device() == adapter.device())
+        .is_some_and(|lease| lease.registered.mr().device() == adapter.device())
 }
 
 impl Leases {
-    /// Finds a region with a new key, if `user` may have one more.
+    /// Finds an MR with a new key, if `user` may have one more.
     fn prepare(
         &self,
         adapter: &Adapter,
@@ -78,22 +72,22 @@ impl Leases {
         gid: &LocalGid,
         user: u32,
         size: Size,
-    ) -> Result<Region> {
+    ) -> Result<Mr> {
         pool.open(adapter, gid)?;
         if pool.obstacle(user, size).is_some() {
-            self.revoke_retired(adapter, pool);
+            self.invalidate_retired(adapter, pool);
             if let Some(limit) = pool.obstacle(user, size) {
                 self.counters.refuse(limit);
                 return Err(EAGAIN);
             }
-            // A failed revocation breaks the registrar.
+            // A failed invalidation breaks the registrar.
             pool.open(adapter, gid)?;
         }
         pool.take(adapter, size, &self.keys, &self.counters)
     }
 
-    fn revoke_retired(&self, adapter: &Adapter, pool: &mut Pool) {
-        while self.unrevoked.load(Acquire) != 0 {
+    fn invalidate_retired(&self, adapter: &Adapter, pool: &mut Pool) {
+        while self.pending.load(Acquire) != 0 {
             let mut table = self.table.lock();
             let mut cursor = table.retired.cursor_front_mut();
             while let Some(at) = cursor.take_if(|_| pool.batch.len() < Registrar::BATCH) {
@@ -106,9 +100,9 @@ impl Leases {
                 cursor = next;
             }
             drop(table);
-            match pool.revoke_batch(&self.counters) {
+            match pool.invalidate_batch(&self.counters) {
                 0 => break,
-                count => self.unrevoked.fetch_sub(count, Release),
+                count => self.pending.fetch_sub(count, Release),
             };
         }
     }
@@ -116,10 +110,10 @@ impl Leases {
 
 impl Job for Leases {
     fn run(&self) {
-        if self.unrevoked.load(Acquire) != 0 {
+        if self.pending.load(Acquire) != 0 {
             // The pool's lock also waits for a batch that another task has taken.
             self.adapters
-                .for_each(|adapter| self.revoke_retired(adapter, &mut adapter.pool.lock()));
+                .for_each(|adapter| self.invalidate_retired(adapter, &mut adapter.pool.lock()));
         }
     }
 }
@@ -131,7 +125,7 @@ struct Trimmer {
 }
 
 impl Job for Trimmer {
-    const PERIOD_MS: Option<u32> = Some(5000);
+    const PERIOD: Option<Delta> = Some(Delta::from_secs(5));
 
     fn run(&self) {
         for adapter in self.adapters.each() {
@@ -153,9 +147,13 @@ impl Memory {
             adapters: adapters.clone(),
             counters: counters.clone(),
         };
+        let table = Table {
+            live: LiveKeys::new()?,
+            retired: RBTree::new(),
+        };
         let leases = Leases {
-            table: KBox::pin_init(new_spinlock_irq!(Table::default()), GFP_KERNEL)?,
-            unrevoked: Atomic::new(0),
+            table: KBox::pin_init(new_spinlock_irq!(table), GFP_KERNEL)?,
+            pending: Atomic::new(0),
             keys: Keys::new()?,
             adapters,
             counters,
@@ -173,49 +171,58 @@ impl Memory {
         adapter: &Adapter,
         gid: &LocalGid,
         pages: OfferedPages<'a>,
-    ) -> Result<u32, Refused<'a>> {
+    ) -> Result<LiveKey, (Error, OfferedPages<'a>)> {
         let (leases, user, size) = (&*self.leases, os::current_user(), Size::of(pages.count()));
         let Ok(node) = RBTreeNodeReservation::new(GFP_KERNEL) else {
-            return Err(Refused(ENOMEM, pages));
+            return Err((ENOMEM, pages));
         };
         // Held to the end, so that a removal comes before this or finds its lease.
         let mut pool = adapter.pool.lock();
-        let region = match leases.prepare(adapter, &mut pool, gid, user, size) {
-            Ok(region) => region,
-            Err(error) => return Err(Refused(error, pages)),
+        let mr = match leases.prepare(adapter, &mut pool, gid, user, size) {
+            Ok(mr) => mr,
+            Err(error) => return Err((error, pages)),
         };
-        let key = region.key();
-        let bound = pool.bind(user, region, pages, &leases.counters);
-        let lease = bound.inspect_err(|_| leases.keys.release(key))?;
-        leases
-            .table
-            .lock()
-            .live
-            .insert(node.into_node(key, Some(lease)));
-        Ok(key)
-    }
-
-    pub(super) fn sync(&self, key: u32, for_device: bool) {
-        if let Some(Some(lease)) = self.leases.table.lock().live.get(&key) {
-            lease.binding.sync(for_device);
+        let key = mr.key();
+        // The place comes first, since pages that have been registered cannot be given back.
+        let Some(live) = leases.table.lock().live.insert(node, key, None).ok() else {
+            return Err((EEXIST, pages));
+        };
+        match pool.register(user, mr, pages, &leases.counters) {
+            Ok(lease) => {
+                if let Some(place) = leases.table.lock().live.get_mut(key) {
+                    *place = Some(lease);
+                }
+                Ok(live)
+            }
+            Err(refused) => {
+                self.free(live.into(), Invalidation::Lazy);
+                Err(refused)
+            }
         }
     }
 
-    pub(super) fn free(&self, key: u32, revocation: Revocation) {
+    pub(super) fn sync(&self, key: u32, for_device: bool) {
+        if let Some(Some(lease)) = self.leases.table.lock().live.get(key) {
+            lease.registered.sync(for_device);
+        }
+    }
+
+    pub(super) fn free(&self, freed: FreedKey, invalidation: Invalidation) {
+        let key = freed.get();
         let mut table = self.leases.table.lock();
-        let is_bound = matches!(table.live.get(&key), Some(Some(_)));
-        let node = table.live.remove_node(&key);
+        let is_bound = matches!(table.live.get(key), Some(Some(_)));
+        let node = table.live.remove(freed);
         self.leases.keys.release(key);
         let Some(node) = node.filter(|_| is_bound) else {
             return;
         };
         table.retired.insert(node);
-        self.leases.unrevoked.add(1, Relaxed);
+        self.leases.pending.add(1, Relaxed);
         drop(table);
-        match revocation {
-            Revocation::Now => self.flush(),
-            Revocation::Soon => self.leases.run_now(),
-            Revocation::Lazy => self.leases.run_within(msecs_to_jiffies(LAZY_MS)),
+        match invalidation {
+            Invalidation::Now => self.flush(),
+            Invalidation::Soon => self.leases.run_now(),
+            Invalidation::Lazy => self.leases.run_within(LAZY_DELAY),
         }
     }
 
@@ -230,23 +237,16 @@ impl Memory {
         pool.close();
         let mut next_key = Some(0);
         while let Some(from) = next_key.take() {
-            let mut table = leases.table.lock();
-            let mut cursor = table.live.cursor_lower_bound_mut(&from);
-            while let Some(mut at) = cursor {
-                let (&key, lease) = at.current_mut();
-                if pool.batch.len() == Registrar::BATCH {
-                    next_key = Some(key);
-                    break;
-                }
-                if is_on(lease, adapter) {
+            next_key = leases.table.lock().live.visit_from(from, |lease| {
+                let has_room = pool.batch.len() < Registrar::BATCH;
+                if has_room && is_on(lease, adapter) {
                     pool.add_to_batch(lease.take());
                 }
-                cursor = at.move_next();
-            }
-            drop(table);
-            pool.revoke_batch(&leases.counters);
+                has_room
+            });
+            pool.invalidate_batch(&leases.counters);
         }
         // Last, since one may be freed while the others are being taken.
-        leases.revoke_retired(adapter, &mut pool);
+        leases.invalidate_retired(adapter, &mut pool);
     }
 }

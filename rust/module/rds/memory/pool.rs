@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! One adapter's registrations: who may have how many, and making and revoking them.
+//! One adapter's registrations: who may have how many, and making and invalidating them.
 
 use super::{
     keys::Keys,
@@ -16,16 +16,16 @@ use crate::rds::{
 use kernel::prelude::*;
 use proto::rds::quota::Usage;
 use rdma::{
-    address::LocalGid,
     device::{self, Device},
+    gid::LocalGid,
     mlx4::Mlx4,
-    mr::{Binding, OfferedPages, Refused, Region, Registrar},
-    os,
+    mr::{Access, Mr, RegisteredMr, Registrar},
 };
+use rds::{OfferedPages, PinnedPages};
 
 /// A registration, and the user who is charged for it.
 pub(super) struct Lease {
-    pub(super) binding: Binding,
+    pub(super) registered: RegisteredMr<PinnedPages>,
     user: u32,
 }
 
@@ -35,8 +35,8 @@ pub(in crate::rds) struct Pool {
     limits: Cost,
     users: Ledger<u32, 4>,
     pub(super) stock: Stock,
-    /// Bindings to be revoked. It is filled under a spinlock, so its room is kept.
-    pub(super) batch: KVec<Binding>,
+    /// MRs to be invalidated. It is filled under a spinlock, so its room is kept.
+    pub(super) batch: KVec<RegisteredMr<PinnedPages>>,
     closed: bool,
 }
 
@@ -55,7 +55,7 @@ impl Pool {
             limits: Usage([
                 small,
                 large,
-                adapter.regions / 2,
+                adapter.max_mr / 2,
                 os::total_pages().min(table / 2),
             ]),
             users: Ledger::new(),
@@ -76,12 +76,12 @@ impl Pool {
         )
     }
 
-    /// Sees to a working registrar for [`Self::bind`].
+    /// Sees to a working registrar for [`Self::register`].
     pub(super) fn open(&mut self, adapter: &Adapter, gid: &LocalGid) -> Result {
         if self.closed {
             return Err(ENODEV);
         }
-        if adapter.limits.region_pages == 0 {
+        if adapter.limits.max_fast_reg_pages == 0 {
             return Err(EOPNOTSUPP);
         }
         if self.registrar.as_ref().is_none_or(Registrar::is_broken) {
@@ -98,11 +98,11 @@ impl Pool {
         size: Size,
         keys: &Keys,
         counters: &Counters,
-    ) -> Result<Region> {
+    ) -> Result<Mr> {
         let events = size.class().events();
-        if let Some(region) = self.stock.reuse(size, keys)? {
+        if let Some(mr) = self.stock.reuse(size, keys)? {
             counters.count(events.reused);
-            return Ok(region);
+            return Ok(mr);
         }
         self.stock
             .shrink_to(self.limits.minus(self.users.all).minus(size.cost()));
@@ -110,44 +110,44 @@ impl Pool {
         self.stock.make(adapter, size, keys, counters)
     }
 
-    pub(super) fn bind<'a>(
+    pub(super) fn register<'a>(
         &mut self,
         user: u32,
-        region: Region,
+        mr: Mr,
         pages: OfferedPages<'a>,
         counters: &Counters,
-    ) -> Result<Lease, Refused<'a>> {
+    ) -> Result<Lease, (Error, OfferedPages<'a>)> {
         let Some(registrar) = &mut self.registrar else {
-            return Err(Refused(ENODEV, pages));
+            return Err((ENODEV, pages));
         };
-        let size = Size::of(region.capacity());
+        let size = Size::of(mr.capacity());
         if let Err(error) = self.users.charge(user, size.cost(), GFP_KERNEL) {
-            return Err(Refused(error, pages));
+            return Err((error, pages));
         }
-        let bound = registrar.bind(region, pages);
-        let binding = bound.inspect_err(|_| self.users.refund(&user, size.cost()))?;
+        let bound = registrar.register(mr, pages, Access::All);
+        let registered = bound.inspect_err(|_| self.users.refund(&user, size.cost()))?;
         counters.count(size.class().events().used);
-        Ok(Lease { binding, user })
+        Ok(Lease { registered, user })
     }
 
     /// The caller has made sure that the batch is not full. Any context.
     pub(super) fn add_to_batch(&mut self, lease: Option<Lease>) {
-        if let Some(Lease { binding, user }) = lease {
+        if let Some(Lease { registered, user }) = lease {
             self.users
-                .refund(&user, Size::of(binding.region().capacity()).cost());
-            let _ = self.batch.push_within_capacity(binding);
+                .refund(&user, Size::of(registered.mr().capacity()).cost());
+            let _ = self.batch.push_within_capacity(registered);
         }
     }
 
     /// Returns how many there were.
-    pub(super) fn revoke_batch(&mut self, counters: &Counters) -> usize {
+    pub(super) fn invalidate_batch(&mut self, counters: &Counters) -> usize {
         let count = self.batch.len();
-        for binding in &self.batch {
-            counters.count(Size::of(binding.region().capacity()).class().events().freed);
+        for registered in &self.batch {
+            counters.count(Size::of(registered.mr().capacity()).class().events().freed);
         }
         match &mut self.registrar {
-            Some(registrar) => registrar.revoke(&mut self.batch, |region| self.stock.put(region)),
-            // Freeing a region revokes it too.
+            Some(registrar) => registrar.invalidate(&mut self.batch, |mr, _| self.stock.put(mr)),
+            // Freeing an MR invalidates it too.
             None => self.batch.clear(),
         }
         count

@@ -41,7 +41,7 @@ impl Class {
             Self::Small => small,
             Self::Large => large,
         };
-        wanted.min(adapter.regions / 2)
+        wanted.min(adapter.max_mr / 2)
     }
 
     pub(super) fn events(self) -> Events {

@@ -12,12 +12,12 @@ use crate::rds::{
 };
 use kernel::{prelude::*, rbtree::RBTree};
 use proto::rds::{keys::QUARANTINE, quota::Usage};
-use rdma::mr::Region;
+use rdma::mr::Mr;
 
 /// The free MRs of one size.
 #[derive(Default)]
 struct FreeList {
-    regions: KVVec<Region>,
+    mrs: KVVec<Mr>,
     /// The fewest that there have been since the last [`Stock::age`].
     fewest: usize,
     /// How many were not needed before that, and are yet to be destroyed.
@@ -25,11 +25,11 @@ struct FreeList {
 }
 
 impl FreeList {
-    fn pop(&mut self) -> Option<Region> {
-        let region = self.regions.pop()?;
-        self.fewest = self.fewest.min(self.regions.len());
-        self.surplus = self.surplus.min(self.regions.len());
-        Some(region)
+    fn pop(&mut self) -> Option<Mr> {
+        let mr = self.mrs.pop()?;
+        self.fewest = self.fewest.min(self.mrs.len());
+        self.surplus = self.surplus.min(self.mrs.len());
+        Some(mr)
     }
 }
 
@@ -38,17 +38,17 @@ pub(super) struct Stock {
     free: [FreeList; Size::COUNT],
     /// MRs of one page, which keep the driver from offering an index whose keys are spent. They
     /// are ordered by when they can go, and then by their key.
-    placeholders: RBTree<(u64, u32), Region>,
+    placeholders: RBTree<(u64, u32), Mr>,
     placeholder_count: usize,
 }
 
 impl Stock {
     /// A free MR with a new key, if there is one.
-    pub(super) fn reuse(&mut self, size: Size, keys: &Keys) -> Result<Option<Region>> {
+    pub(super) fn reuse(&mut self, size: Size, keys: &Keys) -> Result<Option<Mr>> {
         let list = self.free.get_mut(size.0).ok_or(EINVAL)?;
-        while let Some(mut region) = list.pop() {
-            if keys.renew(&mut region)? {
-                return Ok(Some(region));
+        while let Some(mut mr) = list.pop() {
+            if keys.renew(&mut mr)? {
+                return Ok(Some(mr));
             }
         }
         Ok(None)
@@ -61,7 +61,7 @@ impl Stock {
         size: Size,
         keys: &Keys,
         counters: &Counters,
-    ) -> Result<Region> {
+    ) -> Result<Mr> {
         let now = keys.now();
         let is_over = |&(end, _): &(u64, u32)| end <= now;
         while let Some(oldest) = self
@@ -76,22 +76,23 @@ impl Stock {
             counters.refuse(Limit::AdapterRegions);
             EAGAIN
         };
-        let allocate = |pages| {
-            Region::new(&adapter.domain, pages).map_err(|error| {
-                if error == ENOMEM {
-                    full()
-                } else {
-                    error
-                }
-            })
-        };
+        let allocate =
+            |pages| {
+                Mr::new(&adapter.domain, pages).map_err(|error| {
+                    if error == ENOMEM {
+                        full()
+                    } else {
+                        error
+                    }
+                })
+            };
         loop {
-            let mut region = allocate(size.capacity().min(adapter.limits.region_pages))?;
-            if keys.renew(&mut region)? {
-                return Ok(region);
+            let mut mr = allocate(size.capacity().min(adapter.limits.max_fast_reg_pages))?;
+            if keys.renew(&mut mr)? {
+                return Ok(mr);
             }
-            drop(region);
-            if self.placeholder_count >= adapter.limits.regions / 4 {
+            drop(mr);
+            if self.placeholder_count >= adapter.limits.max_mr / 4 {
                 return Err(full());
             }
             let placeholder = allocate(1)?;
@@ -103,17 +104,17 @@ impl Stock {
     }
 
     /// Without memory for the list, the MR is destroyed.
-    pub(super) fn put(&mut self, region: Region) {
-        if let Some(list) = self.free.get_mut(Size::of(region.capacity()).0) {
-            let _ = list.regions.push(region, GFP_KERNEL);
+    pub(super) fn put(&mut self, mr: Mr) {
+        if let Some(list) = self.free.get_mut(Size::of(mr.capacity()).0) {
+            let _ = list.mrs.push(mr, GFP_KERNEL);
         }
     }
 
     /// What the free MRs take of the adapter.
     fn cost(&self) -> Cost {
         let costs = self.free.iter().enumerate().map(|(size, list)| {
-            let Usage([.., regions, entries]) = Size(size).cost();
-            Usage([0, 0, regions, entries].map(|each| each * list.regions.len()))
+            let Usage([.., mrs, entries]) = Size(size).cost();
+            Usage([0, 0, mrs, entries].map(|each| each * list.mrs.len()))
         });
         costs.fold(Cost::NONE, Cost::plus)
     }
@@ -128,7 +129,7 @@ impl Stock {
     /// Marks the MRs that have not been needed since the last call.
     pub(super) fn age(&mut self) {
         for list in &mut self.free {
-            list.surplus = core::mem::replace(&mut list.fewest, list.regions.len());
+            list.surplus = core::mem::replace(&mut list.fewest, list.mrs.len());
         }
     }
 
@@ -141,8 +142,8 @@ impl Stock {
         counters.count(Size(size).class().events().trimmed);
         list.surplus -= 1;
         list.pop();
-        if list.regions.is_empty() {
-            list.regions = KVVec::new();
+        if list.mrs.is_empty() {
+            list.mrs = KVVec::new();
         }
         true
     }

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! General kernel services that the `kernel` crate lacks.
+//!
+//! Unless a function says otherwise it may sleep, and so may a type's `Drop`.
+
+#![deny(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::string_slice,
+    clippy::unreachable,
+    clippy::unwrap_used
+)]
+
+/// For the other wrapper crates.
+pub use ib_bindings as bindings;
+
+pub mod bytes;
+pub mod chardev;
+pub mod counters;
+pub mod fifo;
+pub mod instance;
+pub mod loan;
+pub mod lock;
+pub mod module;
+pub mod net;
+pub mod node;
+pub mod notifier;
+pub mod pages;
+pub mod parameter;
+pub mod ratelimit;
+pub mod shrinker;
+pub mod slab;
+pub mod span;
+pub mod sysctl;
+pub mod veto;
+pub mod work;
+
+/// A random number. Any context.
+pub fn random() -> u64 {
+    // SAFETY: It has no requirements.
+    unsafe { crate::bindings::rust_ib_random_u64() }
+}
+
+/// The user who answers for the current task, by the number in the initial namespace.
+///
+/// Whoever makes a user namespace can be many users in it, so that is its maker, unless root.
+///
+/// Context: a task, which need not be able to sleep.
+pub fn current_user() -> u32 {
+    let mut user = kernel::task::Kuid::current_euid().into_raw().val;
+    // SAFETY: The task's credentials hold its namespace, and each namespace holds its parent.
+    unsafe {
+        let mut namespace = crate::bindings::rust_ib_current_user_ns();
+        while !namespace.is_null() {
+            match crate::bindings::rust_ib_user_ns_owner(namespace) {
+                0 => {}
+                owner => user = owner,
+            }
+            namespace = crate::bindings::rust_ib_user_ns_parent(namespace);
+        }
+    }
+    user
+}
+
+/// The number of pages of memory in the machine.
+pub fn total_pages() -> usize {
+    // SAFETY: It reads an atomic counter.
+    unsafe { crate::bindings::rust_ib_totalram_pages() }
+}
+
+/// `index`, if it is below `size`, in a way that not even speculation gets past. Any context.
+#[inline]
+pub fn index_nospec(index: usize, size: usize) -> Option<usize> {
+    // SAFETY: It only computes.
+    (index < size).then(|| unsafe { crate::bindings::rust_ib_index_nospec(index, size) })
+}
+
+/// `time` rounded up to jiffies, or 0 if it is negative. Any context.
+#[inline]
+pub fn jiffies(time: kernel::time::Delta) -> kernel::time::Jiffies {
+    kernel::time::msecs_to_jiffies(time.as_millis_ceil().clamp(0, u32::MAX.into()) as u32)
+}

@@ -1,0 +1,226 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! One end of a connection, and its events.
+
+use super::{handshake::Handshake, notifier::Notifier, path_query::PathQuery, RESOLVE_TIMEOUT_MS};
+use crate::device::Device;
+use core::{fmt, ptr, slice};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+};
+use os::{
+    bindings,
+    loan::{Lender, Loan},
+    net::{Address, Namespace, SocketAddress},
+};
+
+/// What happened to a connection.
+#[derive(Clone, Copy)]
+pub enum Event<'a> {
+    /// The initiator has a device. Next comes [`Handshake::resolve_route`].
+    AddrResolved,
+    /// The initiator has a path. Next comes [`Handshake::connect`].
+    RouteResolved,
+    /// The peer accepted, with this data. Next comes [`Handshake::establish`].
+    ConnectResponse(&'a [u8]),
+    /// The initiator confirmed.
+    Established,
+    /// The connection is over, or will not be made.
+    Ended(Ending),
+}
+
+/// How a connection ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ending {
+    event: bindings::rdma_cm_event_type,
+    status: c_int,
+}
+
+impl Ending {
+    /// Whether the peer's listener refused, as opposed to there being none.
+    pub fn is_refusal(&self) -> bool {
+        self.event == bindings::RDMA_CM_EVENT_REJECTED
+            && self.status == bindings::IB_CM_REJ_CONSUMER_DEFINED as c_int
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // SAFETY: It returns a static string for any event.
+        let name = unsafe { CStr::from_char_ptr(bindings::rdma_event_msg(self.event)) };
+        f.write_str(name.to_str().unwrap_or_default())?;
+        match self.status {
+            0 => Ok(()),
+            status => write!(f, " (status {status})"),
+        }
+    }
+}
+
+/// Handles the events of one [`Id`].
+pub trait EventHandler: Send + Sync + 'static {
+    /// Context: a task that may sleep, under the id's handler mutex. Dropping the id takes that
+    /// mutex, so it must happen neither here nor under a lock that is taken here.
+    fn event(&self, handshake: &mut Handshake<'_>, event: Event<'_>);
+}
+
+/// The private data of an event.
+///
+/// # Safety
+///
+/// `event` must be a connection request or reply that the CM is delivering.
+pub(super) unsafe fn private_data(event: &bindings::rdma_cm_event) -> &[u8] {
+    // SAFETY: Such an event uses `conn`, whose data is valid while the event is.
+    unsafe {
+        let conn = &event.param.conn;
+        if conn.private_data.is_null() {
+            return &[];
+        }
+        slice::from_raw_parts(conn.private_data.cast(), conn.private_data_len.into())
+    }
+}
+
+/// What an id's `context` points to.
+#[pin_data]
+struct Context {
+    handler: KBox<dyn EventHandler>,
+    notifier: Lender<Notifier>,
+    #[pin]
+    query: PathQuery,
+}
+
+/// One connection, or one attempt at it. Dropping it disconnects, and waits for its handler,
+/// for every loan of its [`Notifier`], and for the end of its query for a path.
+///
+/// It holds its device. rdma_cm, which hears of a removal after its users, follows a null pointer
+/// if it then finds an id that is resolving a route while that id is being destroyed.
+///
+/// # Invariants
+///
+/// The notifier points to an id that only `drop` destroys. That id's context is this box, and its
+/// handler is `Self::dispatch`.
+pub struct Id(Pin<KBox<Context>>);
+
+impl Id {
+    /// An id from which to [`Self::resolve_address`], which is expected to lead to `device`.
+    pub fn new(net: &Namespace, device: Loan<Device>, handler: impl EventHandler) -> Result<Self> {
+        let context = Self::context(device, handler)?;
+        let pointer = ptr::from_ref(&*context).cast_mut().cast();
+        // SAFETY: The context is what `dispatch` expects, and outlives the id.
+        let raw =
+            unsafe { bindings::rust_ib_create_id(net.as_raw(), Some(Self::dispatch), pointer) };
+        // SAFETY: `drop` detaches it before it destroys the id.
+        unsafe { context.notifier.attach(from_err_ptr(raw)?) };
+        // INVARIANT: The id was just given this context and `dispatch`.
+        Ok(Self(context))
+    }
+
+    /// Takes over the id of a connection request.
+    ///
+    /// # Safety
+    ///
+    /// The caller must be that request's handler, and return 0 from it if this succeeds.
+    pub(super) unsafe fn adopt(
+        raw: *mut bindings::rdma_cm_id,
+        device: Loan<Device>,
+        handler: impl EventHandler,
+    ) -> Result<Self> {
+        let context = Self::context(device, handler)?;
+        // SAFETY: The CM reads these fields under the handler mutex, which the caller holds. `drop`
+        // detaches the notifier before it destroys the id.
+        unsafe {
+            context.notifier.attach(raw);
+            (*raw).context = ptr::from_ref(&*context).cast_mut().cast();
+            (*raw).event_handler = Some(Self::dispatch);
+        }
+        // INVARIANT: The id was just given this context and `dispatch`.
+        Ok(Self(context))
+    }
+
+    fn context(device: Loan<Device>, handler: impl EventHandler) -> Result<Pin<KBox<Context>>> {
+        let handler: KBox<dyn EventHandler> = KBox::new(handler, GFP_KERNEL)?;
+        let notifier = Lender::new(Notifier::new()?)?;
+        let context = pin_init!(Context {
+            handler,
+            notifier,
+            query <- PathQuery::new(device),
+        });
+        KBox::pin_init(context, GFP_KERNEL)
+    }
+
+    fn as_raw(&self) -> *mut bindings::rdma_cm_id {
+        self.0.notifier.id()
+    }
+
+    /// Starts to find the device that leads from `local` to `remote`'s `port`.
+    pub fn resolve_address(&mut self, local: Address, remote: Address, port: u16) -> Result {
+        let (mut from, mut to) = (
+            SocketAddress::new(local, 0),
+            SocketAddress::new(remote, port),
+        );
+        // SAFETY: The id is valid, and the addresses are copied.
+        to_result(unsafe {
+            bindings::rdma_resolve_addr(
+                self.as_raw(),
+                from.as_ptr(),
+                to.as_ptr(),
+                RESOLVE_TIMEOUT_MS,
+            )
+        })
+    }
+
+    /// Lends the means to report early data. Any context.
+    pub fn notifier(&self) -> Loan<Notifier> {
+        self.0.notifier.lend()
+    }
+
+    /// Context: a task that may sleep, under the id's handler mutex.
+    ///
+    /// # Safety
+    ///
+    /// Only the CM may call it, for an id whose context is a `Context`.
+    unsafe extern "C" fn dispatch(
+        raw: *mut bindings::rdma_cm_id,
+        event: *mut bindings::rdma_cm_event,
+    ) -> c_int {
+        // SAFETY: Destroying the id waits for this call, and comes before its context is freed.
+        let (context, event) = unsafe { (&*(*raw).context.cast::<Context>(), &*event) };
+        let parsed = match event.event {
+            bindings::RDMA_CM_EVENT_ADDR_RESOLVED => Event::AddrResolved,
+            bindings::RDMA_CM_EVENT_ROUTE_RESOLVED => Event::RouteResolved,
+            bindings::RDMA_CM_EVENT_CONNECT_RESPONSE => {
+                // SAFETY: The event is a reply.
+                Event::ConnectResponse(unsafe { private_data(event) })
+            }
+            bindings::RDMA_CM_EVENT_ESTABLISHED => Event::Established,
+            _ => Event::Ended(Ending {
+                event: event.event,
+                status: event.status,
+            }),
+        };
+        if matches!(
+            event.event,
+            bindings::RDMA_CM_EVENT_ROUTE_RESOLVED
+                | bindings::RDMA_CM_EVENT_ROUTE_ERROR
+                | bindings::RDMA_CM_EVENT_DEVICE_REMOVAL
+        ) {
+            context.query.end();
+        }
+        // SAFETY: This is the id's handler.
+        let mut handshake = unsafe { Handshake::new(raw, event, Some(&context.query)) };
+        context.handler.event(&mut handshake, parsed);
+        // Anything else would have the CM destroy an id that `drop` destroys too.
+        0
+    }
+}
+
+impl Drop for Id {
+    fn drop(&mut self) {
+        self.0.query.close();
+        self.0.notifier.recall();
+        self.0.notifier.detach();
+        // SAFETY: The id is ours by the type invariant. Destroying it sends the peer a disconnect
+        // or a rejection, as its state calls for.
+        unsafe { bindings::rdma_destroy_id(self.as_raw()) }
+    }
+}

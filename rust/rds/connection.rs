@@ -1,0 +1,237 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! What a transport can do with a connection.
+
+use crate::{
+    transport::{Connection, Transport},
+    CONGESTION_MAP_SIZE,
+};
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::atomic::{atomic_load, atomic_store, Relaxed},
+};
+use os::{
+    bindings,
+    loan::{Loan, Loans},
+    net::{self, Address},
+};
+
+/// Where a connection is in its cycle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// Idle, or waiting to try again.
+    Down,
+    /// Either side has started to connect.
+    Connecting,
+    /// Carrying messages.
+    Up,
+    /// On its way down.
+    Closing,
+}
+
+impl<T: Transport> Connection<T> {
+    /// Lends the connection. Its next shutdown waits for the loan, after [`Transport::shutdown`].
+    pub fn lend(&self) -> Loan<Self> {
+        self.lend_from(&self.users)
+    }
+
+    /// Lends the connection across its shutdowns. Only unloading waits for the loan, and does so
+    /// after it has shut every connection down.
+    #[inline]
+    pub fn lend_for_life(&self) -> Loan<Self> {
+        self.lend_from(&self.messages)
+    }
+
+    /// `loans` is one of the connection's two counts.
+    #[inline]
+    fn lend_from(&self, loans: &Loans) -> Loan<Self> {
+        // SAFETY: Unloading waits for both counts before it frees `self`, and waits again if this
+        // loan may have come after it looked.
+        let loan = unsafe { loans.lend(self) };
+        // The grace period after the flag is set orders these two for the CPU.
+        core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::SeqCst);
+        if self.transport().is_unloading() {
+            self.transport().lent_late.store(true, Relaxed);
+        }
+        loan
+    }
+
+    fn address(&self, raw: bindings::in6_addr) -> Address {
+        Address {
+            ip: net::from_in6(raw),
+            // SAFETY: The field is set when the connection is made.
+            scope: unsafe { (*self.raw).c_dev_if } as u32,
+        }
+    }
+
+    /// This host's address.
+    pub fn local(&self) -> Address {
+        // SAFETY: The field is set when the connection is made.
+        self.address(unsafe { (*self.raw).c_laddr })
+    }
+
+    /// The peer's address.
+    pub fn remote(&self) -> Address {
+        // SAFETY: The field is set when the connection is made.
+        self.address(unsafe { (*self.raw).c_faddr })
+    }
+
+    /// The type of service.
+    pub fn tos(&self) -> u8 {
+        // SAFETY: The field is set when the connection is made.
+        unsafe { (*self.raw).c_tos }
+    }
+
+    /// The state at this moment.
+    pub fn state(&self) -> State {
+        // SAFETY: `raw` is valid by the type invariant.
+        match unsafe { bindings::rust_ib_rds_conn_state(self.raw) } as u32 {
+            bindings::RDS_CONN_DOWN => State::Down,
+            bindings::RDS_CONN_CONNECTING => State::Connecting,
+            bindings::RDS_CONN_UP => State::Up,
+            _ => State::Closing,
+        }
+    }
+
+    /// Goes from down to connecting for a peer's request, or else returns false.
+    pub fn begin_accepting(&self) -> bool {
+        self.transition(bindings::RDS_CONN_DOWN, bindings::RDS_CONN_CONNECTING)
+    }
+
+    /// Goes from connecting to down, with no new try until a socket sends or [`Self::wake`] is
+    /// called. There is no shutdown, so nothing may have been started.
+    pub fn park(&self) {
+        self.transition(bindings::RDS_CONN_CONNECTING, bindings::RDS_CONN_DOWN);
+    }
+
+    /// Whether messages wait for their first sending, or after a shutdown for another.
+    pub fn has_unsent(&self) -> bool {
+        // SAFETY: The path is valid by the type invariant.
+        unsafe { bindings::rust_ib_rds_has_unsent((*self.raw).c_path) }
+    }
+
+    /// Queues a ping from [`crate::PROBE_PORT`], if there is memory. The core drops the answer.
+    pub fn ping(&self) {
+        // SAFETY: `raw` and its path are valid by the type invariant.
+        unsafe {
+            bindings::rust_ib_rds_allow_ping((*self.raw).c_path);
+            bindings::rds_send_ping(self.raw, 0);
+        }
+    }
+
+    fn transition(&self, from: u32, to: u32) -> bool {
+        // SAFETY: `raw` is valid by the type invariant.
+        unsafe { bindings::rust_ib_rds_conn_transition(self.raw, from as c_int, to as c_int) }
+    }
+
+    /// Goes from connecting to up. The core then sends its congestion map and what is queued.
+    pub fn connected(&self) {
+        // SAFETY: `raw` is valid by the type invariant.
+        unsafe { bindings::rds_connect_complete(self.raw) }
+    }
+
+    /// Has the core connect it, unless that is under way or done.
+    pub fn wake(&self) {
+        // SAFETY: `raw` is valid by the type invariant.
+        unsafe { bindings::rds_conn_connect_if_down(self.raw) }
+    }
+
+    /// Has the core call [`Transport::recv_path`] soon, if the connection is still up by then.
+    pub fn queue_recv_path(&self) {
+        // Unloading waits for a grace period after it has set the flag.
+        let _rcu = kernel::sync::rcu::read_lock();
+        if !self.transport().is_unloading() {
+            // SAFETY: The path is valid by the type invariant.
+            unsafe { bindings::rust_ib_rds_queue_work((*self.raw).c_path) }
+        }
+    }
+
+    /// Has the core shut the connection down, reconnect, and resend what is unacknowledged.
+    pub fn reset(&self) {
+        // SAFETY: `raw` is valid by the type invariant.
+        unsafe { bindings::rds_conn_drop(self.raw) }
+    }
+
+    /// Has the core call [`Transport::xmit`] now for what is queued. Returns false if
+    /// something was left, for want of room or because another CPU is transmitting.
+    ///
+    /// Context: a softirq, or a task that may sleep. No lock that `xmit` takes may be held.
+    pub fn resume(&self) -> bool {
+        // SAFETY: The path is valid by the type invariant.
+        unsafe { bindings::rds_send_xmit((*self.raw).c_path) != ENOMEM.to_errno() }
+    }
+
+    /// Has the core take no resent message for a duplicate of one that came before now.
+    ///
+    /// Context: that of delivering, and like it one at a time.
+    pub fn forget_received(&self) {
+        // SAFETY: The path is valid by the type invariant, and the core reads the word racily.
+        unsafe { atomic_store(&raw mut (*(*self.raw).c_path).cp_next_rx_seq, 0, Relaxed) }
+    }
+
+    /// Frees the sent messages up to `sequence`.
+    ///
+    /// Context: a softirq, or a task that may sleep.
+    #[inline]
+    pub fn acknowledged(&self, sequence: u64) {
+        // SAFETY: `raw` is valid by the type invariant.
+        unsafe { bindings::rds_send_drop_acked(self.raw, sequence, None) }
+    }
+
+    /// Replaces the peer's congestion map, and wakes senders to the ports that it clears.
+    pub fn set_remote_congestion(&self, new: &[u8; CONGESTION_MAP_SIZE]) {
+        // SAFETY: The map and its pages are set when the connection is made, and outlive it.
+        let (map, pages) = unsafe { ((*self.raw).c_fcong, (*(*self.raw).c_fcong).m_page_addrs) };
+        let mut cleared = 0;
+        for (page, bytes) in pages.into_iter().zip(new.chunks(PAGE_SIZE)) {
+            for (at, word) in bytes.chunks_exact(size_of::<u64>()).enumerate() {
+                let word = u64::from_ne_bytes(word.try_into().unwrap_or_default());
+                // SAFETY: The word lies within the page, which others read with atomic bit tests.
+                unsafe {
+                    let place = (page as *mut u64).add(at);
+                    cleared |= atomic_load(place, Relaxed) & !word;
+                    atomic_store(place, word, Relaxed);
+                }
+            }
+        }
+        // SAFETY: The map is valid.
+        unsafe { bindings::rds_cong_map_updated(map, u64::from_le(cleared)) }
+    }
+
+    /// The words of the local address's congestion map as they are now, in host order.
+    pub fn local_congestion(&self) -> impl Iterator<Item = u64> + '_ {
+        self.congestion(false)
+    }
+
+    /// The same for the peer's.
+    pub fn remote_congestion(&self) -> impl Iterator<Item = u64> + '_ {
+        self.congestion(true)
+    }
+
+    fn congestion(&self, is_remote: bool) -> impl Iterator<Item = u64> + '_ {
+        // SAFETY: The maps and their pages are set when the connection is made, and outlive it.
+        let pages = unsafe {
+            let map = if is_remote {
+                (*self.raw).c_fcong
+            } else {
+                (*self.raw).c_lcong
+            };
+            (*map).m_page_addrs
+        };
+        let words = PAGE_SIZE.min(CONGESTION_MAP_SIZE) / size_of::<u64>();
+        pages.into_iter().flat_map(move |page| {
+            // SAFETY: The word lies within the page, which others change with atomic bit
+            // operations.
+            let word = move |at| unsafe { atomic_load((page as *mut u64).add(at), Relaxed) };
+            (0..words).map(word).map(u64::from_le)
+        })
+    }
+
+    /// Wakes this host's senders to this connection's local address, whose map has changed.
+    /// `cleared` has a bit for each port, modulo 64, that may have stopped being congested.
+    pub fn local_congestion_changed(&self, cleared: u64) {
+        // SAFETY: The map is set when the connection is made, and outlives it.
+        unsafe { bindings::rds_cong_map_updated((*self.raw).c_lcong, cleared) }
+    }
+}

@@ -1,0 +1,334 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The RDMA read or write, or the atomic, that a message carries.
+
+use core::{cell::Cell, marker::PhantomData};
+use kernel::prelude::*;
+use os::{
+    bindings::{
+        self, rds_message__bindgen_ty_1_rm_atomic_op as AtomicOp,
+        rds_message__bindgen_ty_1_rm_rdma_op as RdmaOp,
+    },
+    pages::Scatterlist,
+};
+
+/// What an operation does to the peer's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the operands have the verbs' names")]
+pub enum Action {
+    /// Writes the local pages there.
+    Write,
+    /// Reads it into the local pages.
+    Read,
+    /// Adds to a word. No carry passes a bit of `nocarry_mask`.
+    FetchAdd { add: u64, nocarry_mask: u64 },
+    /// Replaces bits of a word, if others are as expected.
+    CompareSwap {
+        compare: u64,
+        compare_mask: u64,
+        swap: u64,
+        swap_mask: u64,
+    },
+}
+
+/// How an operation ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum RdmaStatus {
+    /// It was carried out.
+    Success = bindings::RDS_RDMA_SUCCESS,
+    /// The peer refused the key or the range.
+    Refused = bindings::RDS_RDMA_REMOTE_ERROR,
+    /// The connection ended first. It may have been carried out, in part or whole.
+    Dropped = bindings::RDS_RDMA_DROPPED,
+    /// It could not be carried out for another reason.
+    Failed = bindings::RDS_RDMA_OTHER_ERROR,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    Rdma(*mut RdmaOp),
+    Atomic(*mut AtomicOp),
+}
+
+/// What the message's header says of its RDMA operation.
+#[derive(Clone, Copy, Debug)]
+pub struct Announcement {
+    /// The peer's key.
+    pub key: u32,
+    /// The length.
+    pub bytes: u32,
+    /// Whether it is a write.
+    pub is_write: bool,
+    /// Whether the message must wait for a read to finish.
+    pub is_fenced: bool,
+    /// Whether the socket waits for a notice, which the message's acknowledgement gives it.
+    pub wants_notice: bool,
+}
+
+impl Announcement {
+    /// # Safety
+    ///
+    /// `op` must be that of a queued message that the caller holds.
+    #[inline]
+    pub(super) unsafe fn of(op: *const RdmaOp) -> Option<Self> {
+        // SAFETY: None of these fields changes while the message is held.
+        unsafe {
+            (RdmaOp::op_active_raw(op) != 0).then(|| Self {
+                key: (*op).op_rkey,
+                bytes: (*op).op_bytes,
+                is_write: RdmaOp::op_write_raw(op) != 0,
+                is_fenced: RdmaOp::op_fence_raw(op) != 0,
+                wants_notice: RdmaOp::op_notify_raw(op) != 0,
+            })
+        }
+    }
+}
+
+/// An operation that the core offers. If it is not accepted, the core offers it again.
+///
+/// # Invariants
+///
+/// `part` is an active operation of `message`, which the core is transmitting during `'a`. It has
+/// never been accepted.
+pub struct Offered<'a> {
+    message: *mut bindings::rds_message,
+    part: Part,
+    _held: PhantomData<&'a ()>,
+}
+
+impl Part {
+    fn message(self) -> *mut bindings::rds_message {
+        let (op, offset) = match self {
+            Self::Rdma(op) => (
+                op.cast::<u8>(),
+                core::mem::offset_of!(bindings::rds_message, __bindgen_anon_1.rdma),
+            ),
+            Self::Atomic(op) => (
+                op.cast(),
+                core::mem::offset_of!(bindings::rds_message, __bindgen_anon_1.atomic),
+            ),
+        };
+        op.wrapping_sub(offset).cast()
+    }
+
+    /// Whether it has been accepted. The core leaves this flag to the transport.
+    ///
+    /// # Safety
+    ///
+    /// The core must be transmitting its message.
+    pub(super) unsafe fn was_accepted(self) -> bool {
+        // SAFETY: The message is valid.
+        unsafe {
+            match self {
+                Self::Rdma(op) => RdmaOp::op_mapped_raw(op) != 0,
+                Self::Atomic(op) => AtomicOp::op_mapped_raw(op) != 0,
+            }
+        }
+    }
+}
+
+impl Offered<'_> {
+    /// Wraps the argument of the core's call. Returns `None` for an atomic that was carried out
+    /// before a reconnect, and must not be again.
+    ///
+    /// # Safety
+    ///
+    /// `part` must be the argument of a call that lasts for the result's lifetime.
+    pub(super) unsafe fn new(part: Part) -> Option<Self> {
+        let message = part.message();
+        // SAFETY: The core is transmitting the message. It has just marked it as in the adapter's
+        // use, which in this case it is not.
+        unsafe {
+            if part.was_accepted() {
+                bindings::rds_message_unmapped(message);
+                return None;
+            }
+        }
+        Some(Self {
+            message,
+            part,
+            _held: PhantomData,
+        })
+    }
+
+    /// Takes it on. Any context.
+    pub fn accept(self) -> Operation {
+        // SAFETY: The message is valid, and only its transmitter writes the flag's word.
+        unsafe {
+            bindings::rds_message_addref(self.message);
+            match self.part {
+                Part::Rdma(op) => RdmaOp::set_op_mapped_raw(op, 1),
+                Part::Atomic(op) => AtomicOp::set_op_mapped_raw(op, 1),
+            }
+        }
+        Operation {
+            message: self.message,
+            part: self.part,
+            status: Cell::new(RdmaStatus::Dropped),
+        }
+    }
+}
+
+/// An operation that the transport has taken on, with its pages pinned.
+///
+/// Dropping it tells its socket the status, once. Unless that is success, its message is never
+/// sent again. That must happen in a softirq or in a task that may sleep.
+///
+/// The core never resends the message of a read or a write, so their success is left for it to
+/// report when the message is acknowledged. If the connection ends first, it reports that instead.
+///
+/// # Invariants
+///
+/// It holds a reference to `message`, and is the only one ever made for its `part`.
+pub struct Operation {
+    message: *mut bindings::rds_message,
+    part: Part,
+    status: Cell<RdmaStatus>,
+}
+
+// SAFETY: A message belongs to no task.
+unsafe impl Send for Operation {}
+
+impl Operation {
+    /// What it does.
+    pub fn action(&self) -> Action {
+        // SAFETY: The operands do not change, and `op_type` says which member of the union is set.
+        unsafe {
+            match self.part {
+                Part::Rdma(op) if RdmaOp::op_write_raw(op) != 0 => Action::Write,
+                Part::Rdma(_) => Action::Read,
+                Part::Atomic(op) if (*op).op_type as u32 == bindings::RDS_ATOMIC_TYPE_CSWP => {
+                    let operands = (*op).__bindgen_anon_1.op_m_cswp;
+                    Action::CompareSwap {
+                        compare: operands.compare,
+                        compare_mask: operands.compare_mask,
+                        swap: operands.swap,
+                        swap_mask: operands.swap_mask,
+                    }
+                }
+                Part::Atomic(op) => Action::FetchAdd {
+                    add: (*op).__bindgen_anon_1.op_m_fadd.add,
+                    nocarry_mask: (*op).__bindgen_anon_1.op_m_fadd.nocarry_mask,
+                },
+            }
+        }
+    }
+
+    /// The key and the address of the peer's memory, and the local pages with their number.
+    fn fields(&self) -> (u32, u64, *mut bindings::scatterlist, u32) {
+        // SAFETY: None of these fields changes while the message is held.
+        unsafe {
+            match self.part {
+                Part::Rdma(op) => (
+                    (*op).op_rkey,
+                    (*op).op_remote_addr,
+                    (*op).op_sg,
+                    (*op).op_nents,
+                ),
+                Part::Atomic(op) => ((*op).op_rkey, (*op).op_remote_addr, (*op).op_sg, 1),
+            }
+        }
+    }
+
+    /// The key of the peer's MR.
+    pub fn rkey(&self) -> u32 {
+        self.fields().0
+    }
+
+    /// Where in the peer's registration it starts.
+    pub fn remote_addr(&self) -> u64 {
+        self.fields().1
+    }
+
+    /// The sequence number of its message.
+    pub fn sequence(&self) -> u64 {
+        // SAFETY: The header does not change once the message is queued.
+        u64::from_be(unsafe { (*self.message).m_inc.i_hdr.h_sequence })
+    }
+
+    /// Whether its message is left unsent, so that the peer will never acknowledge it.
+    pub fn is_unannounced(&self) -> bool {
+        // SAFETY: None of these fields changes while the message is held.
+        unsafe {
+            let parts = &raw const (*self.message).__bindgen_anon_1;
+            let (rdma, atomic) = (&raw const (*parts).rdma, &raw const (*parts).atomic);
+            // A message with both kinds is not done with when one of them is.
+            let is_silent = match self.part {
+                Part::Rdma(_) => {
+                    RdmaOp::op_silent_raw(rdma) != 0 && AtomicOp::op_active_raw(atomic) == 0
+                }
+                Part::Atomic(_) => {
+                    AtomicOp::op_silent_raw(atomic) != 0
+                        && (RdmaOp::op_active_raw(rdma) == 0 || RdmaOp::op_silent_raw(rdma) != 0)
+                }
+            };
+            is_silent && (*parts).data.op_nents == 0 && (*self.message).m_rdma_cookie == 0
+        }
+    }
+
+    /// Whether its message has a read or a write, of which acknowledging it reports success.
+    pub fn has_rdma(&self) -> bool {
+        // SAFETY: The flag does not change while the message is held.
+        unsafe { RdmaOp::op_active_raw(&raw const (*self.message).__bindgen_anon_1.rdma) != 0 }
+    }
+
+    /// Sets what its socket will be told. Until then that is [`RdmaStatus::Dropped`].
+    pub fn set_status(&self, status: RdmaStatus) {
+        self.status.set(status);
+    }
+}
+
+// SAFETY: The message holds the array and its pins, and is held in turn. The core leaves an
+// accepted operation's array alone, and by the type invariant there is no other for it.
+unsafe impl Scatterlist for Operation {
+    #[inline]
+    fn entries(&self) -> (*mut bindings::scatterlist, usize) {
+        let (.., entries, count) = self.fields();
+        (entries, count as usize)
+    }
+
+    /// The source of a write is pinned only for reading.
+    #[inline]
+    fn is_writable(&self) -> bool {
+        self.action() != Action::Write
+    }
+}
+
+impl Drop for Operation {
+    fn drop(&mut self) {
+        let (message, status) = (self.message, self.status.get() as c_int);
+        let failed = self.status.get() != RdmaStatus::Success;
+        // SAFETY: The reference is ours, and only we write to the flags of an accepted operation.
+        // The core passes on a status only where each was asked for, so for a socket with
+        // `RDS_RECVERR` a failure is made to look so.
+        unsafe {
+            if failed {
+                bindings::rust_ib_rds_message_discard(message);
+            }
+            match self.part {
+                Part::Rdma(op) => {
+                    if failed && RdmaOp::op_recverr_raw(op) != 0 {
+                        RdmaOp::set_op_notify_raw(op, 1);
+                    }
+                    let bytes = if failed { 0 } else { (*op).op_bytes };
+                    match RdmaOp::op_write_raw(op) {
+                        0 => bindings::rust_ib_rds_count_rdma_read(bytes),
+                        _ => bindings::rust_ib_rds_count_rdma_written(bytes),
+                    }
+                    if failed || self.is_unannounced() {
+                        bindings::rds_rdma_send_complete(message, status);
+                    }
+                }
+                Part::Atomic(op) => {
+                    if failed && AtomicOp::op_recverr_raw(op) != 0 {
+                        AtomicOp::set_op_notify_raw(op, 1);
+                    }
+                    bindings::rds_atomic_send_complete(message, status);
+                }
+            }
+            bindings::rds_message_unmapped(message);
+            bindings::rds_message_put(message);
+        }
+    }
+}
