@@ -162,12 +162,15 @@ impl<T: Transport> Connection<T> {
         unsafe { bindings::rds_send_xmit((*self.raw).c_path) != ENOMEM.to_errno() }
     }
 
-    /// Has the core take no resent message for a duplicate of one that came before now.
+    /// Changes the sequence number below which `rds.ko` takes a resent message for a duplicate.
     ///
     /// Context: that of delivering, and like it one at a time.
-    pub fn forget_received(&self) {
-        // SAFETY: The path is valid by the type invariant, and the core reads the word racily.
-        unsafe { atomic_store(&raw mut (*(*self.raw).c_path).cp_next_rx_seq, 0, Relaxed) }
+    pub fn update_next_rx_seq(&self, update: impl FnOnce(u64) -> u64) {
+        // SAFETY: The path is valid by the type invariant, and `rds.ko` reads the word racily.
+        unsafe {
+            let next = &raw mut (*(*self.raw).c_path).cp_next_rx_seq;
+            atomic_store(next, update(atomic_load(next, Relaxed)), Relaxed);
+        }
     }
 
     /// Frees the sent messages up to `sequence`.

@@ -2,7 +2,7 @@
 
 //! Who may have how many connections.
 //!
-//! The core frees none before unloading. One that is parked costs only a little memory, so it
+//! `rds.ko` frees none before unloading. One that is parked costs only a little memory, so it
 //! stops counting against `max_connections`, and counts against a looser limit.
 
 use super::ledger::Ledger;
@@ -14,7 +14,7 @@ use kernel::{
         SpinLockIrq,
     },
 };
-use proto::rds::{idle::PATIENCE, quota::Usage};
+use proto::rds::{idle::IDLE_SECONDS, quota::Usage};
 use rds::Origin;
 
 /// The parts of a connection's cost: that it is not parked, and that it exists.
@@ -95,7 +95,7 @@ impl Admission {
 
     /// Counts a second for a connection that has never tried, and so is not parked either.
     pub(super) fn tick_unused(&self, charge: &Charge) {
-        if charge.unused_seconds.fetch_add(1, Relaxed) == PATIENCE {
+        if charge.unused_seconds.fetch_add(1, Relaxed) == IDLE_SECONDS {
             self.set_active(charge, false);
         }
     }

@@ -1,76 +1,67 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! The RDS transport.
+//! The RDS transport: the glue between the kernel and the state machines of [`proto::rds`].
 //!
-//! The core's [`Connection`] lasts until the module is unloaded, and holds a [`peer::Peer`]. Each
-//! try at connecting it is an [`attempt::Attempt`], which once it has a path gets a
-//! [`link::Link`]: a queue pair with its [`sender::Sender`] and [`receiver::Receiver`].
+//! A connection of `rds.ko` lasts until the module is unloaded, and holds a [`peer::Peer`]. Each
+//! try at connecting it has a CM id and, once there is a path, a [`qp::Qp`]. Between two addresses
+//! of this host it has a [`local::state::Attachment`] instead.
 //!
-//! Between two addresses of this host it has a [`local::Attachment`] instead. [`route`] passes
-//! the core's messages to the one or the other.
+//! A file imports only from the rows below its own:
+//!
+//! | Files | Job |
+//! | --- | --- |
+//! | `callbacks`, `acceptor`, `client`, `watchdog`, `status` | calls from the kernel |
+//! | `connect`, `completions`, `xmit`, `addresses`, `local` | running the state machines |
+//! | `connection` | a connection as they see it |
+//! | `peer`, `transport` | the state of one connection, and of all |
+//! | the others | queues, adapters, memory and limits, with no knowledge of connections |
 //!
 //! Locks, outermost first: a CM id's handler mutex, a peer's `control`, the list of adapters or the
-//! slots, an adapter's `pool`, a peer's `route`, its `whereabouts`, and then those that guard
-//! nothing but data.
+//! slots, an adapter's `pool`, a peer's `route`, its `remote`, and then those that guard nothing
+//! but data.
 
 mod acceptor;
 mod adapters;
 mod addresses;
 mod admission;
-mod attempt;
-mod buffers;
+mod callbacks;
+mod client;
+mod completions;
+mod connect;
+mod connection;
 mod counters;
-mod inbox;
 mod ledger;
-mod link;
 mod local;
 mod memory;
-mod operations;
+mod message;
 pub(crate) mod parameters;
-mod parking;
 pub(crate) mod payload;
 mod peer;
+mod qp;
+mod queues;
 mod reason;
-mod receiver;
-mod route;
-mod sender;
 mod settings;
 mod status;
 mod transport;
 mod watchdog;
+mod xmit;
+
+pub(crate) use parameters::Limits;
 
 use crate::exp::Provider;
 use acceptor::Acceptor;
-use adapters::AdapterClient;
+use client::{AdapterClient, GidCheck};
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use kernel::{prelude::*, sync::Arc};
 use os::{net::Namespace, sysctl, veto::Veto};
 use proto::rds::connect::{PORT_V4, PORT_V6};
 use rdma::{
     changes::AddressWatch,
-    cm::{BoundPort, ConnParam, Listener},
+    cm::{BoundPort, Listener},
     device,
 };
 use status::Status;
 use transport::Transport;
-
-type Connection = rds::Connection<Transport>;
-type Registered = rds::Registered<Transport>;
-
-/// What the module's parameters say.
-#[derive(Clone, Copy)]
-pub(crate) struct Limits {
-    pub(crate) reliability: ConnParam,
-    pub(crate) max_sgl: usize,
-    /// In seconds, or 0 for none.
-    pub(crate) peer_timeout: u32,
-    pub(crate) connections: usize,
-    pub(crate) packing: bool,
-    pub(crate) local_delivery: bool,
-    pub(crate) rendezvous_threshold: usize,
-    /// The most small registrations on an adapter, and the most large ones.
-    pub(crate) regions: [usize; 2],
-}
 
 /// The running transport. It stops in the order of its fields.
 pub(crate) struct Service {
@@ -113,7 +104,7 @@ impl Service {
             AdapterClient {
                 transport: transport.lend(),
                 provider,
-                gid_check: addresses::GidCheck::new(transport.lend())?,
+                gid_check: GidCheck::new(transport.lend())?,
             },
         )?;
         let addresses =

@@ -2,7 +2,6 @@
 
 //! The module's parameters that are the transport's.
 
-use super::Limits;
 use os::{parameter, parameter::OutOfRange};
 use rdma::cm::{ConnParam, RnrTimer};
 
@@ -95,9 +94,24 @@ parameter!(
 
 const ANY: core::ops::RangeInclusive<u32> = 0..=i32::MAX as u32;
 
+/// What the module's parameters say.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub(crate) conn_param: ConnParam,
+    pub(crate) max_sgl: usize,
+    /// In seconds, or 0 for none.
+    pub(crate) peer_timeout: u32,
+    pub(crate) connections: usize,
+    pub(crate) packing: bool,
+    pub(crate) local_delivery: bool,
+    pub(crate) rendezvous_threshold: usize,
+    /// The most small registrations on an adapter, and the most large ones.
+    pub(crate) regions: [usize; 2],
+}
+
 pub(crate) fn read() -> Result<Limits, OutOfRange<'static>> {
     Ok(Limits {
-        reliability: ConnParam {
+        conn_param: ConnParam {
             retry_count: PATH_RETRY.get()?.min(RETRY_COUNT.get()?) as u8,
             rnr_retry_count: RNR_RETRY.byte()?,
             min_rnr_timer: RnrTimer::MICROS_320,

@@ -1,38 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Why connections are reset, and how that is reported.
+//! Why connections are reset.
 
-use super::{counters::Counter, peer::Name, route::Route, Connection};
+use super::counters::Counter;
 use core::fmt;
-use kernel::{prelude::*, sync::atomic::Relaxed};
-use proto::rds::{connect::Refusal, reassembly::Violation};
+use kernel::prelude::*;
+use proto::rds::{reassembly::Violation, reset::Cause};
 use rdma::{cm::Ending, qp::WcError};
-use rds::State;
 
 #[derive(Clone, Copy)]
 pub(super) enum Reason {
-    /// The connection manager ended it.
+    Protocol(Cause),
+    /// The CM ended it.
     Ended(Ending),
-    /// A step of our own failed.
+    /// A call of our own failed.
     Local(Error),
     /// An RDMA operation or an atomic could not be started.
     Operation(Error),
     /// A work request failed.
-    Queue(WcError),
-    BadFrame(Violation),
-    BadReply(Refusal),
-    /// The peer no longer knows of it, and has asked for another.
-    Stale,
-    /// Our attempt gave way to the peer's.
-    Overtaken,
-    /// An attempt took too long.
-    Unfinished,
-    /// The peer gave no sign of life for too long.
-    Silent,
-    AdapterRemoved,
-    /// One of its addresses has come, gone or moved.
-    Moved,
-    GidRemoved,
+    Completion(WcError),
+}
+
+impl From<Cause> for Reason {
+    fn from(cause: Cause) -> Self {
+        Self::Protocol(cause)
+    }
 }
 
 impl From<Error> for Reason {
@@ -42,11 +34,10 @@ impl From<Error> for Reason {
 }
 
 impl From<WcError> for Reason {
-    fn from(failure: WcError) -> Self {
-        if failure.is_overlong_receive() {
-            Self::BadFrame(Violation::FragmentLength)
-        } else {
-            Self::Queue(failure)
+    fn from(error: WcError) -> Self {
+        match error.is_overlong_receive() {
+            true => Cause::BadFrame(Violation::FragmentLength).into(),
+            false => Self::Completion(error),
         }
     }
 }
@@ -54,6 +45,7 @@ impl From<WcError> for Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Protocol(cause) => cause.fmt(f),
             Self::Ended(ending) => ending.fmt(f),
             Self::Local(error) => write!(f, "local error {error:?}"),
             Self::Operation(error) if *error == EOPNOTSUPP => {
@@ -62,85 +54,24 @@ impl fmt::Display for Reason {
             Self::Operation(error) => {
                 write!(f, "an RDMA operation or an atomic failed with {error:?}")
             }
-            Self::Queue(failure) => failure.fmt(f),
-            Self::BadFrame(violation) => write!(f, "bad frame: {violation}"),
-            Self::BadReply(refusal) => write!(f, "bad connect data: {refusal}"),
-            Self::Stale => f.write_str("the peer asked for a new connection"),
-            Self::Overtaken => f.write_str("the peer was connecting too"),
-            Self::Unfinished => f.write_str("connecting did not finish"),
-            Self::Silent => f.write_str("the peer was silent for peer_timeout"),
-            Self::AdapterRemoved => f.write_str("adapter removed"),
-            Self::Moved => f.write_str("an address moved"),
-            Self::GidRemoved => f.write_str("its GID was removed"),
+            Self::Completion(error) => error.fmt(f),
         }
     }
 }
 
 impl Reason {
-    /// Counts, logs and resets. The core then reconnects, and resends what is unacknowledged.
-    ///
-    /// Context: a task or a softirq.
-    #[cold]
-    pub(super) fn reset(self, connection: &Connection) {
-        if self.report(connection) {
-            connection.reset();
+    pub(super) fn counter(self) -> Option<Counter> {
+        match self {
+            Self::Protocol(cause) => cause.counter(),
+            Self::Completion(_) => Some(Counter::QueueErrors),
+            Self::Ended(_) | Self::Local(_) | Self::Operation(_) => None,
         }
     }
 
-    /// The same for what a link's completions showed, but a refusal leaves the reset to the peer.
-    ///
-    /// Context: a softirq, outside the route's lock.
-    #[cold]
-    pub(super) fn end_link(self, connection: &Connection) {
-        // If no request of ours has failed, it was one of the peer's.
-        let is_refusal = matches!(self, Self::Queue(failure) if failure.is_flush());
-        if !is_refusal || connection.state() != State::Up {
-            return self.reset(connection);
+    pub(super) fn cause(self) -> Option<Cause> {
+        match self {
+            Self::Protocol(cause) => Some(cause),
+            _ => None,
         }
-        self.report(connection);
-        connection.peer().has_refused.store(true, Relaxed);
-        if let Some(Route::Wire(sender)) = &mut *connection.peer().route.lock() {
-            sender.liveness.note_refusal();
-        }
-    }
-
-    /// Counts and logs. Returns whether the connection has yet to be reset.
-    fn report(self, connection: &Connection) -> bool {
-        let transport = connection.transport();
-        let (counter, is_bad_input) = match self {
-            Self::BadFrame(_) => (Some(Counter::BadFrames), true),
-            Self::BadReply(_) => (Some(Counter::BadConnectData), true),
-            Self::Queue(_) => (Some(Counter::QueueErrors), false),
-            Self::Stale => (Some(Counter::ClosedStale), false),
-            Self::Unfinished | Self::Silent => (Some(Counter::PeerTimeouts), false),
-            Self::Ended(_)
-            | Self::Local(_)
-            | Self::Operation(_)
-            | Self::Overtaken
-            | Self::Moved
-            | Self::GidRemoved
-            | Self::AdapterRemoved => (None, false),
-        };
-        if let Some(counter) = counter {
-            transport.counters.count(counter);
-        }
-        if let Self::BadFrame(Violation::Checksum) = self {
-            rds::count::bad_checksum();
-        }
-
-        let state = connection.state();
-        let is_open = matches!(state, State::Connecting | State::Up);
-        // Whatever follows the first cause is its echo.
-        let is_first = is_open && !connection.peer().has_refused.load(Relaxed);
-        if is_bad_input {
-            transport.warn(format_args!("{}: reset: {self}", Name(connection)));
-        } else if is_first && state == State::Up {
-            // A failed attempt is not logged, since they repeat for as long as a peer is away.
-            transport.notice(format_args!("{}: reset: {self}", Name(connection)));
-        }
-        if is_first {
-            *connection.peer().last_reset.lock() = Some(self);
-        }
-        is_open
     }
 }

@@ -2,14 +2,18 @@
 
 //! `rust_ib/connections` in debugfs: a line for each connection.
 
-use super::{buffers, route::Route, Connection, Registered};
+use super::{
+    peer::Route,
+    qp::Qp,
+    transport::{Connection, Registered},
+};
 use core::fmt;
 use kernel::{
     debugfs::{Dir, File},
     prelude::*,
 };
 use os::loan::Loan;
-use proto::rds::Framing;
+use proto::rds::{connector::Role, Framing};
 use rds::State;
 
 pub(super) struct Status {
@@ -46,29 +50,28 @@ fn show_connection(connection: &Connection, f: &mut fmt::Formatter<'_>) -> fmt::
         "local={local} remote={remote} tos={} state={state}",
         connection.tos()
     )?;
-    if control.parking.is_parked() {
+    if control.connector.is_parked() {
         write!(f, " parked=yes")?;
     }
 
-    if let Some(attempt) = &control.attempt {
-        let role = if attempt.initiated {
-            "active"
-        } else {
-            "passive"
+    if let Some(attempt) = control.connector.attempt() {
+        let role = match attempt.role {
+            Role::Active => "active",
+            Role::Passive => "passive",
         };
         write!(f, " role={role} version={}", attempt.terms.version)?;
         if attempt.terms.credit != 0 {
             write!(f, " flow_control=credits")?;
         }
     }
-    if let Some(link) = control.link() {
-        let verbs = if link.adapter.is_extended() {
+    if let Some(Qp { adapter, pair, .. }) = control.qp() {
+        let verbs = if adapter.is_extended() {
             "mlx4_exp"
         } else {
             "ordinary"
         };
-        write!(f, " device={} verbs={verbs}", link.pair().device().name())?;
-        if let Ok(qp) = link.pair().query() {
+        write!(f, " device={} verbs={verbs}", pair.device().name())?;
+        if let Ok(qp) = pair.query() {
             write!(
                 f,
                 " qp={} retry={} rnr_retry={} ack_timeout={} send_sge={} recv_sge={}",
@@ -80,7 +83,7 @@ fn show_connection(connection: &Connection, f: &mut fmt::Formatter<'_>) -> fmt::
         write!(f, " slot={}", attachment.slot.index)?;
     }
     let wire = match &*connection.peer().route.lock() {
-        Some(Route::Wire(sender)) => Some((sender.framing, buffers::grown(connection, sender))),
+        Some(Route::Wire(sender)) => Some((sender.framing(), sender.grown())),
         _ => None,
     };
     if let Some((framing, grown)) = wire {

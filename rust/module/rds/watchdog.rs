@@ -1,101 +1,81 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! A look at every connection each second, for those that have stopped without failing, and for
-//! what they no longer need.
+//! The state machines' clock: a tick for every connection each second.
 
-use super::{addresses, buffers, peer::Peer, reason::Reason, route::Route, Connection, Registered};
+use super::{
+    addresses::gid_of,
+    connection::Conn,
+    peer::{Peer, Route},
+    transport::Registered,
+};
 use kernel::{page::PAGE_SIZE, prelude::*, static_lock_class, time::Delta};
 use os::{
     loan::Loan,
     shrinker::Shrinker,
     work::{Deferred, Job},
 };
-use proto::rds::liveness::Verdict;
+use proto::rds::{reset::Cause, sender::AfterTick};
 use rds::State;
 
-pub(super) struct Rounds {
+pub(super) struct Ticks {
     transport: Loan<Registered>,
     shrinker: Shrinker,
 }
 
-pub(super) type Watchdog = Deferred<Rounds>;
+pub(super) type Watchdog = Deferred<Ticks>;
 
 pub(super) fn start(transport: Loan<Registered>) -> Result<Watchdog> {
     let shrinker = Shrinker::new(c"rust_ib")?;
-    let rounds = Rounds {
+    let ticks = Ticks {
         transport,
         shrinker,
     };
-    Deferred::new(rounds, c"Rounds", static_lock_class!()).inspect(Deferred::run_now)
+    Deferred::new(ticks, c"Ticks", static_lock_class!()).inspect(Deferred::run_now)
 }
 
-impl Job for Rounds {
+impl Job for Ticks {
     const PERIOD: Option<Delta> = Some(Delta::from_secs(1));
 
     fn run(&self) {
-        let (is_memory_short, mut grown) = (self.shrinker.take_request(), 0);
+        let is_memory_short = self.shrinker.take_request();
         let unused = |peer: &Peer| self.transport.admission.tick_unused(&peer.charge);
-        for connection in self.transport.connections_passing(unused) {
-            let check = || {
-                addresses::tick(connection)?;
-                check_attempt(connection)?;
-                check_peer(connection)?;
-                Ok::<_, Reason>(buffers::tick(connection, is_memory_short)?)
-            };
-            match check() {
-                Ok(bytes) => grown += bytes,
-                Err(reason) => reason.reset(connection),
-            }
-        }
+        let connections = self.transport.connections_passing(unused);
+        let grown: usize = connections.map(|it| tick(Conn(it), is_memory_short)).sum();
         self.shrinker.offer(grown / PAGE_SIZE);
     }
 }
 
-fn check_attempt(connection: &Connection) -> Result<(), Reason> {
+/// Returns the bytes of buffers that the connection could give back.
+fn tick(conn: Conn<'_>, is_memory_short: bool) -> usize {
+    if conn.with_remote(|remote| remote.tick(|| gid_of(conn.0.remote()).is_some())) {
+        conn.reset(Cause::Moved);
+        return 0;
+    }
+    let timeout = conn.transport().limits.peer_timeout;
     // Whoever holds it may be waiting for a failed adapter.
-    let Some(mut control) = connection.peer().control.try_lock() else {
-        return Ok(());
-    };
-    control.yield_seconds = control.yield_seconds.saturating_sub(1);
-    control.stray_seconds = control.stray_seconds.map(|left| left.saturating_sub(1));
-    if connection.state() != State::Up && control.parking.tick(connection.has_unsent()) {
-        connection.wake();
+    if let Some(mut control) = conn.peer().control.try_lock() {
+        conn.act(control.connector.tick(&conn, timeout));
     }
-    if connection.state() != State::Connecting {
-        return Ok(());
-    }
-    if control.awaits_request && control.yield_seconds == 0 {
-        return Err(Reason::Unfinished);
-    }
-    if let Some(attempt) = &mut control.attempt {
-        attempt.seconds = attempt.seconds.saturating_add(1);
-        let timeout = connection.transport().limits.peer_timeout;
-        if timeout != 0 && attempt.seconds > timeout {
-            return Err(Reason::Unfinished);
-        }
-    }
-    Ok(())
-}
 
-fn check_peer(connection: &Connection) -> Result<(), Reason> {
-    let mut route = connection.peer().route.lock();
-    let sender = match (connection.state(), &mut *route) {
-        (State::Up, Some(Route::Wire(sender))) => sender,
+    let mut route = conn.peer().route.lock();
+    let (grown, after) = match (conn.0.state(), &mut *route) {
+        (State::Up, Some(Route::Wire(sender))) => {
+            (sender.grown(), sender.tick(&conn, timeout, is_memory_short))
+        }
         (State::Up, Some(Route::Local(sender))) => {
-            sender.wake_reverse();
-            return Ok(());
+            // Only while that is up does it tell this connection's senders when congestion ends.
+            sender.reverse.wake();
+            return 0;
         }
-        _ => return Ok(()),
+        _ => return 0,
     };
-    let transport = connection.transport();
-    match sender.liveness.tick(transport.limits.peer_timeout) {
-        Verdict::Wait => Ok(()),
-        Verdict::Probe => Ok(sender.probe(&transport.counters)?),
-        Verdict::Silent => Err(Reason::Silent),
-        Verdict::Refused => {
-            // The cause has been reported.
-            connection.reset();
-            Ok(())
-        }
+    drop(route);
+    match after {
+        Ok(AfterTick::Wait) => {}
+        Ok(AfterTick::Ping) => conn.0.ping(),
+        Ok(AfterTick::Silent) => conn.reset(Cause::Silent),
+        Ok(AfterTick::Refused) => conn.0.reset(),
+        Err(error) => conn.reset(error),
     }
+    grown
 }

@@ -18,7 +18,7 @@ pub enum Need {
     None,
     /// It asks every few messages, whatever the state of its buffers.
     Routine,
-    /// It may be waiting for room in a send buffer, or to give an operation's notice.
+    /// It may be waiting for room in a send buffer, or for an operation's notification.
     Urgent,
 }
 

@@ -2,7 +2,7 @@
 
 //! The private data of connection requests and replies, and the choice of version.
 
-use super::{Framing, FRAME_SIZE};
+use super::framing::{Framing, FRAME_SIZE};
 use core::fmt;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use zerocopy::big_endian::{U16, U32, U64};
@@ -34,8 +34,8 @@ impl Version {
 
     /// What to propose after a peer rejected `self`.
     ///
-    /// A lost race looks like a refused version, so proposals alternate. 3.1 has no type of
-    /// service.
+    /// A lost race looks like a refused version, so proposals alternate. A rust_ib peer answers
+    /// either with 4.1. 3.1 has no type of service.
     pub fn after_rejection(self, tos: u8) -> Self {
         if self == Self::V4_1 && tos == 0 {
             Self::V3_1
@@ -215,6 +215,10 @@ impl Ends {
             credit: terms.credit.into(),
             ..Layout::new_zeroed()
         };
+        // It tells a rust_ib peer that 3.1 is only a fallback.
+        if terms.version == Version::V3_1 {
+            layout.magic = MAGIC;
+        }
         if let Some(log) = terms.packed_frame.and_then(usize::checked_ilog2) {
             (layout.magic, layout.features) = (MAGIC, FEATURE_PACKING);
             layout.log_frame_size = log as u8;
@@ -233,6 +237,7 @@ impl Ends {
         ) {
             (0, _, _) | (4, _, 0b01) => Version::V4_0,
             (4, _, 0b10 | 0b11) => Version::V4_1,
+            (3, 1, 0b10 | 0b11) if layout.magic == MAGIC => Version::V4_1,
             (3, 1, _) => Version::V3_1,
             (major, minor, _) => return Err(Refusal::Version(Version(major, minor))),
         };

@@ -3,7 +3,7 @@
 //! When a connection gives back what it does not need.
 
 /// For how many seconds a need is remembered.
-pub const PATIENCE: u32 = 5;
+pub const IDLE_SECONDS: u32 = 5;
 
 /// The seconds since something was last needed.
 #[derive(Clone, Debug, Default)]
@@ -21,13 +21,13 @@ impl Idle {
 
     /// Whether it can go.
     pub fn is_long(&self) -> bool {
-        self.0 >= PATIENCE
+        self.0 >= IDLE_SECONDS
     }
 }
 
 /// Whether a connection that is down keeps trying.
 ///
-/// The RDS core asks for a try after each failure, for ever, and when a socket sends on a
+/// `rds.ko` asks for a try after each failure, for ever, and when a socket sends on a
 /// connection that is down. The second comes before the message is queued.
 #[derive(Clone, Debug, Default)]
 pub struct Parking {
@@ -41,7 +41,7 @@ impl Parking {
         self.is_parked
     }
 
-    /// Answers the core's call for a try. `is_needed` is whether any sender waits for it.
+    /// Answers `rds.ko`'s call for a try. `is_needed` is whether any sender waits for it.
     pub fn tries(&mut self, is_needed: impl FnOnce() -> bool) -> bool {
         // While it is parked, only a socket can have asked.
         if self.is_parked {
@@ -51,7 +51,7 @@ impl Parking {
         !self.is_parked
     }
 
-    /// Counts a second in which it was not up. Returns whether to ask the core for a try, since
+    /// Counts a second in which it was not up. Returns whether to ask `rds.ko` for a try, since
     /// a message came just too late for the last.
     pub fn tick(&mut self, has_unsent: bool) -> bool {
         self.idle.tick(has_unsent);

@@ -5,41 +5,42 @@
 //! A connection starts with an exchange of [`connect`] data. After that each SEND is one frame.
 //! A frame holds records, each a [`header::Header`] and a fragment of one message. How many, and
 //! how long, is a matter of the connection's [`Framing`].
+//!
+//! Four state machines make all of the transport's decisions:
+//!
+//! - [`connector::Connector`] takes CM events and says which CM call comes next.
+//! - [`remote::Remote`] follows the peer's address from host to host.
+//! - [`sender::Sender`] turns messages and acknowledgements into work requests.
+//! - [`receiver::Receiver`] turns completions into messages.
+//!
+//! They see a queue pair through the traits of [`queue`], and `rds.ko` through those of
+//! [`connection`]. Time reaches them as a call of `tick` each second. The module implements the
+//! traits with the kernel's objects, and the simulator with models.
 
 pub mod ack;
 pub mod congestion;
 pub mod connect;
+pub mod connection;
+pub mod connector;
+pub mod counters;
 pub mod credit;
+mod framing;
 pub mod header;
 pub mod idle;
+pub mod inbox;
 pub mod keys;
 pub mod liveness;
+pub mod operations;
 pub mod pacing;
+pub mod queue;
 pub mod quota;
 pub mod reassembly;
+pub mod receiver;
+pub mod remote;
+pub mod reset;
+pub mod sender;
+pub mod sizing;
 
-/// How records are put into frames.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Framing {
-    /// `rds_rdma`'s. A frame is one record, of [`FRAGMENT_SIZE`] unless it ends its message.
-    #[default]
-    Single,
-    /// Records follow one another without a gap. Each has the rest of its message, or else all the
-    /// rest of the frame.
-    Packed,
-}
-
-/// With single framing, the payload of every frame of a message but its last.
-pub const FRAGMENT_SIZE: usize = 4096;
-
-/// The largest frame of single framing.
-pub const FRAME_SIZE: usize = header::HEADER_SIZE + FRAGMENT_SIZE;
-
-/// The most that the RDS core of Linux sends, moves or registers at once.
-pub const MAX_MESSAGE_SIZE: usize = 1 << 20;
-
-/// The longest message that is delivered. Oracle's kernels send up to a page more than Linux.
-pub const MAX_RECEIVE_SIZE: usize = 2 << 20;
-
-/// A congestion map has one bit for each port.
-pub const CONGESTION_MAP_SIZE: usize = 8192;
+pub use framing::{
+    Framing, CONGESTION_MAP_SIZE, FRAGMENT_SIZE, FRAME_SIZE, MAX_MESSAGE_SIZE, MAX_RECEIVE_SIZE,
+};

@@ -6,7 +6,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Marks {
     /// It completes, and so frees its buffer and all earlier ones.
-    pub signalled: bool,
+    pub signaled: bool,
     /// It wakes a peer that, like `rds_rdma`, waits for solicited frames only.
     pub solicited: bool,
 }
@@ -15,7 +15,7 @@ pub struct Marks {
 #[derive(Clone, Debug)]
 pub struct Pacer {
     interval: usize,
-    unsignalled: usize,
+    unsignaled: usize,
 }
 
 impl Pacer {
@@ -24,16 +24,16 @@ impl Pacer {
         Self {
             // Half of the ring can drain while the other half fills.
             interval: interval.min(ring_size / 2).max(1),
-            unsignalled: 0,
+            unsignaled: 0,
         }
     }
 
     /// Marks an ack-only frame, whose completion allows the next one.
     #[inline]
     pub fn ack(&mut self) -> Marks {
-        self.unsignalled = 0;
+        self.unsignaled = 0;
         Marks {
-            signalled: true,
+            signaled: true,
             solicited: true,
         }
     }
@@ -41,15 +41,15 @@ impl Pacer {
     /// Marks a frame of a message.
     #[inline]
     pub fn next(&mut self, ends_message: bool) -> Marks {
-        self.unsignalled = self.unsignalled.saturating_add(1);
-        let signalled = self.unsignalled >= self.interval;
-        if signalled {
-            self.unsignalled = 0;
+        self.unsignaled = self.unsignaled.saturating_add(1);
+        let signaled = self.unsignaled >= self.interval;
+        if signaled {
+            self.unsignaled = 0;
         }
         Marks {
-            signalled,
+            signaled,
             // Within a long message too, or it could use up a sleeping peer's receive buffers.
-            solicited: ends_message || signalled,
+            solicited: ends_message || signaled,
         }
     }
 }

@@ -2,8 +2,8 @@
 
 //! Checking the frames of a connection, and placing them in their messages.
 
+use super::framing::{Framing, CONGESTION_MAP_SIZE, FRAGMENT_SIZE};
 use super::header::{Header, FLAG_CONGESTION_MAP};
-use super::{Framing, CONGESTION_MAP_SIZE, FRAGMENT_SIZE};
 use core::fmt;
 use zerocopy::FromBytes;
 

@@ -2,10 +2,13 @@
 
 //! The bound on connections within this host.
 
-use crate::rds::Connection;
 use core::net::IpAddr;
-use kernel::{new_mutex, prelude::*, sync::Mutex};
-use os::loan::Loan;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+use os::net::Address;
 
 const SLOTS: usize = 256;
 
@@ -18,12 +21,11 @@ struct Pair {
 }
 
 impl Pair {
-    fn of(connection: &Connection) -> Self {
-        let (local, remote) = (connection.local(), connection.remote());
+    fn of(local: Address, remote: Address, tos: u8) -> Self {
         Self {
             ends: [local.ip.min(remote.ip), local.ip.max(remote.ip)],
             scope: local.scope,
-            tos: connection.tos(),
+            tos,
         }
     }
 }
@@ -31,25 +33,30 @@ impl Pair {
 /// A slot's pair, and how many directions are attached. One with none is free.
 type Occupancy = (Pair, usize);
 
-pub(in crate::rds) struct Slots(Pin<KBox<Mutex<KVec<Occupancy>>>>);
+#[derive(Clone)]
+pub(in crate::rds) struct Slots(Arc<Mutex<KVec<Occupancy>>>);
 
 impl Slots {
     pub(in crate::rds) fn new() -> Result<Self> {
-        KBox::pin_init(new_mutex!(KVec::new()), GFP_KERNEL).map(Self)
+        Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL).map(Self)
     }
 }
 
 /// A connection's place in a slot, until this is dropped.
 pub(in crate::rds) struct Slot {
     pub(in crate::rds) index: usize,
-    connection: Loan<Connection>,
+    slots: Slots,
 }
 
 impl Slot {
     /// Joins the other direction, or else takes the lowest free slot if there is one.
-    pub(super) fn take(connection: &Connection) -> Result<Option<Self>> {
-        let pair = Pair::of(connection);
-        let mut slots = connection.transport().slots.0.lock();
+    pub(super) fn take(
+        all: &Slots,
+        [local, remote]: [Address; 2],
+        tos: u8,
+    ) -> Result<Option<Self>> {
+        let pair = Pair::of(local, remote, tos);
+        let mut slots = all.0.lock();
         let joined = slots
             .iter()
             .position(|&(other, users)| users != 0 && other == pair);
@@ -60,14 +67,14 @@ impl Slot {
             None if index == SLOTS => return Ok(None),
             None => slots.push((pair, 1), GFP_KERNEL)?,
         }
-        let connection = connection.lend();
-        Ok(Some(Self { index, connection }))
+        let slots = all.clone();
+        Ok(Some(Self { index, slots }))
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let mut slots = self.connection.transport().slots.0.lock();
+        let mut slots = self.slots.0.lock();
         if let Some((_, users)) = slots.get_mut(self.index) {
             *users -= 1;
         }

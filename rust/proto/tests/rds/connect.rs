@@ -94,6 +94,7 @@ fn versions_are_chosen_as_rds_rdma_chooses_them() {
             .as_slice()
             .to_vec();
         request[11] = mask;
+        request[28..].fill(0);
         here.negotiate(&request).ok().map(|terms| terms.version)
     };
     assert_eq!(choose(4, 1, 0b11), Some(Version::V4_1));
@@ -136,8 +137,8 @@ proptest! {
     fn both_sides_agree(here in any_ends(), proposed in any_version(), tos: u8, padding: Vec<u8>) {
         let request = far_side(here).encode(&Terms::plain(proposed, tos));
         let request = [request.as_slice(), &padding].concat();
-        let version = if proposed == Version::V3_1 { proposed } else { Version::V4_1 };
-        let terms = Terms::plain(version, tos);
+        // Two rust_ib hosts settle on the newest, whatever a lost race had one propose.
+        let terms = Terms::plain(Version::V4_1, tos);
         let reply = here.encode(&terms);
         prop_assert_eq!(here.negotiate(&request), Ok(terms));
         prop_assert_eq!(far_side(here).conclude(reply.as_slice()), Ok(terms));

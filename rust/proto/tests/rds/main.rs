@@ -12,6 +12,7 @@ mod idle;
 mod keys;
 mod liveness;
 mod quota;
+mod remote;
 mod sending;
 
 use common::seeded;

@@ -10,7 +10,7 @@ use proto::rds::{
 #[test]
 fn a_long_ring_signals_once_an_interval() {
     let mut pacer = Pacer::new(16, 256);
-    assert_eq!((0..160).filter(|_| pacer.next(true).signalled).count(), 10);
+    assert_eq!((0..160).filter(|_| pacer.next(true).signaled).count(), 10);
 }
 
 #[test]
@@ -92,7 +92,7 @@ proptest! {
 
     /// Otherwise no completion would ever free the ring, or the peer might never look at it.
     #[test]
-    fn a_full_ring_holds_a_signalled_and_a_solicited_send(
+    fn a_full_ring_holds_a_signaled_and_a_solicited_send(
         interval in 1..=64usize,
         ring in 1..100usize,
         ends in prop::collection::vec(prop::bool::weighted(0.05), 300),
@@ -100,7 +100,7 @@ proptest! {
         let mut pacer = Pacer::new(interval, ring);
         let marks: Vec<_> = ends.iter().map(|&ends| pacer.next(ends)).collect();
         for window in marks.windows(ring.min(interval)) {
-            prop_assert!(window.iter().any(|mark| mark.signalled && mark.solicited));
+            prop_assert!(window.iter().any(|mark| mark.signaled && mark.solicited));
         }
         prop_assert!(ends.iter().zip(&marks).all(|(&ends, mark)| mark.solicited || !ends));
     }

@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! A connection as the state machines see it, and how it is reset.
+
+use super::{
+    counters::Counter,
+    payload::{Budget, Payload},
+    peer::{Control, Peer, Route},
+    queues::Sq,
+    reason::Reason,
+    transport::{Connection, Registered, Transport},
+};
+use core::fmt;
+use kernel::sync::atomic::{Acquire, Relaxed, Release};
+use proto::rds::{
+    connect::Ends,
+    connection::{self, Connection as _, Delivery, Source, State},
+    connector::Action,
+    header::{Header, FLAG_ACK_REQUIRED},
+    reassembly::Violation,
+    receiver::Shared,
+    remote::Remote,
+    reset::Cause,
+    sender::Sender,
+    CONGESTION_MAP_SIZE, MAX_RECEIVE_SIZE,
+};
+use rds::Incoming;
+
+/// It displays as its name in the log.
+#[derive(Clone, Copy)]
+pub(super) struct Conn<'a>(pub(super) &'a Connection);
+
+impl fmt::Display for Conn<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} to {}", self.0.local().ip, self.0.remote().ip)?;
+        match self.0.tos() {
+            0 => Ok(()),
+            tos => write!(f, " tos {tos}"),
+        }
+    }
+}
+
+impl<'a> Conn<'a> {
+    #[inline]
+    pub(super) fn peer(self) -> &'a Peer {
+        self.0.peer()
+    }
+
+    #[inline]
+    pub(super) fn transport(self) -> &'a Registered {
+        self.0.transport()
+    }
+
+    /// What its messages are charged to.
+    #[inline]
+    pub(super) fn budgets(self) -> [&'a Budget; 2] {
+        [&self.transport().unread, &self.peer().unread]
+    }
+
+    pub(super) fn with_remote<R>(self, step: impl FnOnce(&mut Remote) -> R) -> R {
+        static UNCONGESTED: [u8; CONGESTION_MAP_SIZE] = [0; CONGESTION_MAP_SIZE];
+
+        let mut remote = self.peer().remote.lock();
+        let result = step(&mut remote);
+        if remote.take_stale_map() {
+            self.0.set_remote_congestion(&UNCONGESTED);
+        }
+        result
+    }
+
+    /// Reports it as up.
+    pub(super) fn connected(self, control: &mut Control) {
+        control.connector.connected();
+        self.transport()
+            .admission
+            .set_active(&self.peer().charge, true);
+        self.0.connected();
+    }
+
+    pub(super) fn act(self, action: Action) {
+        match action {
+            Action::Wait => {}
+            Action::Wake => self.0.wake(),
+            Action::Reset(cause) => self.reset(cause),
+        }
+    }
+
+    /// Resets it if `result` is an error.
+    #[inline]
+    pub(super) fn check(self, result: Result<(), impl Into<Reason>>) {
+        if let Err(reason) = result {
+            self.reset(reason);
+        }
+    }
+
+    /// Counts, logs and resets. `rds.ko` then reconnects, and resends what is unacknowledged.
+    ///
+    /// Context: a task or a softirq.
+    #[cold]
+    pub(super) fn reset(self, reason: impl Into<Reason>) {
+        if self.report(reason.into()) {
+            self.0.reset();
+        }
+    }
+
+    /// Counts and logs. Returns whether the connection has yet to be reset.
+    pub(super) fn report(self, reason: Reason) -> bool {
+        let (transport, peer) = (self.transport(), self.peer());
+        if let Some(counter) = reason.counter() {
+            self.count(counter);
+        }
+        match reason.cause() {
+            Some(Cause::BadFrame(Violation::Checksum)) => rds::count::bad_checksum(),
+            Some(Cause::Moved) => peer.has_moved.store(true, Relaxed),
+            _ => {}
+        }
+
+        let state = self.state();
+        let is_open = matches!(state, State::Connecting | State::Up);
+        // Whatever follows the first cause is its echo.
+        let is_first = is_open && !peer.has_refused.load(Relaxed);
+        if reason.cause().is_some_and(Cause::is_bad_input) {
+            transport.warn(format_args!("{self}: reset: {reason}"));
+        } else if is_first && state == State::Up {
+            // A failed attempt is not logged, since they repeat for as long as a peer is away.
+            transport.notice(format_args!("{self}: reset: {reason}"));
+        }
+        if is_first {
+            *peer.last_reset.lock() = Some(reason);
+        }
+        is_open
+    }
+}
+
+impl connection::Connection for Conn<'_> {
+    fn ends(&self) -> Ends {
+        Ends {
+            local: self.0.local().ip,
+            remote: self.0.remote().ip,
+        }
+    }
+
+    fn tos(&self) -> u8 {
+        self.0.tos()
+    }
+
+    #[inline]
+    fn state(&self) -> State {
+        match self.0.state() {
+            rds::State::Down => State::Down,
+            rds::State::Connecting => State::Connecting,
+            rds::State::Up => State::Up,
+            rds::State::Closing => State::Closing,
+        }
+    }
+
+    fn begin_accepting(&self) -> bool {
+        self.0.begin_accepting()
+    }
+
+    fn has_unsent(&self) -> bool {
+        self.0.has_unsent()
+    }
+
+    fn ping(&self) {
+        self.0.ping();
+    }
+
+    #[inline]
+    fn drop_acked(&self, sequence: u64) {
+        self.0.acknowledged(sequence);
+    }
+
+    #[inline]
+    fn send_xmit(&self) -> bool {
+        self.0.resume()
+    }
+
+    fn queue_xmit(&self) {
+        self.0.queue_recv_path();
+    }
+
+    #[inline]
+    fn add(&self, counter: Counter, amount: usize) {
+        self.transport().counters.add(counter, amount);
+    }
+
+    #[inline]
+    fn is_stalled(&self) -> bool {
+        self.peer().is_stalled.load(Relaxed)
+    }
+
+    #[inline]
+    fn set_stalled(&self, is_stalled: bool) {
+        self.peer().is_stalled.store(is_stalled, Relaxed);
+    }
+
+    #[inline]
+    fn last_sent(&self) -> u64 {
+        self.peer().last_sent.load(Acquire)
+    }
+
+    #[inline]
+    fn set_last_sent(&self, sequence: u64) {
+        self.peer().last_sent.store(sequence, Release);
+    }
+}
+
+impl Delivery for Conn<'_> {
+    type Incoming = Incoming<Transport>;
+
+    fn identify(&self, source: Source) {
+        self.with_remote(|remote| {
+            self.0
+                .update_next_rx_seq(|next| remote.identify(source, next))
+        });
+    }
+
+    #[inline]
+    fn begin(&self, header: &Header, length: usize) -> Option<Self::Incoming> {
+        if !self.transport().admits_message(&self.peer().unread) {
+            return None;
+        }
+        let message = Incoming::new(self.0, header.to_bytes(), || Payload::new(length));
+        let mut message = message
+            .inspect_err(|_| self.count(Counter::ReceiveNoMemory))
+            .ok()?;
+        message.payload().charge(self.budgets());
+        Some(message)
+    }
+
+    #[inline]
+    fn append(&self, message: &mut Self::Incoming, bytes: &[u8]) -> bool {
+        let appended = message.payload().append(bytes);
+        appended
+            .inspect_err(|_| self.count(Counter::ReceiveNoMemory))
+            .is_ok()
+    }
+
+    #[inline]
+    fn deliver(&self, message: Self::Incoming, header: &Header) {
+        message.deliver();
+        if header.has(FLAG_ACK_REQUIRED) {
+            rds::count::ack_required();
+        }
+    }
+
+    fn report_oversized(&self, header: &Header) {
+        self.transport().warn(format_args!(
+            "{self}: dropped a message of {} bytes for port {}: the limit is {MAX_RECEIVE_SIZE}",
+            header.length.get(),
+            header.destination_port.get()
+        ));
+    }
+
+    fn set_congestion(&self, map: &[u8; CONGESTION_MAP_SIZE]) {
+        self.with_remote(|remote| {
+            if remote.takes_map() {
+                self.0.set_remote_congestion(map);
+            }
+        });
+    }
+}
+
+impl Shared for Conn<'_> {
+    type Queue = Sq;
+
+    #[inline]
+    fn with_sender<R>(&self, step: impl FnOnce(&mut Sender<Sq>) -> R) -> Option<R> {
+        match &mut *self.peer().route.lock() {
+            Some(Route::Wire(sender)) => Some(step(sender)),
+            _ => None,
+        }
+    }
+
+    #[cold]
+    fn first_frame(&self) {
+        if let Some(call) = &*self.peer().on_first_frame.lock() {
+            call.run_now();
+        }
+    }
+
+    fn has_moved(&self) -> bool {
+        self.peer().has_moved.load(Relaxed)
+    }
+}

@@ -1,0 +1,540 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! Turning messages and acknowledgements into frames.
+//!
+//! With packed framing a frame stays open for more messages while an earlier one is in flight. A
+//! lone message never waits: only a completion that is sure to come holds a frame back.
+//!
+//! Any error halts the queue. The reset that follows takes a while, and until then the half of a
+//! frame or of an operation that a failed step leaves must not go out, nor anything after it.
+
+use super::ack::{Acknowledger, Decision};
+use super::connect::Terms;
+use super::connection::{Connection, Message};
+use super::counters::Counter;
+use super::credit::Credits;
+use super::framing::Framing;
+use super::header::{Header, FLAG_ACK_REQUIRED, HEADER_SIZE};
+use super::idle::Idle;
+use super::inbox::Heard;
+use super::liveness::{Liveness, Sign, Verdict};
+use super::operations::{self, Start};
+use super::pacing::{Marks, Pacer};
+use super::queue::{Gather, RdmaQueue, SendFlags};
+use core::mem::take;
+
+/// Up to this size, copying costs less than mapping.
+const COPY_LIMIT: usize = 256;
+
+/// A packed message is not begun in less room than this.
+const SMALLEST_FRAGMENT: usize = 512;
+
+/// What a [`Sender`] is made for.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// Our terms.
+    pub ours: Terms,
+    /// The peer's.
+    pub theirs: Terms,
+    /// Tells this connection's sequence numbers from those before a reboot or a reload. Not 0.
+    pub generation: u64,
+    /// The length of the send queue.
+    pub max_send_wr: usize,
+    /// At least one SEND in so many is signaled.
+    pub max_unsignaled_wr: usize,
+    /// The size of the queue's buffers.
+    pub buffer_size: usize,
+}
+
+/// What the receiver has found in a round of completions.
+#[derive(Clone, Copy, Debug)]
+pub struct Round {
+    /// What the frames said.
+    pub heard: Heard,
+    /// The receive buffers that have been posted in all.
+    pub posted: u64,
+    /// The bytes that those have grown by.
+    pub grown: usize,
+    /// Whether the round came close to using up the initial ones.
+    pub was_busy: bool,
+    /// Whether a frame waits for memory.
+    pub is_blocked: bool,
+}
+
+/// What is left to do after a round of completions, once the sender's lock is dropped.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct AfterRound {
+    /// The messages up to this one can be freed.
+    pub release: Option<u64>,
+    /// A waiting message now has room.
+    pub resume: bool,
+    /// An acknowledgement is waiting for a reply to carry it, which may never come.
+    pub return_soon: bool,
+    /// The receive buffers are to shrink.
+    pub shrink: bool,
+}
+
+impl AfterRound {
+    /// Frees and resumes.
+    #[inline]
+    pub fn carry_out(&self, connection: &impl Connection) {
+        if let Some(sequence) = self.release {
+            connection.drop_acked(sequence);
+        }
+        // Whoever is transmitting may have just found no room, and would wait for a timer.
+        if self.resume && !connection.send_xmit() && !connection.is_stalled() {
+            connection.queue_xmit();
+        }
+    }
+}
+
+/// What is left to do after a tick, once the sender's lock is dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AfterTick {
+    /// Nothing.
+    Wait,
+    /// Ping the peer, so that its answer uses up a receive buffer.
+    Ping,
+    /// Reset, since the peer is silent.
+    Silent,
+    /// Reset, since the peer has not after a refusal. That was reported as the cause.
+    Refused,
+}
+
+/// How far messages have got, by their sequence numbers.
+#[derive(Default)]
+struct Progress {
+    /// Written to frames in full.
+    written: u64,
+    /// The same, but not counting the open frame.
+    closed: u64,
+    /// The last that asked for an acknowledgement.
+    asked: u64,
+    acknowledged: u64,
+    /// The last completed operation whose message was left unsent.
+    silent: u64,
+    released: u64,
+}
+
+/// The receive buffers, as of the last [`Round`].
+#[derive(Default)]
+struct Receives {
+    grown: usize,
+    was_busy: bool,
+    is_blocked: bool,
+    must_shrink: bool,
+}
+
+/// The sending side of one QP. Its methods are called under one lock.
+pub struct Sender<Q> {
+    queue: Q,
+    framing: Framing,
+    longest_frame: usize,
+    /// Until it has been written.
+    greeting: Option<Header>,
+    pacer: Pacer,
+    acks: Acknowledger,
+    credits: Credits,
+    /// Whether the next frame must wait for a read.
+    fence: bool,
+    /// How many requests must have completed for the last ack-only frame to be among them.
+    last_ack: u64,
+    /// The same for the last signaled frame of messages.
+    awaited: u64,
+    progress: Progress,
+    liveness: Liveness,
+    receives: Receives,
+    /// Since the QP last needed more than its initial buffers.
+    idle: Idle,
+}
+
+impl<Q: RdmaQueue> Sender<Q> {
+    /// The state before the first frame.
+    pub fn new(queue: Q, config: &Config) -> Self {
+        let (framing, longest_frame) = config.ours.framing(&config.theirs);
+        Self {
+            queue,
+            framing,
+            longest_frame: longest_frame.min(config.buffer_size),
+            greeting: (framing == Framing::Packed).then(|| Header::greeting(config.generation)),
+            pacer: Pacer::new(config.max_unsignaled_wr, config.max_send_wr),
+            acks: Acknowledger::default(),
+            credits: Credits::new(config.ours.credit, config.theirs.credit),
+            fence: false,
+            last_ack: 0,
+            awaited: 0,
+            progress: Progress::default(),
+            liveness: Liveness::default(),
+            receives: Receives::default(),
+            idle: Idle::default(),
+        }
+    }
+
+    /// The queue, for ending its operations.
+    pub fn queue(&mut self) -> &mut Q {
+        &mut self.queue
+    }
+
+    /// The framing that was agreed.
+    pub fn framing(&self) -> Framing {
+        self.framing
+    }
+
+    /// The bytes of buffers that both queues have beyond those that they started with.
+    pub fn grown(&self) -> usize {
+        self.queue.grown().saturating_add(self.receives.grown)
+    }
+
+    #[inline]
+    fn step<T>(
+        &mut self,
+        step: impl FnOnce(&mut Self) -> Result<T, Q::Error>,
+    ) -> Result<T, Q::Error> {
+        step(self).inspect_err(|_| self.queue.halt())
+    }
+
+    /// Writes as many of the message's records as there is room for.
+    #[inline]
+    pub fn xmit<M: Message>(
+        &mut self,
+        connection: &impl Connection,
+        message: &mut M,
+    ) -> Result<(), Q::Error>
+    where
+        Q: Gather<M::Span>,
+    {
+        self.step(|this| this.write_message(connection, message))
+    }
+
+    #[inline]
+    fn write_message<M: Message>(
+        &mut self,
+        connection: &impl Connection,
+        message: &mut M,
+    ) -> Result<(), Q::Error>
+    where
+        Q: Gather<M::Span>,
+    {
+        let (header, is_map) = (message.wire_header(), message.is_congestion_map());
+        if self.queue.is_feeding() {
+            return self.stall(connection);
+        }
+        self.fence |= message.is_fresh() && message.rdma_op().is_some_and(|op| op.is_fenced);
+
+        while !message.is_done() {
+            if !self.make_room(message.remaining())? {
+                return self.stall(connection);
+            }
+            connection.add(Counter::AcksPiggybacked, self.acks.is_owed().into());
+            let ack = self.acks.take_for_message();
+            self.write_header(connection, header, ack)?;
+            self.write_payload(connection, message)?;
+
+            // Before the adapter sees the frame, or its acknowledgement could come first.
+            if message.is_done() && !is_map {
+                self.progress.written = header.sequence.get();
+                if header.has(FLAG_ACK_REQUIRED) {
+                    self.progress.asked = self.progress.written;
+                }
+                connection.set_last_sent(self.progress.written);
+            }
+            match self.framing {
+                Framing::Single => self.close(message.is_done(), false)?,
+                Framing::Packed if !message.is_done() => self.close(false, true)?,
+                Framing::Packed => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Sees to an open frame for a record with up to `payload` bytes. Returns false if that must
+    /// wait.
+    #[inline]
+    fn make_room(&mut self, payload: usize) -> Result<bool, Q::Error> {
+        if self.queue.room() >= HEADER_SIZE.saturating_add(payload.min(SMALLEST_FRAGMENT)) {
+            return Ok(true);
+        }
+        if self.queue.is_open() {
+            self.close(true, true)?;
+        }
+        let least = self.longest_frame.min(HEADER_SIZE.saturating_add(payload));
+        let most = match self.framing {
+            Framing::Single => least,
+            Framing::Packed => self.longest_frame,
+        };
+        if !(self.credits.allow_frame() && self.queue.open(least, most)) {
+            return Ok(false);
+        }
+        // The first frame has all of its length to fill, and so room for both.
+        if let Some(greeting) = self.greeting.take() {
+            self.write(greeting)?;
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn write_header(
+        &mut self,
+        connection: &impl Connection,
+        mut header: Header,
+        ack: u64,
+    ) -> Result<(), Q::Error> {
+        (header.ack, header.credit) = (ack.into(), self.credits.spend());
+        connection.add(Counter::CreditsGranted, (header.credit != 0).into());
+        self.write(header)
+    }
+
+    #[inline]
+    fn write(&mut self, header: Header) -> Result<(), Q::Error> {
+        if let Some(place) = self.queue.append(HEADER_SIZE)?.first_chunk_mut() {
+            *place = header.sealed();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn write_payload<M: Message>(
+        &mut self,
+        connection: &impl Connection,
+        message: &mut M,
+    ) -> Result<(), Q::Error>
+    where
+        Q: Gather<M::Span>,
+    {
+        while let Some((span, length)) = message.take(self.queue.room()) {
+            // A single frame cannot end early for want of SGEs.
+            let may_end = self.framing == Framing::Packed || length == self.queue.room();
+            if length > COPY_LIMIT && may_end && self.queue.can_attach() {
+                connection.count(Counter::Gathered);
+                self.queue.attach(span)?;
+            } else {
+                self.queue.copy(span)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn close(&mut self, ends_message: bool, signaled: bool) -> Result<(), Q::Error> {
+        let mut marks = self.pacer.next(ends_message);
+        marks.signaled |= signaled;
+        if self.close_with(marks)? {
+            self.awaited = self.queue.queued();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn close_with(&mut self, marks: Marks) -> Result<bool, Q::Error> {
+        self.progress.closed = self.progress.written;
+        self.queue.close(SendFlags {
+            signaled: marks.signaled,
+            // Only a peer that is awake grants more.
+            solicited: marks.solicited || !self.credits.allow_frame(),
+            fenced: take(&mut self.fence),
+        })
+    }
+
+    /// Leaves it to a completion, or to a grant, to resume sending.
+    #[cold]
+    fn stall(&mut self, connection: &impl Connection) -> Result<(), Q::Error> {
+        connection.count(match self.credits.allow_frame() {
+            true => Counter::SendRingFull,
+            false => Counter::Throttled,
+        });
+        connection.set_stalled(true);
+        self.queue.post()
+    }
+
+    /// Starts the operation of the next message, which `accept` takes from `rds.ko`, if there is
+    /// room for it.
+    pub fn xmit_operation(
+        &mut self,
+        connection: &impl Connection,
+        accept: impl FnOnce() -> Q::Operation,
+    ) -> Start<Q::Operation, Q::Error> {
+        let has_room = self.step(|this| {
+            if this.queue.is_open() {
+                this.close(true, false)?;
+            }
+            match this.queue.can_start() {
+                true => Ok(true),
+                false => this.stall(connection).map(|()| false),
+            }
+        });
+        match has_room {
+            Ok(true) => operations::start(&mut self.queue, accept()),
+            Ok(false) => Start::Pending,
+            Err(error) => Start::Failed(error, None),
+        }
+    }
+
+    /// Posts what has been written, but for an open frame that is worth holding back.
+    #[inline]
+    pub fn flush(&mut self) -> Result<(), Q::Error> {
+        self.step(|this| {
+            if this.queue.is_open() {
+                let follows_another = this.progress.acknowledged < this.progress.closed;
+                if !follows_another || this.awaited <= this.queue.completed() {
+                    this.close(true, follows_another)?;
+                }
+            }
+            this.queue.post()
+        })
+    }
+
+    /// Catches up with a round of completions.
+    #[inline]
+    pub fn catch_up(
+        &mut self,
+        connection: &impl Connection,
+        round: &Round,
+    ) -> Result<AfterRound, Q::Error> {
+        let decision = self.step(|this| this.acknowledge(connection, round))?;
+        self.flush()?;
+        let resume = connection.is_stalled()
+            && self.queue.can_open()
+            && self.queue.can_start()
+            && self.credits.allow_frame();
+        if resume {
+            connection.set_stalled(false);
+        }
+        self.receives.grown = round.grown;
+        self.receives.was_busy |= round.was_busy;
+        self.receives.is_blocked = round.is_blocked;
+        Ok(AfterRound {
+            release: self.release(),
+            resume,
+            return_soon: decision == Decision::AfterPause,
+            shrink: take(&mut self.receives.must_shrink),
+        })
+    }
+
+    #[inline]
+    fn acknowledge(
+        &mut self,
+        connection: &impl Connection,
+        Round { heard, posted, .. }: &Round,
+    ) -> Result<Decision, Q::Error> {
+        let completed_before = self.queue.completed();
+        self.queue.reclaim();
+        if let Some(sequence) = operations::advance(&mut self.queue)? {
+            self.progress.silent = sequence;
+        }
+        self.progress.acknowledged = heard.acknowledged;
+        self.note_life(heard, completed_before);
+        self.credits.update(*posted, heard.credit);
+        self.acks.delivered(heard.delivered, heard.need);
+
+        let ack_in_flight = self.queue.completed() < self.last_ack;
+        let decision = match self.acks.decide(ack_in_flight) {
+            _ if self.credits.grant_is_due() && !ack_in_flight => Decision::Now,
+            decision => decision,
+        };
+        match decision {
+            Decision::Now => self.send_ack(connection)?,
+            Decision::AfterCompletion => connection.count(Counter::AcksDelayed),
+            Decision::AfterPause | Decision::No => {}
+        }
+        Ok(decision)
+    }
+
+    #[inline]
+    fn note_life(&mut self, heard: &Heard, completed_before: u64) {
+        let sign = match self.queue.completed() {
+            _ if heard.any => Sign::Frame,
+            now if now == completed_before => return,
+            now if now == self.last_ack => Sign::AckTaken,
+            _ => Sign::Progress,
+        };
+        self.liveness.note(sign, self.awaits_ack());
+    }
+
+    /// Whether the peer has been asked for an acknowledgement, and has yet to answer.
+    #[inline]
+    fn awaits_ack(&self) -> bool {
+        self.progress.asked > self.progress.acknowledged
+    }
+
+    #[inline]
+    fn release(&mut self) -> Option<u64> {
+        let progress = &mut self.progress;
+        let mut done = progress.acknowledged;
+        if done >= progress.written {
+            done = done.max(progress.silent);
+        }
+        done = operations::releasable(&self.queue, done);
+        (done > progress.released).then(|| {
+            progress.released = done;
+            done
+        })
+    }
+
+    fn send_ack(&mut self, connection: &impl Connection) -> Result<(), Q::Error> {
+        if !self.make_room(0)? {
+            // What makes room leads back here.
+            connection.count(Counter::AcksDelayed);
+            return Ok(());
+        }
+        let ack = self.acks.take();
+        self.write_header(connection, Header::ack_only(), ack)?;
+        let marks = self.pacer.ack();
+        self.close_with(marks)?;
+        self.last_ack = self.queue.queued();
+        connection.count(Counter::AcksSent);
+        Ok(())
+    }
+
+    /// Gives the adapter something to send, unless the last probe or ack is still on its way.
+    fn probe(&mut self, connection: &impl Connection) -> Result<(), Q::Error> {
+        if self.queue.completed() >= self.last_ack {
+            self.step(|this| this.send_ack(connection))?;
+        }
+        self.flush()
+    }
+
+    /// Notes that our adapter has refused a request of the peer's, and so has failed the QP.
+    pub fn note_refusal(&mut self) {
+        self.liveness.note_refusal();
+    }
+
+    /// Whether only a ping would have the peer send a frame. While frames wait for memory the
+    /// answer would too, and the peer seem silent.
+    pub fn needs_ping(&self, connection: &impl Connection) -> bool {
+        !self.awaits_ack() && !self.receives.is_blocked && !connection.has_unsent()
+    }
+
+    /// Counts a second of a connection that is up. A silent peer is given up after `timeout` of
+    /// them, unless that is 0. Spare buffers go after a calm spell, or if `is_memory_short`.
+    pub fn tick(
+        &mut self,
+        connection: &impl Connection,
+        timeout: u32,
+        is_memory_short: bool,
+    ) -> Result<AfterTick, Q::Error> {
+        match self.liveness.tick(timeout) {
+            Verdict::Wait => {}
+            Verdict::Probe => self.probe(connection)?,
+            Verdict::Silent => return Ok(AfterTick::Silent),
+            Verdict::Refused => return Ok(AfterTick::Refused),
+        }
+        let was_busy = self.queue.take_busy() | take(&mut self.receives.was_busy);
+        self.idle.tick(was_busy);
+        if self.grown() == 0 || !(self.idle.is_long() || is_memory_short) {
+            return Ok(AfterTick::Wait);
+        }
+        connection.add(Counter::Reclaimed, is_memory_short.into());
+        self.queue.shrink();
+        if self.queue.grown() != 0 {
+            // Its completion frees the buffers of unsignaled frames, for the next time.
+            self.probe(connection)?;
+        }
+        self.receives.must_shrink = self.receives.grown != 0;
+        Ok(
+            match self.receives.must_shrink && self.needs_ping(connection) {
+                true => AfterTick::Ping,
+                false => AfterTick::Wait,
+            },
+        )
+    }
+}
