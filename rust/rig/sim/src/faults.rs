@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The faults that a run draws from.
+
+use crate::clock::{Clock, Time, MILLISECOND, SECOND};
+use crate::cluster::Cluster;
+use crate::model::calls;
+use crate::model::fabric::PORTS;
+use std::rc::Rc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Outage,
+    Loss,
+    Delay,
+    Reset,
+    Reboot,
+    AdapterRemoval,
+    AddressMove,
+    FailingCall,
+    NoMemory,
+    StalledReader,
+}
+
+pub const ALL: [Fault; 10] = [
+    Fault::Outage,
+    Fault::Loss,
+    Fault::Delay,
+    Fault::Reset,
+    Fault::Reboot,
+    Fault::AdapterRemoval,
+    Fault::AddressMove,
+    Fault::FailingCall,
+    Fault::NoMemory,
+    Fault::StalledReader,
+];
+
+impl Fault {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Outage => "an outage",
+            Self::Loss => "loss",
+            Self::Delay => "delay",
+            Self::Reset => "a reset",
+            Self::Reboot => "a reboot",
+            Self::AdapterRemoval => "an adapter's removal",
+            Self::AddressMove => "an address's move",
+            Self::FailingCall => "a failing call",
+            Self::NoMemory => "no memory",
+            Self::StalledReader => "a stalled reader",
+        }
+    }
+
+    /// How long it lasts.
+    pub fn draw_duration(self, clock: &Clock) -> Time {
+        let longest = match self {
+            Self::Reset => 0,
+            // Duplicate address detection
+            Self::AddressMove => clock.pick(&[0, 2 * SECOND]),
+            Self::NoMemory if !clock.one_in(20) => SECOND,
+            _ => clock.pick(&[MILLISECOND, SECOND, 10 * SECOND, 10 * SECOND, 80 * SECOND]),
+        };
+        clock.draw(0..=longest)
+    }
+
+    /// Strikes the host of one of the two addresses, and is mended after `duration`.
+    pub fn strike(self, cluster: &Rc<Cluster>, duration: Time) {
+        let clock = &cluster.clock;
+        let side = clock.pick(&[0, 1]);
+        let at = cluster.owner_of(side);
+        let Some(host) = cluster.host(at) else {
+            return;
+        };
+        let is_for_rust_ib = matches!(
+            self,
+            Self::AdapterRemoval | Self::FailingCall | Self::NoMemory
+        );
+        let has_rds_rdma = cluster.settings.iter().any(|it| it.runs_rds_rdma);
+        // rds_rdma does not follow an address.
+        if (is_for_rust_ib && host.machine.settings.runs_rds_rdma)
+            || (self == Self::AddressMove && has_rds_rdma)
+        {
+            return;
+        }
+        clock.trace(format_args!(
+            "fault: {} on host {at} for {duration} µs",
+            self.name()
+        ));
+        clock.note(self.name());
+        let fabric = &cluster.cm.fabric;
+        let port = &fabric.ports[at];
+        match self {
+            Self::Outage => {
+                port.outages.set(port.outages.get() + 1);
+                clock.after(duration, fabric, move |fabric| {
+                    let outages = &fabric.ports[at].outages;
+                    outages.set(outages.get() - 1);
+                });
+            }
+            Self::Loss => {
+                port.loss_percent.set(clock.pick(&[2, 20, 50]));
+                clock.after(duration, fabric, move |it| it.ports[at].loss_percent.set(0));
+            }
+            Self::Delay => {
+                port.delay.set(clock.pick(&[MILLISECOND, 50 * MILLISECOND]));
+                clock.after(duration, fabric, move |it| it.ports[at].delay.set(0));
+            }
+            Self::Reset => host.sockets[side].connection.reset(),
+            Self::Reboot => {
+                cluster.crash(at);
+                clock.after(duration, cluster, move |it| it.boot(at));
+            }
+            Self::AdapterRemoval => {
+                host.machine.has_adapter.set(false);
+                host.rust_ib().for_each(|peer| peer.adapter_removed());
+                clock.after(duration, &host, |it| it.machine.has_adapter.set(true));
+            }
+            Self::AddressMove => {
+                let to = (cluster.owner_of(1) + clock.pick(&[1, 2])) % PORTS;
+                cluster.move_address(to, duration);
+            }
+            Self::FailingCall => {
+                let call = clock.pick(&calls::all().collect::<Vec<_>>());
+                let calls = &host.machine.calls;
+                calls
+                    .doomed
+                    .set(Some((call, clock.pick(&[0, 0, 1, 2, 5, 20]))));
+                clock.after(duration, calls, |it| it.doomed.set(None));
+            }
+            Self::NoMemory => host
+                .machine
+                .calls
+                .no_memory_until
+                .set(clock.now() + duration),
+            Self::StalledReader => {
+                host.sockets[side].stop_reading();
+                clock.after(duration, &host.sockets[side], |it| it.resume_reading());
+            }
+        }
+    }
+}

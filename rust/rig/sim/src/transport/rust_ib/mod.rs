@@ -1,0 +1,9 @@
+// SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+
+//! The state machines of `proto`, joined to the models as `rust/module/rds` joins them to the kernel.
+
+mod callbacks;
+mod connect;
+mod peer;
+
+pub use peer::{Bug, Peer, PEER_TIMEOUT};
