@@ -34,4 +34,4 @@ option = $(if $($(2)),--$(1)='$($(2))')
 soak:
 	@scripts/rig/launch soak $(call option,minutes,MINUTES) $(call option,seed,SEED) \
 		$(call option,fabric,FABRIC) $(call option,kernel,KERNEL) \
-		$(call option,transport,TRANSPORT)
+		$(call option,transport,TRANSPORT) $(call option,runs,RUNS)

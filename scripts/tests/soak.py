@@ -1,12 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
-"""Inject faults under verified traffic for as long as asked. Consoles go to build/logs/soak."""
+"""Run the simulator, and then inject faults under verified traffic in guests for as long as asked.
+
+Consoles go to build/logs/soak.
+"""
 
 import argparse
 import random
+import subprocess
 import time
 import traceback
 
-from rig import cluster, cx3, errors, fabrics, kernels, paths
+from rig import build, cluster, cx3, errors, fabrics, kernels, paths
 from support import programs
 from support.campaign import Campaign
 from support.faults import FAULTS
@@ -16,6 +20,7 @@ from support.hosts import Hosts
 def parse():
     parser = argparse.ArgumentParser(prog="make soak", description=__doc__)
     parser.add_argument("--minutes", type=float, default=30)
+    parser.add_argument("--runs", type=int, default=1_000_000, help="of the simulator")
     parser.add_argument("--seed", type=int, default=random.randrange(1 << 31))
     parser.add_argument("--fabric", choices=fabrics.NAMES, default="rxe")
     parser.add_argument("--kernel", choices=kernels.BY_NAME, help="debug, unless both ends run C")
@@ -42,6 +47,10 @@ def main():
     options = parse()
     repeat = "make soak " + " ".join(f"{k.upper()}={v}" for k, v in vars(options).items())
     print(repeat, flush=True)
+    build.tools()
+    runs = [f"--seed={options.seed << 32}", f"--runs={options.runs}"]
+    if status := subprocess.run([paths.BUILD / "bin/rds-sim", *runs], check=False).returncode:
+        return status
     config = cluster.Config(
         kernel=options.kernel,
         stock_peer=True,

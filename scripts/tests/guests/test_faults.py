@@ -6,26 +6,39 @@ import pytest
 from support import programs
 from support.campaign import Campaign
 from support.faults import FAULTS
-from support.rigs import ADDR1, ADDR2, RIGS, THOROUGH
+from support.rigs import ADDR1, ADDR2, RIGS
 
-# These free much behind the traffic's back.
-ON_DEBUG = {
-    "adapter-removal",
-    "failing-allocations",
-    "failing-verb",
-    "killed-processes",
-    "lost-write",
-    "simultaneous-connects",
+# The simulator has the faults that only the state machines meet. These meet the kernel too.
+IN_EVERY_RUN = {
+    "pair": {"address-loss"},
+    "cx3": {
+        "address-move",
+        "catastrophic-error",
+        "failing-post-of-a-write",
+        "manager-restart",
+        "reloads",
+    },
+    # These free much behind the traffic's back.
+    "cx3-debug": {
+        "adapter-removal",
+        "failing-allocations",
+        "failing-verb",
+        "killed-processes",
+        "lost-write",
+        "simultaneous-connects",
+    },
 }
 CM_TIMEOUT = 4.096e-6 * 2**20
 
 
 def cases():
-    for rig in ("pair", "cx3", "cx3-debug"):
-        is_debug = RIGS[rig].kernel == "debug"
-        for name, fault in FAULTS.items():
-            if fault.is_scripted(RIGS[rig]) and (THOROUGH or not is_debug or name in ON_DEBUG):
-                yield pytest.param(rig, name, marks=[pytest.mark.debug] * is_debug)
+    for rig, names in IN_EVERY_RUN.items():
+        scripted = [name for name, fault in FAULTS.items() if fault.is_scripted(RIGS[rig])]
+        assert names <= set(scripted)
+        for name in scripted:
+            marks = [pytest.mark.debug] * (RIGS[rig].kernel == "debug")
+            marks += [pytest.mark.thorough] * (name not in names)
+            yield pytest.param(rig, name, marks=marks)
 
 
 @pytest.mark.on(fresh=False)
@@ -40,6 +53,7 @@ def test_the_traffic_outlasts(hosts, name):
     assert min(campaign.totals[it] for it in ("messages", "operations", "MADs")) > 0
 
 
+@pytest.mark.thorough
 @pytest.mark.on("icount")
 def test_traffic_resumes_within_the_documented_time(hosts):
     """On a clock that counts instructions, after outages that end all over a CM timeout."""

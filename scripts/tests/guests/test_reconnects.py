@@ -26,6 +26,7 @@ def test_simultaneous_connects_end_in_one_connection(hosts):
     assert Exchange(ours, peer, "--count 20").finish() == [20, 20]
     (connection,) = ours.connections()
     assert connection["state"] == "up"
+    assert connection["version"] == "4.1" or peer.runs_c
     assert peer.run("rdma resource show qp").count("type RC state RTS") == 1
 
 
@@ -35,7 +36,9 @@ def test_data_stands_in_for_a_lost_confirmation(hosts):
     hosts.reload(NO_TIMEOUTS, NO_TIMEOUTS)
     active.hold("cm-rtu")
     active.ping(passive)
-    assert active.release("--discard") >= 1
+    # After rdma_notify the REP would not be resent, and might never be cancelled either.
+    eventually(lambda: active.held() >= 2, "the CM asks for the RTU again")
+    active.release("--discard")
     assert passive.connection(active.address)["role"] == "passive"
     assert "last_reset" not in passive.connection(active.address)
 
@@ -65,7 +68,7 @@ def test_a_refusal_leaves_the_peer_a_second_to_disconnect(hosts):
     peer.ping(ours)
 
 
-@pytest.mark.on("pair", "mixed")
+@pytest.mark.on("mixed")
 def test_an_outage_loses_and_repeats_nothing(hosts):
     ours, peer = hosts
     # About a second to give up.

@@ -12,7 +12,7 @@ SELFTEST_MESSAGES = 50000
 
 
 @pytest.mark.on("stock-single")
-@pytest.mark.parametrize("loss", [0, 1])
+@pytest.mark.parametrize("loss", [0, pytest.param(1, marks=pytest.mark.thorough)])
 def test_the_kernels_selftest(hosts, loss):
     (host,) = hosts
     hosts.reload("local_delivery=0")

@@ -23,29 +23,9 @@ def impatient(host, parameters=""):
     return host
 
 
-def await_timeout(host):
-    before = host.counters()["ib_peer_timeout"]
-    eventually(lambda: host.counters()["ib_peer_timeout"] > before, "the peer is given up")
-
-
 def answer_ping(raw, ping):
     raw.ask("send", Frame(sequence=1, ack=1, destination=raw.next_message().source))
     assert "answered" in ping.finish()
-
-
-@against_a_raw_peer
-def test_a_request_that_is_never_answered_is_made_again(hosts, raw):
-    ours = impatient(hosts[0])
-    ping = ours.start(f"rds-check ping {ADDR1} {ADDR2}")
-    raw.ask("listen")
-    await_timeout(ours)
-
-    def accepted():
-        raw.ask("listen")
-        return raw.ask("accept", connect_data()).startswith("ESTABLISHED")
-
-    eventually(accepted, "a later request is accepted")
-    answer_ping(raw, ping)
 
 
 @against_a_raw_peer
@@ -71,7 +51,7 @@ def test_a_peer_whose_adapter_alone_answers_is_given_up(hosts, raw):
     answer_ping(raw, ping)
 
 
-@pytest.mark.on("cx3", "cx3-mixed")
+@pytest.mark.on("cx3-mixed")
 def test_an_idle_connection_lasts_for_as_long_as_its_peer(hosts):
     ours, peer = impatient(hosts[0], "path_retry=1 packet_lifetime=16"), hosts[1]
     ours.ping(peer)

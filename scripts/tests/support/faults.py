@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """The kinds of fault. Each does its harm, waits for a sign that it has struck, and mends it.
 
-`make test` runs each with every variant and its scripted numbers. `make soak` draws them.
+`test_faults` runs each with every variant and its scripted numbers. `make soak` draws them.
 """
 
 from collections.abc import Callable

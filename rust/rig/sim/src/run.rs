@@ -125,38 +125,40 @@ fn schedule(cluster: &Rc<Cluster>) -> Time {
     end
 }
 
-/// What is still open at either address.
-fn open_business(cluster: &Cluster) -> Option<String> {
-    let mut sockets = (0..2).filter_map(|side| cluster.socket(side));
-    sockets.find_map(|socket| {
-        let number = socket.number;
-        match cluster.guarantees.first_open(number) {
-            Some(sequence) => Some(format!(
-                "message {sequence} of socket {number} is still open"
-            )),
-            None => socket
-                .is_blocked()
-                .then(|| format!("socket {number} is still blocked")),
-        }
-    })
+/// What is still open at the first address, or at the second.
+fn open_business(cluster: &Cluster, side: usize) -> Option<String> {
+    let socket = cluster.socket(side)?;
+    let number = socket.number;
+    match cluster.guarantees.first_open(number) {
+        Some(sequence) => Some(format!(
+            "message {sequence} of socket {number} is still open"
+        )),
+        None => socket
+            .is_blocked()
+            .then(|| format!("socket {number} is still blocked")),
+    }
 }
 
-/// Runs until nothing is open, which may take `limit` after the last fault.
-fn settle(cluster: &Cluster, mended_at: Time, limit: Time) {
+/// Runs until nothing is open, which may take each side its limit after the last fault.
+fn settle(cluster: &Cluster, mended_at: Time, limits: [Time; 2]) {
     let clock = &cluster.clock;
-    loop {
-        clock.run_until(clock.now() + LOOK);
+    while clock.violation.borrow().is_none() {
+        let open = [0, 1].map(|side| open_business(cluster, side));
+        if open == [None, None] {
+            return;
+        }
         let since = mended_at.max(cluster.guarantees.last_refusal().unwrap_or(0));
         let elapsed = clock.now().saturating_sub(since);
-        let Some(open) = open_business(cluster).filter(|_| clock.violation.borrow().is_none())
-        else {
-            return;
-        };
         let seconds = elapsed as f64 / SECOND as f64;
-        clock.require(
-            elapsed <= limit,
-            format_args!("{open} {seconds:.2} s after the last fault"),
-        );
+        for (open, limit) in open.iter().zip(limits) {
+            if let Some(open) = open {
+                clock.require(
+                    elapsed <= limit,
+                    format_args!("{open} {seconds:.2} s after the last fault"),
+                );
+            }
+        }
+        clock.run_until(clock.now() + LOOK);
     }
 }
 
@@ -206,13 +208,16 @@ pub fn run(seed: u64, bug: Option<Bug>, is_tracing: bool) -> Result<Tally, Strin
     };
     let sockets = senders.iter().filter_map(|&side| cluster.socket(side));
     sockets.for_each(|socket| socket.send(1, None));
-    let allowance = match senders {
+    clock.run_until(end + LOOK);
+    let has_sent =
+        |side| senders.contains(&side) && cluster.socket(side).is_some_and(|it| !it.is_blocked());
+    let allowances = [0, 1].map(|side| match () {
         // Having missed our REJ, it rejects every REQ until its REP has timed out.
         _ if has_rds_rdma => SERIES,
-        [_, _] => 0,
+        _ if senders.len() == 2 || has_sent(side) => 0,
         _ => PROBE_FAILS_WITHIN,
-    };
-    settle(&cluster, end, RESUMES_WITHIN + allowance);
+    });
+    settle(&cluster, end, allowances.map(|it| RESUMES_WITHIN + it));
     check_calm(&cluster, has_rds_rdma);
     clock.stop();
     (0..3).for_each(|port| cluster.crash(port));
