@@ -2,6 +2,7 @@
 
 //! The structs and constants of `include/uapi/rdma/mlx4_exp_abi.h`, under its field names.
 
+use crate::mad::ioctl::read_write;
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
 /// The device node, below `/dev`.
@@ -179,11 +180,6 @@ impl Name {
 pub trait Command: zerocopy::FromBytes + zerocopy::IntoBytes + zerocopy::Immutable {
     /// The ioctl's number.
     const NUMBER: u32;
-}
-
-/// `_IOWR` with the RDMA subsystem's type.
-const fn read_write<T>(number: u32) -> u32 {
-    (3 << 30) | ((size_of::<T>() as u32) << 16) | (0x1b << 8) | number
 }
 
 /// `struct mlx4_exp_query`.

@@ -14,7 +14,7 @@ const LOG_OPERAND_SIZE: u32 = 3;
 /// What mlx4_core knows and the ordinary attributes do not tell.
 #[derive(Clone, Copy, Debug)]
 pub struct CoreCapabilities {
-    /// The scatter entries that fit a receive descriptor.
+    /// The SGEs that fit a receive descriptor.
     pub receive_entries: u32,
     /// The doorbell pages.
     pub doorbell_pages: u32,

@@ -12,13 +12,13 @@ pub const ENTRY_SIZE: u32 = 16;
 /// A receive queue's descriptors, as wanted or as granted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receives {
-    /// Scatter entries.
+    /// SGEs.
     pub entries: u32,
     /// The longest inline message, or 0 for none.
     pub inline: u32,
 }
 
-/// More scatter entries were wanted than the adapter has.
+/// More SGEs were wanted than the adapter has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TooManyEntries;
 
@@ -43,9 +43,9 @@ pub fn grant(
 
     let limit = device.inline_recv_sz;
     let size_for = |bytes: u32| bytes.checked_next_power_of_two().unwrap_or(u32::MAX);
-    let for_entries = size_for(wanted.entries.max(1).saturating_mul(ENTRY_SIZE));
+    let for_sges = size_for(wanted.entries.max(1).saturating_mul(ENTRY_SIZE));
     let for_message = size_for(wanted.inline.min(limit));
-    let entries = if for_message > for_entries {
+    let entries = if for_message > for_sges {
         (for_message / ENTRY_SIZE).min(device.base.max_recv_sge)
     } else {
         wanted.entries.max(1)
@@ -53,6 +53,6 @@ pub fn grant(
     Ok(Receives {
         entries,
         // The driver refuses more, even where rounding makes the descriptor larger.
-        inline: for_entries.max(for_message).min(limit),
+        inline: for_sges.max(for_message).min(limit),
     })
 }

@@ -13,8 +13,22 @@ pub const COMMON_SIZE: usize = size_of::<Common>();
 pub const HEAD_SIZE: usize = size_of::<Head>();
 const _: () = assert!(COMMON_SIZE == 24 && HEAD_SIZE == 36);
 
-const METHOD_RESPONSE: u8 = 0x80;
-const METHOD_TRAP_REPRESS: u8 = 0x07;
+/// The methods that all classes share.
+pub mod method {
+    /// Reads an attribute.
+    pub const GET: u8 = 0x01;
+    /// Writes an attribute.
+    pub const SET: u8 = 0x02;
+    /// Reports an event.
+    pub const TRAP: u8 = 0x05;
+    /// Answers a trap.
+    pub const TRAP_REPRESS: u8 = 0x07;
+    /// The bit that marks any other answer.
+    pub const RESPONSE: u8 = 0x80;
+    /// Answers a Get or a Set.
+    pub const GET_RESPONSE: u8 = GET | RESPONSE;
+}
+
 const BASEBOARD_RESPONSE: u32 = 1;
 const RMPP_ACTIVE: u8 = 1;
 
@@ -24,15 +38,18 @@ const RMPP_ACTIVE: u8 = 1;
 pub struct Class(pub u8);
 
 impl Class {
-    const LID_ROUTED: Self = Self(0x01);
-    const ADMINISTRATION: Self = Self(0x03);
+    /// Subnet management, routed by LID.
+    pub const LID_ROUTED: Self = Self(0x01);
+    /// Subnet administration (SA).
+    pub const ADMINISTRATION: Self = Self(0x03);
     const BASEBOARD: Self = Self(0x05);
     const DEVICE_MANAGEMENT: Self = Self(0x06);
     const DEVICE_ADMINISTRATION: Self = Self(0x10);
     const BOOT_INFORMATION: Self = Self(0x12);
     const FIRST_WITH_OUI: Self = Self(0x30);
     const LAST_WITH_OUI: Self = Self(0x4f);
-    const DIRECTED_ROUTE: Self = Self(0x81);
+    /// Subnet management, by directed route.
+    pub const DIRECTED_ROUTE: Self = Self(0x81);
 
     /// Whether it belongs on QP0.
     pub fn is_subnet_management(self) -> bool {
@@ -68,25 +85,38 @@ impl Class {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Common {
-    base_version: u8,
+    /// [`Self::BASE_VERSION`] on InfiniBand.
+    pub base_version: u8,
     /// The management class.
     pub class: Class,
-    class_version: u8,
-    method: u8,
-    status: [u8; 4],
+    /// The version of that class.
+    pub class_version: u8,
+    /// One of [`method`], or of the class's own.
+    pub method: u8,
+    /// In a response, 0 for success.
+    pub status: U16,
+    /// How far along its directed route it is.
+    pub hop_pointer: u8,
+    /// The length of its directed route.
+    pub hop_count: u8,
     /// What ties a response to its request.
     pub transaction: U64,
-    attribute: U16,
+    /// The attribute's ID.
+    pub attribute: U16,
     reserved: U16,
-    modifier: U32,
+    /// Which instance of the attribute is meant.
+    pub modifier: U32,
 }
 
 impl Common {
+    /// The version of this layout.
+    pub const BASE_VERSION: u8 = 1;
+
     /// Whether it answers a request or a trap.
     #[inline]
     pub fn is_response(&self) -> bool {
-        self.method & METHOD_RESPONSE != 0
-            || self.method == METHOD_TRAP_REPRESS
+        self.method & method::RESPONSE != 0
+            || self.method == method::TRAP_REPRESS
             || (self.class == Class::BASEBOARD && self.modifier.get() & BASEBOARD_RESPONSE != 0)
     }
 

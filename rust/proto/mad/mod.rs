@@ -5,6 +5,7 @@
 pub mod abi;
 pub mod counters;
 pub mod head;
+pub mod ioctl;
 pub mod ledger;
 pub mod registration;
 

@@ -135,3 +135,22 @@ proptest! {
         prop_assert_eq!(sizes.checked(), None);
     }
 }
+
+/// The values are what the C compiler makes of the two headers.
+#[test]
+fn the_ioctls_have_their_released_numbers() {
+    use proto::mad::ioctl::*;
+    assert_eq!(
+        [
+            REGISTER_AGENT,
+            UNREGISTER_AGENT,
+            ENABLE_PKEY,
+            REGISTER_AGENT2
+        ],
+        [0xc01c_1b01, 0x4004_1b02, 0x1b03, 0xc028_1b04]
+    );
+    assert_eq!(
+        [SEND_BATCH, RECEIVE_BATCH, SET_QUEUES],
+        [0x4020_1bc0, 0x4020_1bc1, 0x4020_1bc2]
+    );
+}
