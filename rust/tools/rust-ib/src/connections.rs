@@ -4,7 +4,7 @@
 
 use crate::host;
 use anyhow::Result;
-use rds_check::info;
+use rds_traffic::info;
 use serde::Serialize;
 use std::{
     collections::HashMap,

@@ -5,7 +5,7 @@
 use crate::{connections, endpoint, host, ping, table};
 use anyhow::{ensure, Result};
 use cli::Finding;
-use rds_check::{info, socket::RdsSocket};
+use rds_traffic::{info, socket::RdsSocket};
 use serde::Serialize;
 use std::{
     io::{self, Write},
@@ -196,7 +196,7 @@ fn limits() -> Result<Vec<Check>> {
     Ok(met.filter_map(check).collect())
 }
 
-fn way_to(name: &str, patience: Duration) -> Result<Check> {
+fn way_to(name: &str, timeout: Duration) -> Result<Check> {
     let peer = endpoint::resolve(name)?;
     let local = match endpoint::source_for(peer) {
         Ok(local) => local,
@@ -216,7 +216,7 @@ fn way_to(name: &str, patience: Duration) -> Result<Check> {
             "use the peer's address on its InfiniBand or RoCE port",
         ));
     }
-    if let Some(time) = ping::once(local, peer, 0, patience)? {
+    if let Some(time) = ping::once(local, peer, 0, timeout)? {
         return Ok(ok(format!(
             "{far} answers an RDS ping in {} us",
             time.as_micros()

@@ -4,7 +4,7 @@
 
 use crate::host;
 use anyhow::{Context, Result};
-use rds_check::socket::RdsSocket;
+use rds_traffic::socket::RdsSocket;
 use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket},
     time::Duration,
@@ -55,9 +55,9 @@ pub fn local(chosen: Option<&str>, peer: Option<SocketAddr>) -> Result<SocketAdd
     }
 }
 
-pub fn bind(local: SocketAddr, tos: u8, patience: Duration) -> Result<RdsSocket> {
+pub fn bind(local: SocketAddr, tos: u8, timeout: Duration) -> Result<RdsSocket> {
     let socket = RdsSocket::bind(local, tos)
         .with_context(|| format!("RDS cannot use {}; try `rust-ib doctor`", local.ip()))?;
-    socket.set_patience(patience)?;
+    socket.set_timeout(timeout)?;
     Ok(socket)
 }

@@ -5,7 +5,7 @@
 use crate::{endpoint, table};
 use anyhow::{ensure, Result};
 use cli::Finding;
-use rds_check::socket::is_timeout;
+use rds_traffic::socket::is_timeout;
 use serde_json::json;
 use std::{
     io::{self, Write},
@@ -52,9 +52,9 @@ pub fn once(
     local: SocketAddr,
     peer: SocketAddr,
     tos: u8,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<Option<Duration>> {
-    let socket = endpoint::bind(local, tos, patience)?;
+    let socket = endpoint::bind(local, tos, timeout)?;
     let start = Instant::now();
     match socket.ping(peer) {
         Ok(()) => Ok(Some(start.elapsed())),

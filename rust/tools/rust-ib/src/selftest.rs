@@ -4,12 +4,12 @@
 
 use crate::{
     host, query,
-    session::{self, greet, Handler, Service, Session},
+    session::{self, send_hello, Handler, Service, Session},
     table,
 };
 use anyhow::{ensure, Context, Result};
 use cli::Finding;
-use rds_check::{
+use rds_traffic::{
     conform::{self, Target},
     socket::{is_timeout, MAX_MESSAGE_SIZE},
 };
@@ -110,9 +110,9 @@ fn abilities(address: IpAddr) -> u64 {
 }
 
 fn serve(session: Session) -> Result<()> {
-    let ours = abilities(session.socket.address()?.ip());
-    let target = Target::new(session.socket, session.remote)?;
-    greet(target.socket(), session.remote, SERVICE, &[ours])?;
+    let ours = abilities(session.peer.socket.address()?.ip());
+    let target = Target::new(session.peer)?;
+    send_hello(target.peer(), SERVICE, &[ours])?;
     target.serve()
 }
 
@@ -179,7 +179,7 @@ fn run_case(arguments: &Arguments, name: &str, tos: u8, fence_reads: bool) -> Ju
             .session
             .call(SERVICE, PORT, tos, &[])
             .and_then(|session| {
-                conform::initiate(session.socket, session.remote, &[name], fence_reads, |_| {})?;
+                conform::initiate(session.peer, &[name], fence_reads, |_| {})?;
                 Ok(None)
             }),
     )
@@ -196,9 +196,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let first = arguments.session.call(SERVICE, PORT, 0, &[])?;
     let (ours, theirs) = (
         abilities(local.ip()),
-        first.terms.first().copied().unwrap_or(0),
+        first.parameters.first().copied().unwrap_or(0),
     );
-    conform::initiate(first.socket, first.remote, &[""; 0], false, |_| {})?;
+    conform::initiate(first.peer, &[""; 0], false, |_| {})?;
 
     let (kernel, version) = (
         host::read("/proc/sys/kernel/osrelease"),

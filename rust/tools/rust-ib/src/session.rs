@@ -2,51 +2,51 @@
 
 //! How the clients of `stress` and `selftest` find their servers.
 //!
-//! A client sends a greeting to the server's port. The server answers from a new socket, which is
+//! A client sends a hello to the server's port. The server answers from a new socket, which is
 //! that client's alone: closing it cancels whatever a client that has vanished left unread.
 //! Anyone may be a client, so the server refuses one for whom its share of the memory has no room.
 
 use crate::{budget::Budget, endpoint, memory_limit};
 use anyhow::{bail, Context, Result};
 use cli::Finding;
-use rds_check::{
-    control::{to_bytes, to_words},
+use rds_traffic::{
+    peer::{to_bytes, to_words, Peer},
     socket::{is_timeout, RdsSocket},
 };
 use std::{io, net::SocketAddr, sync::Arc, thread, time::Duration};
 
 const MOST_CLIENTS: usize = 64;
-const LONGEST_GREETING: usize = 64;
+const LONGEST_HELLO: usize = 64;
 /// All clients together get one part in so many of the memory that is available at the start.
 const MEMORY_SHARE: usize = 4;
 /// What any session takes, in its thread, its buffers and its sockets' own.
 const SESSION_BYTES: usize = 2 << 20;
-/// Stands for the service in a refusal, whose terms are the bytes needed and the server's total.
+/// Stands for the service in a refusal, whose parameters are the bytes needed and the server's
+/// total.
 const NO_ROOM: Service = *b"no room!";
 
-/// Opens a greeting. It names a service and the version of its protocol.
+/// Opens a hello. It names a service and the version of its protocol.
 pub type Service = [u8; 8];
 
 /// How a server treats a client.
 #[derive(Clone, Copy)]
 pub struct Handler {
-    /// The most bytes that a client with these terms can make it hold, the kernel's included.
+    /// The most bytes that a client with these parameters can make it hold, the kernel's included.
     pub cost: fn(&[u64]) -> Result<usize>,
-    /// It must [`greet`] the client once it is ready.
+    /// It must answer the client with [`send_hello`] once it is ready.
     pub serve: fn(Session) -> Result<()>,
 }
 
 impl Handler {
     fn admit(self, session: Session, budget: &Budget) -> Result<()> {
-        let needed = SESSION_BYTES + (self.cost)(&session.terms)?;
+        let needed = SESSION_BYTES + (self.cost)(&session.parameters)?;
         if let Some(_claim) = budget.claim(needed) {
             return (self.serve)(session).map_err(explain);
         }
-        let terms = [needed as u64, budget.total() as u64];
-        greet(&session.socket, session.remote, NO_ROOM, &terms)?;
-        // Closing the socket would cancel what has yet to arrive.
-        let _ = session.socket.ping(session.remote);
-        bail!("turned away: {}", lack_of_room(terms))
+        let parameters = [needed as u64, budget.total() as u64];
+        send_hello(&session.peer, NO_ROOM, &parameters)?;
+        let _ = session.peer.flush();
+        bail!("turned away: {}", lack_of_room(parameters))
     }
 }
 
@@ -87,10 +87,9 @@ pub struct Arguments {
 }
 
 pub struct Session {
-    pub socket: RdsSocket,
-    pub remote: SocketAddr,
-    /// What the other end said in its greeting.
-    pub terms: Vec<u64>,
+    pub peer: Peer,
+    /// What the other end said in its hello.
+    pub parameters: Vec<u64>,
 }
 
 /// Gives a timeout its meaning.
@@ -101,14 +100,14 @@ pub fn explain(error: anyhow::Error) -> anyhow::Error {
     }
 }
 
-pub fn greet(socket: &RdsSocket, to: SocketAddr, service: Service, terms: &[u64]) -> Result<()> {
-    socket.send(&[&service[..], &to_bytes(terms)].concat(), to)
+pub fn send_hello(peer: &Peer, service: Service, parameters: &[u64]) -> Result<()> {
+    peer.send(&[&service[..], &to_bytes(parameters)].concat())
 }
 
-/// Returns the sender, the service and the terms, if a greeting comes in time.
-fn hear(socket: &RdsSocket) -> io::Result<Option<(SocketAddr, Service, Vec<u64>)>> {
+/// Returns the sender, the service and the parameters, if a hello comes in time.
+fn receive_hello(socket: &RdsSocket) -> io::Result<Option<(SocketAddr, Service, Vec<u64>)>> {
     use io::ErrorKind::{Interrupted, TimedOut, WouldBlock};
-    let mut buffer = [0; LONGEST_GREETING];
+    let mut buffer = [0; LONGEST_HELLO];
     let (length, sender) = match socket.receive_any(&mut buffer) {
         Err(error) if matches!(error.kind(), Interrupted | TimedOut | WouldBlock) => {
             return Ok(None)
@@ -117,11 +116,11 @@ fn hear(socket: &RdsSocket) -> io::Result<Option<(SocketAddr, Service, Vec<u64>)
     };
     Ok(buffer[..length]
         .split_first_chunk()
-        .map(|(&service, terms)| (sender, service, to_words(terms))))
+        .map(|(&service, parameters)| (sender, service, to_words(parameters))))
 }
 
 impl Arguments {
-    pub fn patience(&self) -> Duration {
+    pub fn timeout(&self) -> Duration {
         self.timeout
     }
 
@@ -138,11 +137,15 @@ impl Arguments {
         service: Service,
         default_port: u16,
         tos: u8,
-        terms: &[u64],
+        parameters: &[u64],
     ) -> Result<Session> {
         let (local, server) = self.ends(default_port)?;
         let socket = endpoint::bind(local, tos, self.timeout)?;
-        socket
+        let mut peer = Peer {
+            socket,
+            remote: server,
+        };
+        peer.socket
             .ping(server)
             .map_err(|error| match is_timeout(&error) {
                 true => Finding(format!(
@@ -154,23 +157,20 @@ impl Arguments {
             })?;
         // Both may have been started at once.
         let pause = self.timeout.min(Duration::from_secs(2));
-        socket.set_patience(pause)?;
+        peer.socket.set_timeout(pause)?;
         for _ in 0..self.timeout.div_duration_f64(pause).ceil() as u64 {
-            greet(&socket, server, service, &[&[tos.into()], terms].concat())?;
-            let answer = hear(&socket)?.filter(|it| it.0.ip() == server.ip());
-            let Some((remote, heard, terms)) = answer else {
+            send_hello(&peer, service, &[&[tos.into()], parameters].concat())?;
+            let answer = receive_hello(&peer.socket)?.filter(|it| it.0.ip() == server.ip());
+            let Some((remote, answered, parameters)) = answer else {
                 continue;
             };
-            if let (NO_ROOM, Some(&sizes)) = (heard, terms.first_chunk()) {
+            if let (NO_ROOM, Some(&sizes)) = (answered, parameters.first_chunk()) {
                 bail!(lack_of_room(sizes));
             }
-            if heard == service {
-                socket.set_patience(self.timeout)?;
-                return Ok(Session {
-                    socket,
-                    remote,
-                    terms,
-                });
+            if answered == service {
+                peer.socket.set_timeout(self.timeout)?;
+                peer.remote = remote;
+                return Ok(Session { peer, parameters });
             }
         }
         bail!("RDS works, but no server answers at {server}; run this command there with --server")
@@ -189,12 +189,14 @@ impl Arguments {
         );
         let mut clients: Vec<(SocketAddr, thread::JoinHandle<()>)> = Vec::new();
         loop {
-            let Some((remote, _, terms)) = hear(&listener)?.filter(|it| it.1 == service) else {
+            let Some((remote, _, parameters)) =
+                receive_hello(&listener)?.filter(|it| it.1 == service)
+            else {
                 continue;
             };
             clients.retain(|(_, thread)| !thread.is_finished());
             let is_repeat = clients.iter().any(|&(client, _)| client == remote);
-            let Some((&tos, terms)) = terms.split_first().filter(|_| !is_repeat) else {
+            let Some((&tos, parameters)) = parameters.split_first().filter(|_| !is_repeat) else {
                 continue;
             };
             if clients.len() == MOST_CLIENTS {
@@ -203,9 +205,8 @@ impl Arguments {
             }
             let socket = endpoint::bind(local, tos as u8, self.timeout)?;
             let session = Session {
-                socket,
-                remote,
-                terms: terms.into(),
+                peer: Peer { socket, remote },
+                parameters: parameters.into(),
             };
             if self.once {
                 return handler.admit(session, &budget);

@@ -4,7 +4,7 @@
 
 use crate::{endpoint, host, table};
 use anyhow::{ensure, Result};
-use rds_check::info;
+use rds_traffic::info;
 use serde_json::{json, Map, Value};
 use std::{
     collections::HashMap,

@@ -2,15 +2,16 @@
 
 //! The end that asks, and measures.
 
-use super::{Arguments, Rdma, Work, PORT, SERVICE};
-use crate::{session::Session, table};
+use super::work::{Rdma, Work, PORT, SERVICE};
+use crate::{endpoint, session, table};
 use anyhow::{ensure, Context, Result};
 use cli::Finding;
 use hdrhistogram::Histogram;
 use indicatif::ProgressBar;
-use rds_check::{
+use rds_traffic::{
     control::{Control, USE_ONCE},
     memory::Memory,
+    peer::Peer,
 };
 use serde_json::json;
 use std::{
@@ -19,14 +20,56 @@ use std::{
     time::{Duration, Instant},
 };
 
+/// Measure rate and latency to a server, with verified messages and RDMA
+///
+/// It works with rust_ib or rds_rdma at either end. The exit status is 3 if anything arrives
+/// changed, out of order or not at all.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rust-ib stress --server
+  rust-ib stress 192.0.2.2 --depth 1
+  rust-ib stress 192.0.2.2 --rdma write --rdma-size 1048576 --seconds 60 --json")]
+pub struct Arguments {
+    #[command(flatten)]
+    pub session: session::Arguments,
+    /// Bytes in each request and reply
+    #[arg(short, long, default_value_t = 64)]
+    #[arg(value_parser = clap::value_parser!(u32).range(8..=1 << 20))]
+    size: u32,
+    /// Requests in flight
+    #[arg(short, long, default_value_t = 16)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=4096))]
+    depth: u32,
+    /// Have the server write or read this host's memory for each request
+    #[arg(long, value_enum)]
+    rdma: Option<Rdma>,
+    /// Bytes in each RDMA operation
+    #[arg(long, default_value_t = 65536, requires = "rdma")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
+    rdma_size: u32,
+    /// How long to run
+    #[arg(short = 't', long, default_value = "10", value_parser = endpoint::seconds)]
+    seconds: Duration,
+    /// Send so many requests instead, however long that takes
+    #[arg(short, long, conflicts_with = "seconds")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// Type of service
+    #[arg(long, default_value_t = 0)]
+    tos: u8,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
-/// Nothing tells of a registration that another program has freed.
+/// Nothing tells of an MR that another program has freed.
 const POOL_RETRY: Duration = Duration::from_millis(10);
-/// It holds a complaint too.
+/// It holds an error reply too.
 const SHORTEST_BUFFER: usize = 512;
 
 struct Client {
-    session: Session,
+    peer: Peer,
     work: Work,
     /// By number: when it was sent, and the memory that it offers.
     in_flight: HashMap<u64, (Instant, Memory)>,
@@ -38,7 +81,7 @@ struct Client {
 }
 
 impl Client {
-    /// Returns `false` if this host's pool has no room for the request's registration.
+    /// Returns `false` if this host's pool has no room for the request's MR.
     fn try_send(&mut self) -> Result<bool> {
         let (number, work) = (self.sent, &self.work);
         let mut memory = self
@@ -50,11 +93,10 @@ impl Client {
         }
         let offer = work
             .rdma
-            .map(|_| Control::map(memory.vector(0..work.rdma_size), USE_ONCE));
+            .map(|_| Control::map(memory.iovec(0..work.rdma_size), USE_ONCE));
         let message = work.message(number);
-        let Session { socket, remote, .. } = &self.session;
         let now = Instant::now();
-        match socket.send_with(&message, offer.as_ref(), *remote, 0) {
+        match self.peer.send_with(&message, offer.as_ref()) {
             // A send that has waited in vain gives ETIMEDOUT instead.
             Err(error) if error.kind() == io::ErrorKind::WouldBlock && offer.is_some() => {
                 self.spare.push(memory);
@@ -67,7 +109,7 @@ impl Client {
         Ok(true)
     }
 
-    fn send(&mut self, patience: Duration) -> Result<()> {
+    fn send(&mut self, timeout: Duration) -> Result<()> {
         let mut waited = Duration::ZERO;
         while !self.try_send()? {
             self.met_full_pool = true;
@@ -76,7 +118,7 @@ impl Client {
                 continue;
             }
             ensure!(
-                waited < patience,
+                waited < timeout,
                 "this host gives no registration: its pool is full, or the connection is down"
             );
             thread::sleep(POOL_RETRY);
@@ -87,8 +129,7 @@ impl Client {
 
     fn receive(&mut self) -> Result<()> {
         let length = loop {
-            let Session { socket, remote, .. } = &self.session;
-            let length = socket.receive(&mut self.buffer, *remote)?.len();
+            let length = self.peer.receive(&mut self.buffer)?.len();
             // An empty one only goes with a read.
             if length != 0 {
                 break length;
@@ -143,15 +184,15 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (rdma, rdma_size) = arguments
         .rdma
         .map_or((0, 0), |it| (it as u32, arguments.rdma_size));
-    let terms = [arguments.size, arguments.depth, rdma, rdma_size].map(u64::from);
-    let work = Work::from_terms(&terms)?;
+    let parameters = [arguments.size, arguments.depth, rdma, rdma_size].map(u64::from);
+    let work = Work::from_parameters(&parameters)?;
     let session = arguments
         .session
-        .call(SERVICE, PORT, arguments.tos, &terms)?;
-    work.reserve(&session.socket)?;
+        .call(SERVICE, PORT, arguments.tos, &parameters)?;
+    work.reserve(&session.peer.socket)?;
     let mut client = Client {
         buffer: vec![0; SHORTEST_BUFFER.max(work.size + 1)],
-        session,
+        peer: session.peer,
         work,
         in_flight: HashMap::new(),
         spare: Vec::new(),
@@ -170,7 +211,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             .count
             .map_or(elapsed < arguments.seconds, |it| client.sent < it);
         if wants_more && client.in_flight.len() < client.work.depth {
-            client.send(arguments.session.patience())?;
+            client.send(arguments.session.timeout())?;
         } else if client.in_flight.is_empty() {
             break;
         } else {
@@ -191,9 +232,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         eprintln!("this host ran out of registrations at times, which lowered the depth");
     }
 
-    let Session { socket, remote, .. } = &client.session;
-    socket.send(&[], *remote)?;
-    // Closing the socket would cancel what has yet to arrive.
-    socket.ping(*remote)?;
+    client.peer.send(&[])?;
+    client.peer.flush()?;
     client.report(elapsed, arguments.json)
 }

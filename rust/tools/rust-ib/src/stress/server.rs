@@ -2,23 +2,29 @@
 
 //! The end that replies, and does the RDMA.
 
-use super::{slots::Slots, Rdma, Work, COMPLAINT, SERVICE};
-use crate::session::{greet, Handler, Session};
+use super::{
+    slots::Slots,
+    work::{Rdma, Work, ERROR_REPLY, SERVICE},
+};
+use crate::session::{send_hello, Handler, Session};
 use anyhow::{ensure, Context, Result};
 use cli::Finding;
-use rds_check::{
-    control::{kind, option, Control, Received, FENCE, NOTIFY, SUCCESS, WRITE},
-    socket::{is_timeout, SOL_RDS},
+use rds_traffic::{
+    control::{Ancillary, Control, Received, FENCE, NOTIFY, WRITE},
+    memory::iovec_of,
+    peer::Peer,
+    socket::is_timeout,
+    sys::{RDS_RDMA_SUCCESS, RDS_RECVERR},
 };
 use std::collections::HashMap;
 
 pub const HANDLER: Handler = Handler {
-    cost: |terms| Ok(Work::from_terms(terms)?.cost()),
+    cost: |parameters| Ok(Work::from_parameters(parameters)?.cost()),
     serve,
 };
 
 struct Server<'a> {
-    session: &'a Session,
+    peer: &'a Peer,
     work: Work,
     next: u64,
     /// The slot of each read in progress, by the number of its request.
@@ -28,8 +34,7 @@ struct Server<'a> {
 
 impl Server<'_> {
     fn send(&self, message: &[u8], control: Option<Control>) -> Result<()> {
-        let Session { socket, remote, .. } = self.session;
-        Ok(socket.send_with(message, control.as_ref(), *remote, 0)?)
+        Ok(self.peer.send_with(message, control.as_ref())?)
     }
 
     fn answer(&mut self, request: &[u8], received: &Received) -> Result<()> {
@@ -43,12 +48,9 @@ impl Server<'_> {
         let Some(rdma) = self.work.rdma else {
             return self.send(request, None);
         };
-        let cookie = received
-            .control(kind::RDMA_DEST)
-            .context("a request has no cookie")?[0];
+        let cookie = received.cookie().context("a request has no cookie")?;
         if rdma == Rdma::Write {
-            let block = self.work.block(number);
-            let local = [[block.as_ptr() as u64, block.len() as u64]];
+            let local = [iovec_of(self.work.block(number))];
             return self.send(
                 request,
                 Some(Control::rdma(cookie, 0, &local, WRITE, number)),
@@ -58,7 +60,7 @@ impl Server<'_> {
             .slots
             .take()
             .context("more requests came than were agreed")?;
-        let local = [self.slots.vector(slot)];
+        let local = [self.slots.iovec(slot)];
         self.reads.insert(number, slot);
         // Without the fence, rds_rdma may report a read before its data has come.
         self.send(
@@ -69,7 +71,7 @@ impl Server<'_> {
 
     fn finish_operation(&mut self, number: u64, status: i32) -> Result<()> {
         ensure!(
-            status == SUCCESS,
+            status == RDS_RDMA_SUCCESS,
             "RDMA operation {number} failed with status {status}"
         );
         let slot = self.reads.remove(&number).context("a notice came twice")?;
@@ -80,10 +82,10 @@ impl Server<'_> {
 
     fn run(&mut self) -> Result<()> {
         loop {
-            let received = self.session.socket.receive_with(self.work.size)?;
+            let received = self.peer.receive_with(self.work.size)?;
             for control in &received.controls {
-                if let (kind::RDMA_STATUS, &[number, status]) = (control.kind, &control.words[..]) {
-                    self.finish_operation(number, status as i32)?;
+                if let Ancillary::Status(it) = control {
+                    self.finish_operation(it.user_token, it.status)?;
                 }
             }
             match received.message.as_deref() {
@@ -96,23 +98,19 @@ impl Server<'_> {
 }
 
 fn serve(session: Session) -> Result<()> {
-    let Session {
-        socket,
-        remote,
-        terms,
-    } = &session;
-    let work = Work::from_terms(terms)?;
+    let Session { peer, parameters } = &session;
+    let work = Work::from_parameters(parameters)?;
     let reads = if work.rdma == Some(Rdma::Read) {
         work.depth
     } else {
         0
     };
     let slots = Slots::new(reads, work.rdma_size)?;
-    let reserved = work.reserve(socket);
-    socket.set_option(SOL_RDS, option::RECVERR, &1i32.to_ne_bytes())?;
-    greet(socket, *remote, SERVICE, &[])?;
+    let reserved = work.reserve(&peer.socket);
+    peer.socket.set_flag(RDS_RECVERR, true)?;
+    send_hello(peer, SERVICE, &[])?;
     let mut server = Server {
-        session: &session,
+        peer,
         work,
         next: 0,
         reads: HashMap::new(),
@@ -121,12 +119,9 @@ fn serve(session: Session) -> Result<()> {
     match reserved.and_then(|()| server.run()) {
         Err(error) if !is_timeout(&error) => {
             let text = format!("{error:#}");
-            socket.send(
-                &[&COMPLAINT.to_le_bytes(), text.as_bytes()].concat(),
-                *remote,
-            )?;
+            peer.send(&[&ERROR_REPLY.to_le_bytes(), text.as_bytes()].concat())?;
             // The answer to a ping may be behind requests, so this can fail though it has arrived.
-            let _ = socket.ping(*remote);
+            let _ = peer.flush();
             Err(Finding(text).into())
         }
         result => result,

@@ -5,7 +5,7 @@
 //! It is a mapping and not the heap, since a read may still be under way when its client is given
 //! up. The read then fills pages that the process no longer has.
 
-use rds_check::memory::PAGE;
+use rds_traffic::{memory::PAGE, sys::rds_iovec};
 use rustix::mm::{mmap_anonymous, munmap, MapFlags, ProtFlags};
 use std::{io, ptr, slice};
 
@@ -41,9 +41,11 @@ impl Slots {
         self.free.push(slot);
     }
 
-    /// An `rds_iovec`.
-    pub fn vector(&self, slot: usize) -> [u64; 2] {
-        [(self.start as usize + slot) as u64, self.size as u64]
+    pub fn iovec(&self, slot: usize) -> rds_iovec {
+        rds_iovec {
+            addr: (self.start as usize + slot) as u64,
+            bytes: self.size as u64,
+        }
     }
 
     /// Of a slot whose read has finished.

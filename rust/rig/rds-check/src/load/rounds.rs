@@ -4,9 +4,9 @@
 //!
 //! The initiator asks for a round, and says which operations of the last one succeeded. The target
 //! checks those, and registers its memory afresh. Then come a write, a fetch-and-add and a read,
-//! each with a message and a notice.
+//! each with a message and a notification.
 
-use crate::{memory::PAGE, pattern::Pattern};
+use rds_traffic::{memory::PAGE, pattern::Pattern};
 use std::ops::Range;
 
 /// The first word of a message. The second is the round. An operation's is also its bit in a set.

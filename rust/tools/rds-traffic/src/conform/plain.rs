@@ -4,9 +4,10 @@
 
 use super::{target::request, Initiator};
 use crate::{
-    control::{kind, option},
+    control::Ancillary,
     pattern::Pattern,
-    socket::{MAX_MESSAGE_SIZE, SOL_RDS},
+    socket::MAX_MESSAGE_SIZE,
+    sys::{rds_rx_trace_so, RDS_CONG_MONITOR},
 };
 use anyhow::{bail, ensure, Context, Result};
 use std::time::Instant;
@@ -37,7 +38,7 @@ pub fn messages(it: &mut Initiator) -> Result<()> {
     ];
     let sent: Vec<_> = sizes.iter().enumerate().map(message).collect();
     for message in &sent {
-        it.socket.send(message, it.remote)?;
+        it.peer.send(message)?;
     }
     for message in sent {
         let size = message.len();
@@ -46,39 +47,42 @@ pub fn messages(it: &mut Initiator) -> Result<()> {
             "the echo of {size} bytes differs"
         );
     }
-    it.socket.ping(it.remote)
+    it.peer.flush()
 }
 
 pub fn latency_stamps(it: &mut Initiator) -> Result<()> {
-    it.socket
-        .set_option(SOL_RDS, option::RXPATH_LATENCY, &[3, 0, 1, 2])?;
+    it.peer.socket.set_rx_trace(rds_rx_trace_so {
+        rx_traces: 3,
+        rx_trace_pos: [0, 1, 2],
+    })?;
     let start = Instant::now();
     it.send(&[request::ECHO], None)?;
     let answer = it.next_message()?;
-    let stamps = answer.control(kind::RXPATH_LATENCY).context("no stamps")?;
-    let inside: u128 = stamps[1..]
+    let stamps = answer.controls.iter().find_map(|it| match it {
+        Ancillary::RxTrace(trace) => Some(trace.rx_trace),
+        _ => None,
+    });
+    let stamps = stamps.context("no stamps")?;
+    let inside: u128 = stamps
         .iter()
         .map(|&nanoseconds| u128::from(nanoseconds))
         .sum();
     // A stamp that was never set would make a step as long as the uptime, or negative.
     ensure!(
         (1..2 * start.elapsed().as_nanos()).contains(&inside),
-        "the steps of receiving took {:?} ns",
-        &stamps[1..]
+        "the steps of receiving took {stamps:?} ns"
     );
-    Ok(it
-        .socket
-        .set_option(SOL_RDS, option::RXPATH_LATENCY, &[0; 4])?)
+    Ok(it.peer.socket.set_rx_trace(Default::default())?)
 }
 
 pub fn congestion(it: &mut Initiator) -> Result<()> {
-    it.socket
-        .set_option(SOL_RDS, option::CONG_MONITOR, &1i32.to_ne_bytes())?;
-    let mut unread = it.remote;
+    it.peer.socket.set_flag(RDS_CONG_MONITOR, true)?;
+    let mut unread = it.peer.remote;
     unread.set_port(it.ask(&[request::SECOND_PORT])?.try_into()?);
     let mut sent = 0;
     loop {
         match it
+            .peer
             .socket
             .send_with(&[0; 3000], None, unread, libc::MSG_DONTWAIT)
         {
@@ -103,5 +107,8 @@ pub fn congestion(it: &mut Initiator) -> Result<()> {
         std::mem::take(&mut it.uncongested) == 1 << (unread.port() % 64),
         "told of another port"
     );
-    Ok(it.socket.send_with(&[], None, unread, libc::MSG_DONTWAIT)?)
+    Ok(it
+        .peer
+        .socket
+        .send_with(&[], None, unread, libc::MSG_DONTWAIT)?)
 }

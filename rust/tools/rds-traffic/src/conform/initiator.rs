@@ -4,24 +4,24 @@
 
 use super::target::{request, ARENA};
 use crate::{
-    control::{kind, to_bytes, to_words, Control, Received, INVALIDATE, NOTIFY, SILENT},
+    control::{Ancillary, Control, Received, INVALIDATE, NOTIFY, SILENT},
     memory::Memory,
-    socket::{RdsSocket, MAX_MESSAGE_SIZE},
+    peer::{to_bytes, to_words, Peer},
+    socket::MAX_MESSAGE_SIZE,
 };
 use anyhow::{ensure, Context, Result};
-use std::{collections::VecDeque, io, net::SocketAddr, ops::Range};
+use std::{collections::VecDeque, io, ops::Range};
 
-/// A registration of the target's.
+/// An MR of the target's.
 #[derive(Clone, Copy)]
-pub struct Window {
+pub struct RemoteMr {
     pub cookie: u64,
     /// Where in the arena its offset 0 is.
     pub start: usize,
 }
 
 pub struct Initiator {
-    pub socket: RdsSocket,
-    pub remote: SocketAddr,
+    pub peer: Peer,
     /// What the target's arena should hold.
     pub model: Memory,
     /// What is written from, and read into.
@@ -30,23 +30,23 @@ pub struct Initiator {
     pub uncongested: u64,
     pub fences_reads: bool,
     messages: VecDeque<Received>,
-    notices: VecDeque<(u64, i32)>,
+    notifications: VecDeque<(u64, i32)>,
     /// Each token and each seed is the next number.
     counter: u64,
 }
 
 impl Initiator {
-    pub fn new(socket: RdsSocket, remote: SocketAddr) -> Result<Self> {
-        socket.reserve(2 * MAX_MESSAGE_SIZE, 4 * MAX_MESSAGE_SIZE)?;
+    pub fn new(peer: Peer) -> Result<Self> {
+        peer.socket
+            .reserve(2 * MAX_MESSAGE_SIZE, 4 * MAX_MESSAGE_SIZE)?;
         Ok(Self {
-            socket,
-            remote,
+            peer,
             model: Memory::new(ARENA),
             local: Memory::new(2 * ARENA),
             uncongested: 0,
             fences_reads: false,
             messages: VecDeque::new(),
-            notices: VecDeque::new(),
+            notifications: VecDeque::new(),
             counter: 0,
         })
     }
@@ -58,13 +58,11 @@ impl Initiator {
 
     /// Takes whatever comes next.
     pub fn receive(&mut self) -> Result<()> {
-        let received = self.socket.receive_with(MAX_MESSAGE_SIZE)?;
+        let received = self.peer.receive_with(MAX_MESSAGE_SIZE)?;
         for control in &received.controls {
-            match (control.kind, &control.words[..]) {
-                (kind::RDMA_STATUS, &[token, status]) => {
-                    self.notices.push_back((token, status as i32))
-                }
-                (kind::CONG_UPDATE, &[classes]) => self.uncongested |= classes,
+            match control {
+                Ancillary::Status(it) => self.notifications.push_back((it.user_token, it.status)),
+                Ancillary::Uncongested(classes) => self.uncongested |= classes,
                 _ => {}
             }
         }
@@ -83,11 +81,14 @@ impl Initiator {
         }
     }
 
-    /// The core passes on those that are waiting in no useful order.
-    pub fn expect_notice(&mut self, token: u64, status: i32) -> Result<()> {
+    /// The RDS core passes on those that are waiting in no useful order.
+    pub fn expect_notification(&mut self, token: u64, status: i32) -> Result<()> {
         loop {
-            let at = self.notices.iter().position(|notice| notice.0 == token);
-            if let Some((_, found)) = at.and_then(|at| self.notices.remove(at)) {
+            let at = self
+                .notifications
+                .iter()
+                .position(|notification| notification.0 == token);
+            if let Some((_, found)) = at.and_then(|at| self.notifications.remove(at)) {
                 ensure!(
                     found == status,
                     "an operation ended with status {found}, not {status}"
@@ -99,9 +100,7 @@ impl Initiator {
     }
 
     pub fn send(&self, request: &[u64], control: Option<&Control>) -> Result<()> {
-        Ok(self
-            .socket
-            .send_with(&to_bytes(request), control, self.remote, 0)?)
+        Ok(self.peer.send_with(&to_bytes(request), control)?)
     }
 
     pub fn answer(&mut self) -> Result<u64> {
@@ -126,52 +125,52 @@ impl Initiator {
     }
 
     /// Sends a request for a cookie. An error of the target's comes back as an `io::Error`.
-    pub fn ask_for_window(&mut self, request: &[u64], start: usize) -> Result<Window> {
+    pub fn ask_for_mr(&mut self, request: &[u64], start: usize) -> Result<RemoteMr> {
         self.send(request, None)?;
         let answer = self.next_message()?;
         let errno = to_words(answer.message.as_deref().unwrap_or_default());
-        match (answer.control(kind::RDMA_DEST), &errno[..]) {
-            (Some(&[cookie]), _) => Ok(Window { cookie, start }),
+        match (answer.cookie(), &errno[..]) {
+            (Some(cookie), _) => Ok(RemoteMr { cookie, start }),
             (_, &[errno]) => Err(io::Error::from_raw_os_error(errno as i32).into()),
             _ => anyhow::bail!("an answer without a cookie"),
         }
     }
 
-    pub fn offer_with(&mut self, range: Range<usize>, flags: u64, option: i32) -> Result<Window> {
+    pub fn offer_with(&mut self, range: Range<usize>, flags: u64, option: i32) -> Result<RemoteMr> {
         let (start, length) = (range.start as u64, range.len() as u64);
-        self.ask_for_window(
+        self.ask_for_mr(
             &[request::OFFER, start, length, flags, option as u64],
             range.start,
         )
     }
 
     /// Has the target register `range`, after a [`Self::refill`].
-    pub fn offer(&mut self, range: Range<usize>) -> Result<Window> {
+    pub fn offer(&mut self, range: Range<usize>) -> Result<RemoteMr> {
         self.refill()?;
         self.offer_with(range, 0, 0)
     }
 
-    pub fn free(&mut self, window: Window) -> Result<()> {
-        let errno = self.ask(&[request::FREE, window.cookie, INVALIDATE])?;
+    pub fn free(&mut self, mr: RemoteMr) -> Result<()> {
+        let errno = self.ask(&[request::FREE, mr.cookie, INVALIDATE])?;
         ensure!(errno == 0, "freeing a registration gave errno {errno}");
         Ok(())
     }
 
-    /// Sends `request` with an RDMA operation, and returns the token of its notice.
+    /// Sends `request` with an RDMA operation, and returns the token of its notification.
     pub fn start(
         &mut self,
-        window: Window,
+        mr: RemoteMr,
         offset: i64,
         local: &[Range<usize>],
         flags: u64,
         request: &[u64],
     ) -> Result<u64> {
-        let vectors: Vec<_> = local
+        let iovecs: Vec<_> = local
             .iter()
-            .map(|range| self.local.vector(range.clone()))
+            .map(|range| self.local.iovec(range.clone()))
             .collect();
         let token = self.next_number();
-        let control = Control::rdma(window.cookie, offset as u64, &vectors, flags, token);
+        let control = Control::rdma(mr.cookie, offset as u64, &iovecs, flags, token);
         self.send(request, Some(&control))?;
         Ok(token)
     }
@@ -180,7 +179,7 @@ impl Initiator {
     /// request it is silent.
     pub fn start_atomic(
         &mut self,
-        window: Window,
+        mr: RemoteMr,
         offset: u64,
         kind: i32,
         operands: [u64; 4],
@@ -192,15 +191,15 @@ impl Initiator {
         } else {
             NOTIFY
         };
-        let place = [window.cookie, self.local.vector(0..8)[0], offset];
-        let words = [&place[..], &operands, &[flags, token]].concat();
-        self.send(request, Some(&Control { kind, words }))?;
+        let (remote, local) = ((mr.cookie, offset), self.local.iovec(0..8));
+        let control = Control::atomic(kind, remote, local, operands, flags, token);
+        self.send(request, Some(&control))?;
         Ok(token)
     }
 
     /// Notes in the model that `local` was written to `offset`.
-    pub fn written(&mut self, window: Window, offset: usize, local: &[Range<usize>]) {
-        let mut at = window.start + offset;
+    pub fn written(&mut self, mr: RemoteMr, offset: usize, local: &[Range<usize>]) {
+        let mut at = mr.start + offset;
         for range in local {
             self.model.bytes()[at..][..range.len()]
                 .copy_from_slice(&self.local.bytes()[range.clone()]);
@@ -222,7 +221,7 @@ impl Initiator {
         self.expect_model()
     }
 
-    /// Checks that messages flow, and that no answer or notice is left over.
+    /// Checks that messages flow, and that no answer or notification is left over.
     pub fn settle(&mut self) -> Result<()> {
         for _ in 0..2 {
             let number = self.next_number();
@@ -232,16 +231,15 @@ impl Initiator {
             );
         }
         ensure!(
-            self.notices.is_empty(),
+            self.notifications.is_empty(),
             "notices too many: {:?}",
-            self.notices
+            self.notifications
         );
         Ok(())
     }
 
     pub fn finish(self) -> Result<()> {
         self.send(&[request::QUIT], None)?;
-        // Closing the socket would cancel what has yet to arrive.
-        self.socket.ping(self.remote)
+        self.peer.flush()
     }
 }

@@ -2,13 +2,19 @@
 
 //! RDS sockets.
 
+use crate::{
+    control::{Ancillary, Control, ControlBuffer, Received},
+    sys::{self, SOL_RDS},
+};
 use anyhow::{ensure, Context, Result};
 use libc::{c_int, socklen_t};
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 use std::{
-    io,
+    io::{self, IoSlice, IoSliceMut},
+    mem,
     net::{SocketAddr, UdpSocket},
     os::fd::AsRawFd,
+    ptr,
     time::Duration,
 };
 
@@ -16,12 +22,10 @@ use std::{
 pub const MAX_MESSAGE_SIZE: usize = 1 << 20;
 
 /// How long a silence lasts before it counts as a failure.
-const PATIENCE: Duration = Duration::from_secs(180);
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(180);
 
-pub const SOL_RDS: c_int = 276;
-const SO_RDS_TRANSPORT: c_int = 8;
-const TRANSPORT_IB: c_int = 0;
-const SIOCRDSSETTOS: libc::c_ulong = 0x89e0;
+/// Enough for 128 notifications at once.
+const CONTROL_BYTES: usize = 4096;
 
 fn open() -> Result<Socket> {
     Socket::new(Domain::from(libc::AF_RDS), Type::SEQPACKET, None).context("opening an RDS socket")
@@ -31,6 +35,19 @@ fn checked(result: c_int) -> io::Result<()> {
     match result {
         0.. => Ok(()),
         _ => Err(io::Error::last_os_error()),
+    }
+}
+
+fn transferred(result: isize) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}
+
+fn header_for(data: *mut libc::iovec) -> libc::msghdr {
+    libc::msghdr {
+        msg_iov: data,
+        msg_iovlen: 1,
+        // SAFETY: It has only integers and pointers, which may all be zero.
+        ..unsafe { mem::zeroed() }
     }
 }
 
@@ -45,18 +62,18 @@ impl RdsSocket {
             .with_context(|| format!("binding to {address}"))?;
         if tos != 0 {
             // SAFETY: The request reads one byte.
-            checked(unsafe { libc::ioctl(socket.as_raw_fd(), SIOCRDSSETTOS, &tos) })
+            checked(unsafe { libc::ioctl(socket.as_raw_fd(), sys::SIOCRDSSETTOS as _, &tos) })
                 .context("setting the type of service")?;
         }
         let socket = Self(socket.into());
-        socket.set_patience(PATIENCE)?;
+        socket.set_timeout(DEFAULT_TIMEOUT)?;
         Ok(socket)
     }
 
     /// How long a send or a receive may wait.
-    pub fn set_patience(&self, patience: Duration) -> io::Result<()> {
-        self.0.set_read_timeout(Some(patience))?;
-        self.0.set_write_timeout(Some(patience))
+    pub fn set_timeout(&self, timeout: Duration) -> io::Result<()> {
+        self.0.set_read_timeout(Some(timeout))?;
+        self.0.set_write_timeout(Some(timeout))
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -66,18 +83,57 @@ impl RdsSocket {
     /// Whether binding chose the InfiniBand transport, and not TCP or the loop.
     pub fn uses_rdma(&self) -> io::Result<bool> {
         let mut transport = [0; size_of::<c_int>()];
-        get_option(&self.raw(), SO_RDS_TRANSPORT, &mut transport).1?;
-        Ok(c_int::from_ne_bytes(transport) == TRANSPORT_IB)
+        get_option(&self.raw(), sys::SO_RDS_TRANSPORT, &mut transport).1?;
+        Ok(c_int::from_ne_bytes(transport) == sys::RDS_TRANS_IB)
     }
 
     pub fn raw(&self) -> SockRef<'_> {
         SockRef::from(&self.0)
     }
 
-    pub fn set_option(&self, level: c_int, option: c_int, value: &[u8]) -> io::Result<()> {
-        let (place, size) = (value.as_ptr().cast(), value.len() as socklen_t);
+    fn set_option<T>(&self, level: c_int, option: c_int, value: &T) -> io::Result<()> {
+        let (place, size) = (ptr::from_ref(value).cast(), size_of::<T>() as socklen_t);
         // SAFETY: The kernel reads `value`. Pointers within it are the caller's to vouch for.
         checked(unsafe { libc::setsockopt(self.0.as_raw_fd(), level, option, place, size) })
+    }
+
+    /// Sets `RDS_RECVERR` or `RDS_CONG_MONITOR`.
+    pub fn set_flag(&self, option: c_int, is_on: bool) -> io::Result<()> {
+        self.set_option(SOL_RDS, option, &c_int::from(is_on))
+    }
+
+    pub fn set_rx_trace(&self, trace: sys::rds_rx_trace_so) -> io::Result<()> {
+        self.set_option(SOL_RDS, sys::SO_RDS_MSG_RXPATH_LATENCY, &trace)
+    }
+
+    /// Registers memory with `RDS_GET_MR` or `RDS_GET_MR_FOR_DEST`, and returns its cookie.
+    pub fn get_mr(&self, option: c_int, vec: sys::rds_iovec, flags: u64) -> io::Result<u64> {
+        let mut cookie = 0u64;
+        let cookie_addr = &raw mut cookie as u64;
+        if option == sys::RDS_GET_MR_FOR_DEST {
+            let arguments = sys::rds_get_mr_for_dest_args {
+                // The RDS core ignores it.
+                dest_addr: Default::default(),
+                vec,
+                cookie_addr,
+                flags,
+            };
+            self.set_option(SOL_RDS, option, &arguments)?;
+        } else {
+            let arguments = sys::rds_get_mr_args {
+                vec,
+                cookie_addr,
+                flags,
+            };
+            self.set_option(SOL_RDS, sys::RDS_GET_MR, &arguments)?;
+        }
+        Ok(cookie)
+    }
+
+    /// Frees an MR. Cookie 0 instead invalidates all that were freed.
+    pub fn free_mr(&self, cookie: u64, flags: u64) -> io::Result<()> {
+        let arguments = sys::rds_free_mr_args { cookie, flags };
+        self.set_option(SOL_RDS, sys::RDS_FREE_MR, &arguments)
     }
 
     /// Makes the two buffers hold at least so many bytes. Only root may pass the system's limits.
@@ -96,7 +152,7 @@ impl RdsSocket {
                 Ok(size / 2 >= bytes)
             };
             if !suffices()? {
-                let value = c_int::try_from(bytes)?.to_ne_bytes();
+                let value = c_int::try_from(bytes)?;
                 self.set_option(libc::SOL_SOCKET, forced, &value)
                     .or_else(|_| self.set_option(libc::SOL_SOCKET, option, &value))?;
                 ensure!(
@@ -136,6 +192,47 @@ impl RdsSocket {
     /// Receives the next message from anyone.
     pub fn receive_any(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
         self.0.recv_from(buffer)
+    }
+
+    pub fn send_with(
+        &self,
+        message: &[u8],
+        control: Option<&Control>,
+        to: SocketAddr,
+        flags: c_int,
+    ) -> io::Result<()> {
+        let (to, mut data) = (SockAddr::from(to), IoSlice::new(message));
+        let mut header = header_for(ptr::from_mut(&mut data).cast());
+        (header.msg_name, header.msg_namelen) = (to.as_ptr().cast_mut().cast(), to.len());
+        let mut buffer = ControlBuffer::default();
+        if let Some(control) = control {
+            control.attach(&mut header, &mut buffer);
+        }
+        // SAFETY: `header` points to locals that outlive the call, and an `IoSlice` is an `iovec`.
+        transferred(unsafe { libc::sendmsg(self.0.as_raw_fd(), &header, flags) }).map(drop)
+    }
+
+    pub fn receive_with(&self, longest: usize) -> Result<Received> {
+        let mut message = vec![0; longest];
+        let mut control = vec![0u64; CONTROL_BYTES / size_of::<u64>()];
+        let mut data = IoSliceMut::new(&mut message);
+        let mut header = header_for(ptr::from_mut(&mut data).cast());
+        header.msg_control = control.as_mut_ptr().cast();
+        header.msg_controllen = CONTROL_BYTES;
+        // SAFETY: `header` points to buffers of the sizes that it states, and an `IoSliceMut` is an
+        // `iovec`.
+        let length = transferred(unsafe { libc::recvmsg(self.0.as_raw_fd(), &mut header, 0) })?;
+        ensure!(
+            header.msg_flags & libc::MSG_TRUNC == 0,
+            "a message is longer than {longest} bytes"
+        );
+        // SAFETY: The call has succeeded, and `control` is still there.
+        let controls = unsafe { Ancillary::all_of(&header) }?;
+        message.truncate(length);
+        Ok(Received {
+            message: (!controls.iter().any(Ancillary::is_notification)).then_some(message),
+            controls,
+        })
     }
 
     /// Waits until a message can be received.
@@ -180,7 +277,7 @@ pub fn table(option: c_int) -> Result<Vec<Vec<u8>>> {
     }
 }
 
-/// Whether an error is a send or a receive running out of patience.
+/// Whether an error is a send or a receive that has timed out.
 pub fn is_timeout(error: &anyhow::Error) -> bool {
     let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
     matches!(

@@ -11,11 +11,9 @@ mod plain;
 mod refusals;
 mod target;
 
-use crate::socket::RdsSocket;
+use crate::peer::Peer;
 use anyhow::{Context, Result};
-use clap::builder::PossibleValuesParser;
 use initiator::Initiator;
-use std::net::SocketAddr;
 pub use target::Target;
 
 type Case = fn(&mut Initiator) -> Result<()>;
@@ -47,27 +45,18 @@ const CASES: [(&str, Case); 24] = [
     ("pool-of-three", refusals::pool_of_three),
 ];
 
-#[derive(clap::Args)]
-pub struct Options {
-    local: SocketAddr,
-    remote: SocketAddr,
-    /// Fence every read. rds_rdma may otherwise report one before its data has come
-    #[arg(long)]
-    fence_reads: bool,
-    /// The cases to run. Without any, print "ready" and be the target.
-    #[arg(value_parser = PossibleValuesParser::new(CASES.map(|(name, _)| name)))]
-    cases: Vec<String>,
+pub fn names() -> impl Iterator<Item = &'static str> {
+    CASES.into_iter().map(|(name, _)| name)
 }
 
-/// Runs the named cases against the target at `remote`, and then dismisses it.
+/// Runs the named cases against a target, and then dismisses it.
 pub fn initiate(
-    socket: RdsSocket,
-    remote: SocketAddr,
+    peer: Peer,
     cases: &[impl AsRef<str>],
     fence_reads: bool,
     mut passed: impl FnMut(&str),
 ) -> Result<()> {
-    let mut initiator = Initiator::new(socket, remote)?;
+    let mut initiator = Initiator::new(peer)?;
     initiator.fences_reads = fence_reads;
     for (name, case) in CASES {
         if cases.iter().any(|wanted| wanted.as_ref() == name) {
@@ -78,21 +67,4 @@ pub fn initiate(
         }
     }
     initiator.finish()
-}
-
-pub fn run(options: &Options) -> Result<()> {
-    let socket = RdsSocket::bind(options.local, 0)?;
-    if options.cases.is_empty() {
-        let target = Target::new(socket, options.remote)?;
-        println!("ready");
-        return target.serve();
-    }
-    let passed = |name: &str| println!("{name}: ok");
-    initiate(
-        socket,
-        options.remote,
-        &options.cases,
-        options.fence_reads,
-        passed,
-    )
 }

@@ -3,13 +3,14 @@
 //! The program of the tests and benchmarks. It is not installed.
 
 mod bench;
+mod conform;
 mod exchange;
 mod load;
+mod stream;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use rds_check::{conform, control, info, memory, pattern, socket};
-use socket::RdsSocket;
+use rds_traffic::{info, socket::RdsSocket};
 use std::net::{IpAddr, SocketAddr};
 
 #[derive(Parser)]

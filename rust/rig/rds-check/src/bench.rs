@@ -2,13 +2,13 @@
 
 //! The cost of a message, both ends together. Every payload is checked.
 
-use crate::{
-    control::{kind, Control, USE_ONCE, WRITE},
-    memory::Memory,
-    pattern::Pattern,
-    socket::RdsSocket,
-};
 use anyhow::{anyhow, Context, Result};
+use rds_traffic::{
+    control::{Control, USE_ONCE, WRITE},
+    memory::{iovec_of, Memory},
+    pattern::Pattern,
+    peer::Peer,
+};
 use std::{
     net::{IpAddr, SocketAddr},
     ops::Range,
@@ -66,8 +66,8 @@ pub struct Options {
 
 struct End<'a> {
     options: &'a Options,
-    /// For each connection the socket, and the other end's address.
-    sockets: Vec<(RdsSocket, SocketAddr)>,
+    /// One for each connection.
+    peers: Vec<Peer>,
     pattern: Pattern,
     buffer: Memory,
 }
@@ -84,52 +84,52 @@ impl<'a> End<'a> {
             } else {
                 (follower, leader)
             };
-            let socket = RdsSocket::bind(own, (usize::from(number) / pairs.len()).try_into()?)?;
-            socket.reserve(options.size, RECEIVE_BUFFER)?;
-            Ok((socket, other))
+            let peer = Peer::bind(own, other, (usize::from(number) / pairs.len()).try_into()?)?;
+            peer.socket.reserve(options.size, RECEIVE_BUFFER)?;
+            Ok(peer)
         };
         Ok(Self {
             options,
-            sockets: (0..options.connections).map(open).collect::<Result<_>>()?,
+            peers: (0..options.connections).map(open).collect::<Result<_>>()?,
             pattern: Pattern::new(0, options.size),
             buffer: Memory::new(options.size + 1),
         })
     }
 
-    fn socket(&self, number: usize) -> &(RdsSocket, SocketAddr) {
-        &self.sockets[number % self.sockets.len()]
+    fn peer(&self, number: usize) -> &Peer {
+        &self.peers[number % self.peers.len()]
     }
 
     fn send(&self, number: usize) -> Result<()> {
-        let (socket, other) = self.socket(number);
-        socket.send(self.pattern.message(number, self.options.size), *other)
+        let peer = self.peer(number);
+        peer.send(self.pattern.message(number, self.options.size))
     }
 
     fn receive(&mut self, number: usize) -> Result<()> {
-        let (socket, other) = &self.sockets[number % self.sockets.len()];
-        let message = socket.receive(self.buffer.bytes(), *other)?;
+        let peer = &self.peers[number % self.peers.len()];
+        let message = peer.receive(self.buffer.bytes())?;
         self.pattern.check(number, self.options.size, message)
     }
 
     /// Asks for a buffer, and writes to it.
     fn write(&self, number: usize) -> Result<()> {
-        let (socket, other) = self.socket(number);
-        socket.send(&[], *other)?;
-        let offer = socket.receive_with(0)?;
-        let cookie = offer.control(kind::RDMA_DEST).context("no cookie")?[0];
+        let peer = self.peer(number);
+        peer.send(&[])?;
+        let offer = peer.receive_with(0)?;
+        let cookie = offer.cookie().context("no cookie")?;
         let message = self.pattern.message(number, self.options.size);
-        let local = [[message.as_ptr() as u64, message.len() as u64]];
+        let local = [iovec_of(message)];
         let control = Control::rdma(cookie, 0, &local, WRITE, 0);
-        Ok(socket.send_with(&[], Some(&control), *other, 0)?)
+        Ok(peer.send_with(&[], Some(&control))?)
     }
 
     fn be_written(&mut self, number: usize) -> Result<()> {
-        let (socket, other) = self.socket(number);
+        let peer = self.peer(number);
         let size = self.options.size;
-        socket.receive(&mut [], *other)?;
-        let control = Control::map(self.buffer.vector(0..size), USE_ONCE);
-        socket.send_with(&[], Some(&control), *other, 0)?;
-        socket.receive(&mut [], *other)?;
+        peer.receive(&mut [])?;
+        let control = Control::map(self.buffer.iovec(0..size), USE_ONCE);
+        peer.send_with(&[], Some(&control))?;
+        peer.receive(&mut [])?;
         self.pattern
             .check(number, size, &self.buffer.bytes()[..size])
     }
@@ -153,8 +153,8 @@ impl<'a> End<'a> {
                 }
             }
         }
-        let (socket, other) = self.socket(run.end);
-        socket.receive(&mut [], *other)?;
+        let peer = self.peer(run.end);
+        peer.receive(&mut [])?;
         Ok(times)
     }
 
@@ -166,8 +166,8 @@ impl<'a> End<'a> {
                 Work::RoundTrip => self.receive(number).and_then(|()| self.send(number))?,
             }
         }
-        let (socket, other) = self.socket(run.end);
-        socket.send(&[], *other)
+        let peer = self.peer(run.end);
+        peer.send(&[])
     }
 }
 
@@ -208,9 +208,7 @@ pub fn run(options: &Options) -> Result<()> {
             let mut end = End::new(options, false)?;
             println!("ready");
             follow(options, &mut end)?;
-            // Closing the socket would cancel what has yet to arrive.
-            let (socket, other) = end.socket(runs(options)[1].end);
-            socket.ping(*other)
+            end.peer(runs(options)[1].end).flush()
         }
         Role::Both => {
             let (leader, mut follower) = (End::new(options, true)?, End::new(options, false)?);

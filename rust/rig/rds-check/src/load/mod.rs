@@ -17,34 +17,21 @@
 //! The answer is the totals so far. A broken promise ends the program with its reason.
 
 mod initiator;
+mod messages;
 mod rounds;
-mod stream;
+mod shared;
 mod target;
 
-use crate::socket::RdsSocket;
-use anyhow::{bail, Context, Result};
+use anyhow::{bail, Result};
+use rds_traffic::peer::Peer;
+use shared::{Operations, Progress, POLL_INTERVAL};
 use std::{
     io,
     net::SocketAddr,
     process,
-    sync::{
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-        Arc,
-    },
+    sync::{atomic::Ordering::Relaxed, Arc},
     thread::{self, JoinHandle},
-    time::{Duration, Instant},
 };
-
-const GLANCE: Duration = Duration::from_millis(20);
-const PATIENCE: Duration = Duration::from_secs(180);
-
-/// What a round does beside exchanging messages.
-#[derive(Clone, Copy, PartialEq, PartialOrd, clap::ValueEnum)]
-enum Operations {
-    None,
-    Rdma,
-    RdmaAndAtomics,
-}
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -55,62 +42,6 @@ pub struct Options {
     /// Be both ends, without input, until all has worked once
     #[arg(long)]
     once: bool,
-}
-
-/// What the threads of one end share.
-#[derive(Default)]
-struct Progress {
-    received: AtomicU64,
-    rounds: AtomicU64,
-    /// The last round in which nothing failed, counted from 1.
-    last_good_round: AtomicU64,
-    operations: AtomicU64,
-    failed_operations: AtomicU64,
-    paused: AtomicBool,
-    ending: AtomicBool,
-}
-
-/// One of an end's sockets, and the one that it talks to.
-struct Line {
-    socket: RdsSocket,
-    remote: SocketAddr,
-}
-
-impl Line {
-    /// Waits until all that was sent has arrived, since closing the socket would cancel the rest.
-    fn await_arrival(&self) -> Result<()> {
-        let mut local = self
-            .socket
-            .raw()
-            .local_addr()?
-            .as_socket()
-            .context("not bound")?;
-        local.set_port(0);
-        RdsSocket::bind(local, 0)?.ping(self.remote)
-    }
-}
-
-/// Repeats a call for as long as a lack of memory or of an adapter refuses it.
-fn insist<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    const PASSING: [i32; 5] = [
-        libc::ENOMEM,
-        libc::EAGAIN,
-        libc::ENODEV,
-        libc::EIO,
-        libc::ETIMEDOUT,
-    ];
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        match call() {
-            Err(error)
-                if error.raw_os_error().is_some_and(|it| PASSING.contains(&it))
-                    && Instant::now() < deadline =>
-            {
-                thread::sleep(GLANCE)
-            }
-            result => return result,
-        }
-    }
 }
 
 fn spawn(name: &'static str, work: impl FnOnce() -> Result<()> + Send + 'static) -> JoinHandle<()> {
@@ -124,25 +55,24 @@ fn spawn(name: &'static str, work: impl FnOnce() -> Result<()> + Send + 'static)
 
 struct End {
     progress: Arc<Progress>,
-    messages: Arc<Line>,
+    messages: Arc<Peer>,
     /// The initiator's and the target's, until their threads take them.
-    rounds: Option<[Line; 2]>,
+    rounds: Option<[Peer; 2]>,
     threads: Vec<JoinHandle<()>>,
 }
 
 impl End {
     fn bind(local: SocketAddr, remote: SocketAddr) -> Result<Self> {
-        let line = |own: u16, other: u16| -> Result<Line> {
+        let peer = |own: u16, other: u16| -> Result<Peer> {
             let (mut local, mut remote) = (local, remote);
             local.set_port(local.port() + own);
             remote.set_port(remote.port() + other);
-            let socket = RdsSocket::bind(local, 0)?;
-            Ok(Line { socket, remote })
+            Peer::bind(local, remote, 0)
         };
         Ok(Self {
             progress: Arc::default(),
-            messages: Arc::new(line(0, 0)?),
-            rounds: Some([line(1, 2)?, line(2, 1)?]),
+            messages: Arc::new(peer(0, 0)?),
+            rounds: Some([peer(1, 2)?, peer(2, 1)?]),
             threads: Vec::new(),
         })
     }
@@ -154,12 +84,14 @@ impl End {
         };
         let [sending, receiving, initiating] = [(); 3].map(|()| self.progress.clone());
         let [outgoing, incoming] = [(); 2].map(|()| self.messages.clone());
-        let sender = spawn("sending", move || stream::send(&outgoing, &sending, window));
+        let sender = spawn("sending", move || {
+            messages::send(&outgoing, &sending, window)
+        });
         let waiting = sender.thread().clone();
         self.threads = vec![
             sender,
             spawn("receiving", move || {
-                stream::receive(&incoming, &receiving, &waiting, window)
+                messages::receive(&incoming, &receiving, &waiting, window)
             }),
             spawn("initiator", move || {
                 initiator::run(&asking, &initiating, operations)
@@ -174,7 +106,7 @@ impl End {
         // The round that is under way may have done its work already.
         let (received, round) = (it.received.load(Relaxed), it.rounds.load(Relaxed) + 1);
         while it.received.load(Relaxed) <= received || it.last_good_round.load(Relaxed) <= round {
-            thread::sleep(GLANCE);
+            thread::sleep(POLL_INTERVAL);
         }
     }
 
@@ -206,7 +138,7 @@ fn once(options: &Options) -> Result<()> {
     ends.iter_mut().for_each(|end| end.go(options, 4));
     let has_worked = |end: &End| end.progress.last_good_round.load(Relaxed) != 0;
     while !ends.iter().all(has_worked) {
-        thread::sleep(GLANCE);
+        thread::sleep(POLL_INTERVAL);
     }
     ends.iter().for_each(End::stop);
     ends.iter_mut().for_each(End::join);
@@ -222,10 +154,10 @@ pub fn run(options: &Options) -> Result<()> {
     println!("ready");
     for line in io::stdin().lines() {
         match line?.as_str() {
-            "go" => end.go(options, stream::WINDOW),
+            "go" => end.go(options, messages::WINDOW),
             "flows" => end.await_flow(),
             "pause" => end.progress.paused.store(true, Relaxed),
-            "congested" => stream::await_congestion(&end.messages)?,
+            "congested" => messages::await_congestion(&end.messages)?,
             "end" => {
                 end.stop();
                 end.join();

@@ -3,14 +3,16 @@
 //! The end whose memory is read and written. It answers each request with one word.
 
 use crate::{
-    control::{kind, option, to_words, Control},
+    control::Control,
     memory::{Memory, PAGE},
+    peer::{to_words, Peer},
     socket::{RdsSocket, MAX_MESSAGE_SIZE},
+    sys::{RDS_GET_MR, RDS_GET_MR_FOR_DEST},
 };
 use anyhow::{bail, ensure, Result};
-use std::{io, net::SocketAddr};
+use std::io;
 
-/// The longest registration, with pages around it that nothing may touch.
+/// The longest MR, with pages around it that nothing may touch.
 pub const ARENA: usize = MAX_MESSAGE_SIZE + 4 * PAGE;
 
 /// What is registered before there is a connection.
@@ -45,53 +47,42 @@ fn errno<T>(result: &io::Result<T>) -> u64 {
         .unwrap_or(0) as u64
 }
 
-fn destination(cookie: u64) -> Control {
-    Control {
-        kind: kind::RDMA_DEST,
-        words: vec![cookie],
-    }
-}
-
 pub struct Target {
-    socket: RdsSocket,
+    peer: Peer,
     unread: RdsSocket,
-    remote: SocketAddr,
-    /// After the sockets, whose closing revokes its registrations.
+    /// After the sockets, whose closing invalidates its MRs.
     arena: Memory,
     early: Option<io::Result<u64>>,
 }
 
 impl Target {
-    pub fn new(socket: RdsSocket, remote: SocketAddr) -> Result<Self> {
+    pub fn new(peer: Peer) -> Result<Self> {
+        let socket = &peer.socket;
         socket.reserve(2 * MAX_MESSAGE_SIZE, 4 * MAX_MESSAGE_SIZE)?;
         let mut any_port = socket.address()?;
         any_port.set_port(0);
         let unread = RdsSocket::bind(any_port, 0)?;
         unread.raw().set_recv_buffer_size(PAGE)?;
         let arena = Memory::new(ARENA);
-        let early = Some(socket.register(option::GET_MR, arena.vector(EARLY), 0));
+        let early = Some(socket.get_mr(RDS_GET_MR, arena.iovec(EARLY), 0));
         Ok(Self {
-            socket,
+            peer,
             unread,
-            remote,
             arena,
             early,
         })
     }
 
-    pub fn socket(&self) -> &RdsSocket {
-        &self.socket
+    pub fn peer(&self) -> &Peer {
+        &self.peer
     }
 
     fn answer(&self, word: u64) -> Result<()> {
-        self.socket.send(&word.to_ne_bytes(), self.remote)
+        self.peer.send(&word.to_ne_bytes())
     }
 
     fn answer_with(&self, control: io::Result<Control>) -> Result<()> {
-        let sent = control.and_then(|control| {
-            self.socket
-                .send_with(&[0; 8], Some(&control), self.remote, 0)
-        });
+        let sent = control.and_then(|control| self.peer.send_with(&[0; 8], Some(&control)));
         if sent.is_err() {
             self.answer(errno(&sent))?;
         }
@@ -101,12 +92,14 @@ impl Target {
     fn offer(&self, start: u64, length: u64, flags: u64, option: i32) -> Result<()> {
         let range = start as usize..start.saturating_add(length) as usize;
         ensure!(range.end <= ARENA, "asked for memory outside the arena");
-        let vector = self.arena.vector(range);
+        let iovec = self.arena.iovec(range);
         self.answer_with(match option {
-            0 => Ok(Control::map(vector, flags)),
-            option::GET_MR | option::GET_MR_FOR_DEST => {
-                self.socket.register(option, vector, flags).map(destination)
-            }
+            0 => Ok(Control::map(iovec, flags)),
+            RDS_GET_MR | RDS_GET_MR_FOR_DEST => self
+                .peer
+                .socket
+                .get_mr(option, iovec, flags)
+                .map(Control::Dest),
             _ => bail!("asked to register with option {option}"),
         })
     }
@@ -114,11 +107,11 @@ impl Target {
     /// Returns when the initiator has finished.
     pub fn serve(mut self) -> Result<()> {
         loop {
-            let received = self.socket.receive_with(MAX_MESSAGE_SIZE)?;
+            let received = self.peer.receive_with(MAX_MESSAGE_SIZE)?;
             let message = received.message.unwrap_or_default();
             let words = to_words(&message[..message.len().min(64)]);
             match words[..] {
-                [] | [request::ECHO, ..] => self.socket.send(&message, self.remote)?,
+                [] | [request::ECHO, ..] => self.peer.send(&message)?,
                 [request::FILL, seed] => {
                     self.arena.fill(seed);
                     self.answer(0)?;
@@ -133,10 +126,10 @@ impl Target {
                 [request::OFFER_EARLY] => {
                     let taken = || Err(io::Error::from_raw_os_error(libc::EALREADY));
                     let cookie = self.early.take().unwrap_or_else(taken);
-                    self.answer_with(cookie.map(destination))?;
+                    self.answer_with(cookie.map(Control::Dest))?;
                 }
                 [request::FREE, cookie, flags] => {
-                    self.answer(errno(&self.socket.free(cookie, flags)))?;
+                    self.answer(errno(&self.peer.socket.free_mr(cookie, flags)))?;
                 }
                 [request::SECOND_PORT] => self.answer(self.unread.address()?.port().into())?,
                 [request::DRAIN, count] => {

@@ -2,9 +2,18 @@
 
 //! Memory that an adapter may write behind the compiler's back.
 
+use crate::sys::rds_iovec;
 use std::{cell::UnsafeCell, ops::Range};
 
 pub const PAGE: usize = 4096;
+
+/// For the source of an RDMA write, which the adapter only reads.
+pub fn iovec_of(bytes: &[u8]) -> rds_iovec {
+    rds_iovec {
+        addr: bytes.as_ptr() as u64,
+        bytes: bytes.len() as u64,
+    }
+}
 
 #[repr(align(4096))]
 struct Page(#[expect(dead_code)] UnsafeCell<[u8; PAGE]>);
@@ -23,13 +32,12 @@ impl Memory {
         unsafe { std::slice::from_raw_parts_mut(self.0.as_mut_ptr().cast(), self.0.len() * PAGE) }
     }
 
-    /// An `rds_iovec`.
-    pub fn vector(&self, range: Range<usize>) -> [u64; 2] {
+    pub fn iovec(&self, range: Range<usize>) -> rds_iovec {
         assert!(range.end <= self.0.len() * PAGE);
-        [
-            (self.0.as_ptr() as usize + range.start) as u64,
-            range.len() as u64,
-        ]
+        rds_iovec {
+            addr: (self.0.as_ptr() as usize + range.start) as u64,
+            bytes: range.len() as u64,
+        }
     }
 
     pub fn fill(&mut self, seed: u64) {

@@ -1,20 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Lends its memory, and checks that what the initiator was told is what happened.
+//! Registers its memory, and checks that what the initiator was told is what happened.
 
 use super::{
-    insist,
     rounds::{step, Contents, MEMORY, WORD},
-    Line, Operations,
-};
-use crate::{
-    control::{to_bytes, to_words, Control, INVALIDATE},
-    memory::Memory,
+    shared::{await_arrival, retry, Operations},
 };
 use anyhow::{bail, ensure, Context, Result};
+use rds_traffic::{
+    control::{Control, INVALIDATE},
+    memory::Memory,
+    peer::{to_bytes, to_words, Peer},
+    sys::rds_get_mr_args,
+};
 
 struct Target<'a> {
-    line: &'a Line,
+    peer: &'a Peer,
     memory: Memory,
     contents: Contents,
     round: u64,
@@ -40,7 +41,7 @@ impl Target<'_> {
 
     fn conclude(&mut self, successes: u64) -> Result<()> {
         if let Some(cookie) = self.cookie.take() {
-            self.line.socket.free(cookie, INVALIDATE)?;
+            self.peer.socket.free_mr(cookie, INVALIDATE)?;
         }
         let arrived = std::mem::take(&mut self.arrived);
         let lost = successes & !arrived;
@@ -59,20 +60,24 @@ impl Target<'_> {
         self.contents
             .put(self.memory.bytes(), step::READ, self.round);
         let mut cookie = 0u64;
-        let mut map = Control::map(self.memory.vector(0..MEMORY), 0);
-        // Where the kernel leaves the cookie.
-        map.words[2] = &raw mut cookie as u64;
-        let Line { socket, remote } = self.line;
-        insist(|| socket.send_with(&to_bytes(words), with_memory.then_some(&map), *remote, 0))?;
+        let map = Control::Map(rds_get_mr_args {
+            vec: self.memory.iovec(0..MEMORY),
+            cookie_addr: &raw mut cookie as u64,
+            flags: 0,
+        });
+        retry(|| {
+            self.peer
+                .send_with(&to_bytes(words), with_memory.then_some(&map))
+        })?;
         self.cookie = with_memory.then_some(cookie);
         Ok(())
     }
 }
 
-pub(super) fn run(line: &Line, operations: Operations) -> Result<()> {
+pub(super) fn run(peer: &Peer, operations: Operations) -> Result<()> {
     let (memory, contents) = (Memory::new(MEMORY), Contents::new());
     let mut it = Target {
-        line,
+        peer,
         memory,
         contents,
         round: 0,
@@ -83,11 +88,7 @@ pub(super) fn run(line: &Line, operations: Operations) -> Result<()> {
         let round = it.round;
         let context = || format!("round {round}");
         let mut buffer = [0; 32];
-        let words = to_words(
-            line.socket
-                .receive(&mut buffer, line.remote)
-                .with_context(context)?,
-        );
+        let words = to_words(peer.receive(&mut buffer).with_context(context)?);
         match words[..] {
             [step, number] if number == round => it.note(step).with_context(context)?,
             [step, number, successes] if number == round + 1 => {
@@ -95,7 +96,7 @@ pub(super) fn run(line: &Line, operations: Operations) -> Result<()> {
                 it.round = number;
                 it.answer(&words, step == step::ASK && operations != Operations::None)?;
                 if step == step::END {
-                    return line.await_arrival();
+                    return await_arrival(peer);
                 }
             }
             _ => bail!("round {round} got the message {words:?}"),

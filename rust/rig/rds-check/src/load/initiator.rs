@@ -1,24 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Starts operations, and checks that each has exactly one notice.
+//! Starts operations, and checks that each has exactly one notification.
 
 use super::{
-    insist,
     rounds::{place, step, Contents, MEMORY, WORD},
-    Line, Operations, Progress,
-};
-use crate::{
-    control::{kind, to_bytes, Control, FENCE, NOTIFY, SUCCESS, WRITE},
-    memory::Memory,
+    shared::{retry, Operations, Progress},
 };
 use anyhow::{bail, ensure, Context, Result};
+use rds_traffic::{
+    control::{Ancillary, Control, FENCE, NOTIFY, WRITE},
+    memory::Memory,
+    peer::{to_bytes, Peer},
+    sys::{RDS_CMSG_ATOMIC_FADD, RDS_RDMA_SUCCESS},
+};
 use std::{sync::atomic::Ordering::Relaxed, thread, time::Duration};
 
 /// Between rounds, which would otherwise leave the plain messages little of a slow guest's time.
-const REST: Duration = Duration::from_millis(30);
+const ROUND_INTERVAL: Duration = Duration::from_millis(30);
 
 struct Initiator<'a> {
-    line: &'a Line,
+    peer: &'a Peer,
     memory: Memory,
     contents: Contents,
 }
@@ -29,16 +30,13 @@ fn token(step: u64, round: u64) -> u64 {
 
 impl Initiator<'_> {
     fn send(&self, words: &[u64], control: Option<&Control>) -> Result<()> {
-        let Line { socket, remote } = self.line;
-        Ok(insist(|| {
-            socket.send_with(&to_bytes(words), control, *remote, 0)
-        })?)
+        Ok(retry(|| self.peer.send_with(&to_bytes(words), control))?)
     }
 
     /// Returns the cookie that came with the answer.
     fn ask(&self, words: [u64; 3]) -> Result<Option<u64>> {
         self.send(&words, None)?;
-        let answer = self.line.socket.receive_with(size_of_val(&words));
+        let answer = self.peer.receive_with(size_of_val(&words));
         let answer = answer.context("waiting for the target")?;
         ensure!(
             answer.message.is_some(),
@@ -50,7 +48,7 @@ impl Initiator<'_> {
             "round {} has another's answer",
             words[1]
         );
-        Ok(answer.control(kind::RDMA_DEST).map(|words| words[0]))
+        Ok(answer.cookie())
     }
 
     /// Returns the set of operations that it has started.
@@ -74,39 +72,37 @@ impl Initiator<'_> {
 
     fn transfer(&mut self, step: u64, round: u64, cookie: u64, flags: u64) -> Result<()> {
         let place = place(step, round);
-        let (offset, local) = (place.start as u64, [self.memory.vector(place)]);
+        let (offset, local) = (place.start as u64, [self.memory.iovec(place)]);
         let control = Control::rdma(cookie, offset, &local, flags | NOTIFY, token(step, round));
         self.send(&[step, round], Some(&control))
     }
 
     fn add(&mut self, round: u64, cookie: u64) -> Result<()> {
-        let (local, token) = (self.memory.vector(WORD)[0], token(step::ADD, round));
-        let control = Control {
-            kind: kind::FADD,
-            words: vec![cookie, local, WORD.start as u64, 1, 0, 0, 0, NOTIFY, token],
-        };
+        let (local, token) = (self.memory.iovec(WORD), token(step::ADD, round));
+        let (remote, operands) = ((cookie, WORD.start as u64), [1, 0, 0, 0]);
+        let control = Control::atomic(RDS_CMSG_ATOMIC_FADD, remote, local, operands, NOTIFY, token);
         self.send(&[step::ADD, round], Some(&control))
     }
 
     /// Returns the set of those that succeeded.
-    fn await_notices(&mut self, round: u64, mut pending: u64) -> Result<u64> {
+    fn await_notifications(&mut self, round: u64, mut pending: u64) -> Result<u64> {
         let mut successes = 0;
         while pending != 0 {
-            let received = self.line.socket.receive_with(0);
+            let received = self.peer.receive_with(0);
             let received = received
                 .with_context(|| format!("round {round} lacks the notices {pending:#b}"))?;
             for control in &received.controls {
-                let (kind::RDMA_STATUS, &[number, status]) = (control.kind, &control.words[..])
-                else {
+                let Ancillary::Status(notification) = control else {
                     bail!("round {round} got a control message that is no notice");
                 };
+                let number = notification.user_token;
                 let step = number & pending;
                 ensure!(
                     step != 0 && number == token(step, round),
                     "round {round} got the notice {number:#x} again"
                 );
                 pending &= !step;
-                if status as i32 == SUCCESS {
+                if notification.status == RDS_RDMA_SUCCESS {
                     successes |= step;
                 }
             }
@@ -125,9 +121,9 @@ impl Initiator<'_> {
     }
 }
 
-pub(super) fn run(line: &Line, progress: &Progress, operations: Operations) -> Result<()> {
+pub(super) fn run(peer: &Peer, progress: &Progress, operations: Operations) -> Result<()> {
     let mut it = Initiator {
-        line,
+        peer,
         memory: Memory::new(MEMORY),
         contents: Contents::new(),
     };
@@ -138,7 +134,7 @@ pub(super) fn run(line: &Line, progress: &Progress, operations: Operations) -> R
             None if operations == Operations::None => 0,
             None => bail!("round {round} has no cookie"),
         };
-        successes = it.await_notices(round, started)?;
+        successes = it.await_notifications(round, started)?;
         progress
             .operations
             .fetch_add(started.count_ones().into(), Relaxed);
@@ -150,7 +146,7 @@ pub(super) fn run(line: &Line, progress: &Progress, operations: Operations) -> R
         }
         progress.rounds.store(round, Relaxed);
         round += 1;
-        thread::sleep(REST);
+        thread::sleep(ROUND_INTERVAL);
     }
     it.ask([step::END, round, successes]).map(drop)
 }
