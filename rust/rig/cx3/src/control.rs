@@ -8,10 +8,10 @@ use std::time::Duration;
 use anyhow::{anyhow, ensure, Context, Result};
 use clap::{value_parser, Args, Parser, ValueEnum};
 
+use crate::fabric::burst::{Burst, Message, Trap};
 use crate::fabric::faults::{Hold, Loss};
 use crate::fabric::node::NodeCounters;
 use crate::fabric::traffic::Traffic;
-use crate::fabric::unsolicited::{Burst, Message, Trap};
 use crate::fabric::{NodeId, PortId};
 use crate::hca::Hca;
 use crate::model::Model;

@@ -284,7 +284,7 @@ impl<'a> Builder<'a> {
     }
 }
 
-pub(crate) fn system(definition: &Definition, configuration: &str) -> Result<System> {
+fn system(definition: &Definition, configuration: &str) -> Result<System> {
     let mut builder = Builder {
         definition,
         modifiers: modifiers(configuration)?,
@@ -312,4 +312,14 @@ pub(crate) fn system(definition: &Definition, configuration: &str) -> Result<Sys
     }
     builder.set_attributes()?;
     Ok(builder.finish())
+}
+
+impl Definition {
+    /// `configuration` is a list such as `leaf1=R, leaf2=12x`, and may be empty.
+    pub fn build(&self, configuration: &str) -> Result<System> {
+        system(self, configuration).map_err(|error| match error.position {
+            Some(_) => error.in_file(&self.file),
+            None => error,
+        })
+    }
 }

@@ -2,7 +2,7 @@
 
 //! An IBNL file as it was written.
 
-use crate::{build, error::Result, limit, parse, Error, Kind, Position, Rate, System};
+use crate::{error::Result, limit, Error, Kind, Position, Rate};
 use std::{
     collections::HashMap,
     fs::File,
@@ -95,29 +95,8 @@ pub(crate) fn read_text(file: &Path) -> Result<String> {
 }
 
 impl Definition {
-    pub fn read(file: &Path) -> Result<Self> {
-        Self::parse(&read_text(file)?, file)
-    }
-
-    /// `file` is only named in errors.
-    pub fn parse(text: &str, file: &Path) -> Result<Self> {
-        let definition = parse::definition(text).map_err(|error| error.in_file(file))?;
-        Ok(Self {
-            file: file.into(),
-            ..definition
-        })
-    }
-
     /// The type's name, and then its aliases.
     pub fn names(&self) -> &[String] {
         &self.names
-    }
-
-    /// `configuration` is a list such as `leaf1=R, leaf2=12x`, and may be empty.
-    pub fn build(&self, configuration: &str) -> Result<System> {
-        build::system(self, configuration).map_err(|error| match error.position {
-            Some(_) => error.in_file(&self.file),
-            None => error,
-        })
     }
 }

@@ -3,10 +3,11 @@
 //! The IBNL language, line by line.
 
 use crate::{
-    definition::{Arrow, Attribute, Definition, Instance, Part, Section, Target, Word},
+    definition::{read_text, Arrow, Attribute, Definition, Instance, Part, Section, Target, Word},
     error::Result,
     limit, Error, Kind, Position, Rate,
 };
+use std::path::Path;
 
 const TOP: &str = "TOPSYSTEM";
 const MOST_PORTS: u8 = 254;
@@ -253,7 +254,7 @@ impl Definition {
     }
 }
 
-pub(crate) fn definition(text: &str) -> Result<Definition> {
+fn definition(text: &str) -> Result<Definition> {
     let mut definition = Definition::default();
     let mut last = Position { line: 1, column: 1 };
     for mut line in lines(text) {
@@ -276,4 +277,19 @@ pub(crate) fn type_names(text: &str) -> Result<Vec<String>> {
         }
     }
     Err(Error::new("it has no TOPSYSTEM"))
+}
+
+impl Definition {
+    pub fn read(file: &Path) -> Result<Self> {
+        Self::parse(&read_text(file)?, file)
+    }
+
+    /// `file` is only named in errors.
+    pub fn parse(text: &str, file: &Path) -> Result<Self> {
+        let definition = definition(text).map_err(|error| error.in_file(file))?;
+        Ok(Self {
+            file: file.into(),
+            ..definition
+        })
+    }
 }

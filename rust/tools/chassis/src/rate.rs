@@ -6,7 +6,7 @@ use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {
-    pub lanes: u8,
+    pub link_width: u8,
     /// Of one lane, in Mb/s.
     pub speed: u32,
 }
@@ -14,20 +14,20 @@ pub struct Rate {
 impl Rate {
     /// Of a plain arrow.
     pub const DEFAULT: Self = Self {
-        lanes: 4,
+        link_width: 4,
         speed: 2_500,
     };
 
     /// Applies one part of an arrow, such as `12x` or `10G`.
     pub(crate) fn with(self, part: &str) -> Option<Self> {
-        let lanes = |lanes| Some(Self { lanes, ..self });
+        let link_width = |link_width| Some(Self { link_width, ..self });
         let speed = |speed| Some(Self { speed, ..self });
         match part.to_ascii_lowercase().as_str() {
-            "1x" => lanes(1),
-            "2x" => lanes(2),
-            "4x" => lanes(4),
-            "8x" => lanes(8),
-            "12x" => lanes(12),
+            "1x" => link_width(1),
+            "2x" => link_width(2),
+            "4x" => link_width(4),
+            "8x" => link_width(8),
+            "12x" => link_width(12),
             "2.5g" => speed(2_500),
             "5g" => speed(5_000),
             "10g" => speed(10_000),
@@ -38,18 +38,18 @@ impl Rate {
     }
 
     pub fn falls_short_of(self, wanted: Self) -> bool {
-        self.lanes < wanted.lanes || self.speed < wanted.speed
+        self.link_width < wanted.link_width || self.speed < wanted.speed
     }
 
     /// Joins two mentions of one link, either of which may have left the default.
     pub(crate) fn or(self, other: Self) -> Self {
-        let lanes = if self.lanes == Self::DEFAULT.lanes {
-            other.lanes
+        let link_width = if self.link_width == Self::DEFAULT.link_width {
+            other.link_width
         } else {
-            self.lanes
+            self.link_width
         };
         Self {
-            lanes,
+            link_width,
             speed: self.speed.max(other.speed),
         }
     }
@@ -57,6 +57,11 @@ impl Rate {
 
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}x {}G", self.lanes, f64::from(self.speed) / 1000.0)
+        write!(
+            f,
+            "{}x {}G",
+            self.link_width,
+            f64::from(self.speed) / 1000.0
+        )
     }
 }

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 const UNREACHED: u32 = u32::MAX;
 
-pub(crate) struct Routes<'a> {
+struct Routes<'a> {
     system: &'a System,
     /// Of each chip that a route can pass, from the destination.
     distances: Vec<u32>,
@@ -16,7 +16,7 @@ pub(crate) struct Routes<'a> {
 }
 
 impl<'a> Routes<'a> {
-    pub fn new(system: &'a System, from: ChipId, to: ChipId) -> Self {
+    fn new(system: &'a System, from: ChipId, to: ChipId) -> Self {
         let mut distances = vec![UNREACHED; system.chips.len()];
         distances[to] = 0;
         let mut frontier = VecDeque::from([to]);
@@ -58,5 +58,14 @@ impl Iterator for Routes<'_> {
             }
         }
         None
+    }
+}
+
+impl System {
+    /// The exit ports of every shortest route, in ascending order. Only switches forward.
+    ///
+    /// They are found as they are asked for, since there can be very many.
+    pub fn routes(&self, from: ChipId, to: ChipId) -> impl Iterator<Item = Vec<u8>> + '_ {
+        Routes::new(self, from, to)
     }
 }

@@ -2,7 +2,7 @@
 
 //! A system with all its boards in place.
 
-use crate::{routes::Routes, Rate};
+use crate::Rate;
 use std::collections::BTreeMap;
 
 /// An index into [`System::chips`].
@@ -113,12 +113,5 @@ impl System {
             })
         });
         all.filter(|link| link.ends[0] < link.ends[1])
-    }
-
-    /// The exit ports of every shortest route, in ascending order. Only switches forward.
-    ///
-    /// They are found as they are asked for, since there can be very many.
-    pub fn routes(&self, from: ChipId, to: ChipId) -> impl Iterator<Item = Vec<u8>> + '_ {
-        Routes::new(self, from, to)
     }
 }

@@ -8,12 +8,12 @@
 
 mod completions;
 pub mod loopback;
+mod mrs;
 mod polling;
 mod provider;
 mod queue_pairs;
 mod queues;
 mod receives;
-mod regions;
 mod table;
 mod uverbs;
 #[allow(
@@ -60,12 +60,12 @@ unsafe fn take_over(context: *mut ibv_context) -> io::Result<()> {
         detach_mcast: queue_pairs::detach_mcast,
         resize_cq: polling::resize_cq,
         destroy_cq: polling::destroy_cq,
-        reg_mr: regions::reg_mr,
-        rereg_mr: regions::rereg_mr,
-        dereg_mr: regions::dereg_mr,
+        reg_mr: mrs::reg_mr,
+        rereg_mr: mrs::rereg_mr,
+        dereg_mr: mrs::dereg_mr,
     };
     let start_afresh = || {
-        regions::forget(context);
+        mrs::forget(context);
         queue_pairs::forget(context);
     };
     // SAFETY: The caller vouches for the context, and each of ours ends in the provider's.
@@ -88,7 +88,7 @@ pub unsafe extern "C" fn mlx4exp_query_device(
         Ok(attributes) => {
             // SAFETY: It is valid for writes.
             unsafe { attr.write(attributes) };
-            // The sooner, the more regions are seen whole. Creating a QP reports a failure.
+            // The sooner, the more MRs are seen whole. Creating a QP reports a failure.
             // SAFETY: The provider has vouched that the context is mlx4's.
             let _ = unsafe { take_over(context) };
             0

@@ -12,7 +12,7 @@ use std::{
 
 const HALF: usize = 2048;
 const UNTOUCHED: u8 = 0xee;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// An object of libibverbs, and the function that destroys it.
 struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T) -> c_int);
@@ -102,7 +102,7 @@ fn connect_to_itself(qp: &Owned<ibv_qp>, port: u8, lid: u16) -> Result<()> {
 }
 
 fn complete(cq: &Owned<ibv_cq>) -> Result<ibv_wc> {
-    let (mut completion, deadline) = (ibv_wc::default(), Instant::now() + PATIENCE);
+    let (mut completion, deadline) = (ibv_wc::default(), Instant::now() + TIMEOUT);
     // SAFETY: The queue is valid, and there is room for one.
     while unsafe { shim_poll_cq(cq.0, 1, &mut completion) } != 1 {
         if Instant::now() > deadline {
@@ -130,13 +130,13 @@ pub fn check(device: &str, port: u8, lid: u16) -> Result<u32> {
     // half is touched only through `start`, and only while no receive is under way.
     unsafe {
         let pd = Owned::new(ibv_alloc_pd(context.0), ibv_dealloc_pd)?;
-        let region = ibv_reg_mr(
+        let mr = ibv_reg_mr(
             pd.0,
             start.cast(),
             2 * HALF,
             IBV_ACCESS_LOCAL_WRITE as c_int,
         );
-        let region = Owned::new(region, ibv_dereg_mr)?;
+        let mr = Owned::new(mr, ibv_dereg_mr)?;
         let queue = || ibv_create_cq(context.0, 4, ptr::null_mut(), ptr::null_mut(), 0);
         let sends = Owned::new(queue(), ibv_destroy_cq)?;
         let receives = Owned::new(queue(), ibv_destroy_cq)?;
@@ -161,14 +161,14 @@ pub fn check(device: &str, port: u8, lid: u16) -> Result<u32> {
         }
         connect_to_itself(&qp, port, lid)?;
 
-        let entry = |offset: usize, length| ibv_sge {
+        let sge = |offset: usize, length| ibv_sge {
             addr: start.add(offset) as u64,
             length,
-            lkey: (*region.0).lkey,
+            lkey: (*mr.0).lkey,
         };
         for length in [1, 32, granted, granted + 1, HALF as u32] {
             start.add(HALF).write_bytes(UNTOUCHED, HALF);
-            let (mut from, mut to) = (entry(0, length), entry(HALF, HALF as u32));
+            let (mut from, mut to) = (sge(0, length), sge(HALF, HALF as u32));
             let mut receive = ibv_recv_wr {
                 sg_list: &mut to,
                 num_sge: 1,

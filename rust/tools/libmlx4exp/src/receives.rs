@@ -2,7 +2,7 @@
 
 //! The receive queue of a QP with inline receive.
 
-use crate::{provider::theirs, regions, verbs::*};
+use crate::{mrs, provider::theirs, verbs::*};
 use std::{
     ffi::c_int,
     ptr, slice,
@@ -34,12 +34,12 @@ unsafe impl Send for Ring {}
 unsafe impl Sync for Ring {}
 
 impl Ring {
-    /// Each list has up to `entries`.
+    /// Each list has up to `max_sge`.
     ///
     /// # Safety
     ///
     /// `qp` must be mlx4's and new, and have a receive queue.
-    pub unsafe fn new(qp: *mut ibv_qp, entries: usize) -> Self {
+    pub unsafe fn new(qp: *mut ibv_qp, max_sge: usize) -> Self {
         let mut layout = mlx4dv_qp::default();
         let mut object = mlx4dv_obj::default();
         (object.qp.in_, object.qp.out) = (qp, &raw mut layout);
@@ -47,7 +47,7 @@ impl Ring {
         unsafe { mlx4dv_init_obj(&mut object, MLX4DV_OBJ_QP.into()) };
         let saved = (0..layout.rq.wqe_cnt).map(|_| Saved {
             wr_id: 0,
-            list: Vec::with_capacity(entries),
+            list: Vec::with_capacity(max_sge),
         });
         let posted = Mutex::new(Posted {
             head: 0,
@@ -146,7 +146,7 @@ impl Ring {
         // locked. The list was posted for this message.
         unsafe {
             let descriptor = self.layout.buf.buf.cast::<u8>().add(start);
-            regions::scatter(
+            mrs::scatter(
                 self.qp,
                 &saved.list,
                 slice::from_raw_parts(descriptor, length),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Asking the kernel for a context's memory regions, which libibverbs does not list.
+//! Asking the kernel for a context's MRs, which libibverbs does not list.
 
 use crate::verbs::*;
 use std::{ffi::c_int, ptr};
@@ -11,7 +11,7 @@ const LISTED: usize = u16::MAX as usize / size_of::<u32>();
 /// The kernel gives out the lowest free handle, and an adapter has fewer objects than this.
 const HANDLES: u32 = 1 << 20;
 
-/// What the kernel tells of a region.
+/// What the kernel tells of an MR.
 #[derive(Default)]
 pub struct Extent {
     pub lkey: u32,
@@ -64,8 +64,8 @@ unsafe fn call<const N: usize>(
     unsafe { shim_verbs_ioctl(file, ptr::from_mut(&mut Command(header, attrs)).cast()) == 0 }
 }
 
-/// Handles among which are those of all the regions of the context that has `file`.
-pub fn region_handles(file: c_int) -> Vec<u32> {
+/// Handles among which are those of all the MRs of the context that has `file`.
+pub fn mr_handles(file: c_int) -> Vec<u32> {
     let (mut handles, mut total) = (vec![0; LISTED], 0u32);
     let attrs = [
         input(
@@ -93,7 +93,7 @@ pub fn region_handles(file: c_int) -> Vec<u32> {
     handles
 }
 
-pub fn query_region(file: c_int, handle: u32) -> Option<Extent> {
+pub fn query_mr(file: c_int, handle: u32) -> Option<Extent> {
     let (mut extent, mut rkey) = (Extent::default(), 0u32);
     let attrs = [
         input(UVERBS_ATTR_QUERY_MR_HANDLE, 0, handle.into()),

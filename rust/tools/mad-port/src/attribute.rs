@@ -2,12 +2,14 @@
 
 //! The subnet management attributes that describe nodes and ports.
 
-use crate::smp::Data;
 use std::fmt::{self, Write};
 use zerocopy::{
     big_endian::{U16, U32, U64},
     FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned,
 };
+
+/// The payload of an SMP.
+pub type Data = [u8; 64];
 
 /// A layout that fits the payload of an SMP.
 pub trait Attribute: FromBytes + IntoBytes + Immutable + Sized {
@@ -182,12 +184,12 @@ attribute! {
         protection_and_lmc: u8,
         speeds: u8,
         mtu_and_sl: u8,
-        lanes_and_init: u8,
+        vls_and_init: u8,
         pub high_priority_limit: u8,
         pub arbitration_capacity: [u8; 2],
         init_and_mtu: u8,
         stall_and_life: u8,
-        lanes_and_filters: u8,
+        vls_and_filters: u8,
         pub m_key_violations: U16,
         pub p_key_violations: U16,
         pub q_key_violations: U16,
@@ -214,13 +216,13 @@ impl PortInfo {
         speed_enabled, set_speed_enabled: speeds[3, 0];
         neighbor_mtu, set_neighbor_mtu: mtu_and_sl[7, 4];
         manager_sl, set_manager_sl: mtu_and_sl[3, 0];
-        vl_capacity: lanes_and_init[7, 4];
+        vl_capacity: vls_and_init[7, 4];
         mtu_capacity, set_mtu_capacity: init_and_mtu[3, 0];
         vl_stall_count, set_vl_stall_count: stall_and_life[7, 5];
         head_of_queue_life, set_head_of_queue_life: stall_and_life[4, 0];
-        operational_vls, set_operational_vls: lanes_and_filters[7, 4];
+        operational_vls, set_operational_vls: vls_and_filters[7, 4];
         /// Of P_Keys, on a switch's port: 2 for inbound, 1 for outbound, or both.
-        enforcement, set_enforcement: lanes_and_filters[3, 2];
+        enforcement, set_enforcement: vls_and_filters[3, 2];
         client_reregister, set_client_reregister: reregister_and_timeout[7, 7];
         subnet_timeout, set_subnet_timeout: reregister_and_timeout[4, 0];
         physical_error_threshold, set_physical_error_threshold: error_thresholds[7, 4];
@@ -238,7 +240,7 @@ impl PortInfo {
     }
 
     /// The lanes in use, or 0 for an unknown code.
-    pub fn lanes(&self) -> u8 {
+    pub fn link_width(&self) -> u8 {
         match self.width_active {
             1 => 1,
             2 => 4,

@@ -7,7 +7,7 @@ use proto::mad::abi::{self, HEADER_SIZE};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// What goes with a MAD: its agent, its peer's address, its timeout and its fate.
-pub type Envelope = abi::Header;
+pub type UmadHeader = abi::Header;
 
 #[derive(Default)]
 pub struct Batch {
@@ -18,13 +18,13 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// The envelope of a directed-route request that is sent once.
-    pub fn directed(agent: u32, timeout_ms: u32) -> Envelope {
-        Envelope {
+    /// The umad header of a directed-route request that is sent once.
+    pub fn directed(agent: u32, timeout_ms: u32) -> UmadHeader {
+        UmadHeader {
             id: agent,
             lid: PERMISSIVE_LID.into(),
             timeout_ms,
-            ..Envelope::default()
+            ..UmadHeader::default()
         }
     }
 
@@ -40,16 +40,16 @@ impl Batch {
         (self.used, self.count) = (0, 0);
     }
 
-    pub fn push(&mut self, mut envelope: Envelope, mad: &[u8]) {
+    pub fn push(&mut self, mut umad_header: UmadHeader, mad: &[u8]) {
         let length = HEADER_SIZE + mad.len();
-        envelope.length = length as u32;
+        umad_header.length = length as u32;
         let (head, rest) = self.room(length).split_at_mut(HEADER_SIZE);
-        head.copy_from_slice(envelope.as_bytes());
+        head.copy_from_slice(umad_header.as_bytes());
         rest.copy_from_slice(mad);
         self.keep(1);
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Envelope, &[u8])> {
+    pub fn iter(&self) -> impl Iterator<Item = (UmadHeader, &[u8])> {
         let mut offset = 0;
         (0..self.count).map(move |_| {
             let message = self.message(offset);
@@ -58,20 +58,20 @@ impl Batch {
         })
     }
 
-    pub(crate) fn message(&self, offset: usize) -> (Envelope, &[u8]) {
-        let envelope = self.envelope(offset);
-        let record = &self.buffer.as_bytes()[offset..][..envelope.length as usize];
-        (envelope, &record[HEADER_SIZE..])
+    pub(crate) fn message(&self, offset: usize) -> (UmadHeader, &[u8]) {
+        let umad_header = self.umad_header(offset);
+        let record = &self.buffer.as_bytes()[offset..][..umad_header.length as usize];
+        (umad_header, &record[HEADER_SIZE..])
     }
 
-    fn envelope(&self, offset: usize) -> Envelope {
-        let read = Envelope::read_from_prefix(&self.buffer.as_bytes()[offset..]);
+    fn umad_header(&self, offset: usize) -> UmadHeader {
+        let read = UmadHeader::read_from_prefix(&self.buffer.as_bytes()[offset..]);
         read.expect("a record starts here").0
     }
 
     /// Where the record after the one at `offset` starts.
     pub(crate) fn after(&self, offset: usize) -> usize {
-        abi::Batch::next_offset(offset, self.envelope(offset).length as usize)
+        abi::Batch::next_offset(offset, self.umad_header(offset).length as usize)
     }
 
     /// The records from the one at `offset` on.
@@ -86,9 +86,9 @@ impl Batch {
         &mut self.buffer.as_mut_bytes()[self.used..][..bytes]
     }
 
-    /// The envelope that has been written to the room.
-    pub(crate) fn next_envelope(&self) -> Envelope {
-        self.envelope(self.used)
+    /// The umad header that has been written to the room.
+    pub(crate) fn next_umad_header(&self) -> UmadHeader {
+        self.umad_header(self.used)
     }
 
     /// Adds the records that have been written to the room.
@@ -107,7 +107,7 @@ mod tests {
         let mads = [vec![1; 256], vec![2; 57], vec![], vec![3; 1000]];
         let mut batch = Batch::default();
         for mad in &mads {
-            batch.push(Envelope::default(), mad);
+            batch.push(UmadHeader::default(), mad);
         }
         assert!(batch.iter().map(|(_, mad)| mad).eq(&mads));
         assert_eq!(batch.after(320), 320 + 64 + 64);

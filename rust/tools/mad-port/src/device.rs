@@ -3,12 +3,15 @@
 //! The way through rust_ib's MAD device: `include/uapi/rust_ib_mad.h`.
 
 use crate::{
-    port::{Channel, RECEIVE_RECORDS},
-    smp::{class, MAD_SIZE},
-    Agent, Backend, Batch, Port, QueueSizes,
+    channel::{Channel, Opened, RECEIVE_RECORDS},
+    smp::MAD_SIZE,
+    Agent, Batch, QueueSizes,
 };
 use anyhow::{ensure, Context, Result};
-use proto::mad::abi::{self, HEADER_SIZE};
+use proto::mad::{
+    abi::{self, HEADER_SIZE},
+    ioctl,
+};
 use std::{
     fs::{self, File},
     io,
@@ -19,12 +22,6 @@ use std::{
 
 const CLASS: &str = "/sys/class/rust_ib_mad";
 const NODES: &str = "/dev/infiniband";
-
-const MAGIC: u32 = 0x1b;
-const REGISTER_AGENT2: libc::Ioctl = libc::_IOWR::<abi::RegisterAgent2>(MAGIC, 4);
-const SEND_BATCH: libc::Ioctl = libc::_IOW::<abi::Batch>(MAGIC, 0xc0);
-const RECEIVE_BATCH: libc::Ioctl = libc::_IOW::<abi::Batch>(MAGIC, 0xc1);
-const SET_QUEUES: libc::Ioctl = libc::_IOW::<abi::QueueSizes>(MAGIC, 0xc2);
 
 /// A port with QP0, which is one that has an IsSM node.
 struct Candidate {
@@ -70,7 +67,7 @@ pub fn is_present() -> bool {
     Path::new(CLASS).exists()
 }
 
-pub fn open(device: Option<&str>, number: Option<u8>) -> Result<Port> {
+pub fn open(device: Option<&str>, number: Option<u8>) -> Result<Opened> {
     let entries = fs::read_dir(CLASS).ok();
     let entries = entries.context("no MAD device: load rust_ib, without mad=0")?;
     let mut all: Vec<_> = entries.flatten().filter_map(Candidate::of_entry).collect();
@@ -92,9 +89,8 @@ pub fn open(device: Option<&str>, number: Option<u8>) -> Result<Port> {
     let mut options = File::options();
     options.read(true).write(true);
     let file = options.custom_flags(libc::O_NONBLOCK).open(&path);
-    Ok(Port {
+    Ok(Opened {
         channel: Box::new(Device(file.context(format!("cannot open {path}"))?)),
-        backend: Backend::Device,
         device: chosen.device.clone(),
         number: chosen.number,
         guid: chosen.guid()?,
@@ -108,13 +104,13 @@ impl Device {
     /// # Safety
     ///
     /// `request` must take a `T`, and any memory that the `T` names must be the caller's to write.
-    unsafe fn ioctl<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<usize> {
+    unsafe fn ioctl<T>(&self, request: u32, argument: &mut T) -> io::Result<usize> {
         // SAFETY: The file is open, and the caller vouches for the argument.
-        let result = unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut *argument) };
+        let result = unsafe { libc::ioctl(self.0.as_raw_fd(), request.into(), &raw mut *argument) };
         usize::try_from(result).map_err(|_| io::Error::last_os_error())
     }
 
-    fn transfer(&self, request: libc::Ioctl, buffer: &mut [u8], count: usize) -> io::Result<usize> {
+    fn transfer(&self, request: u32, buffer: &mut [u8], count: usize) -> io::Result<usize> {
         let [size, count] = [buffer.len(), count].map(|it| it.try_into().unwrap_or(u32::MAX));
         let mut records = abi::Batch::new(buffer.as_mut_ptr() as u64, size, count);
         // SAFETY: Both batch requests take this structure, and it names no more than `buffer`.
@@ -135,27 +131,27 @@ impl Device {
 
 impl Channel for Device {
     fn register(&mut self, agent: &Agent) -> io::Result<u32> {
-        let qpn = (!matches!(agent.class, class::LID_ROUTED | class::DIRECTED)).into();
+        let qpn = (!agent.class.is_subnet_management()).into();
         let (methods, rmpp) = (agent.method_mask(), agent.rmpp.into());
         let mut registration =
-            abi::RegisterAgent2::new(qpn, agent.class, agent.class_version, methods, rmpp);
+            abi::RegisterAgent2::new(qpn, agent.class.0, agent.class_version, methods, rmpp);
         // SAFETY: The request takes this structure, which names no memory.
-        unsafe { self.ioctl(REGISTER_AGENT2, &mut registration) }?;
+        unsafe { self.ioctl(ioctl::REGISTER_AGENT2, &mut registration) }?;
         Ok(registration.id)
     }
 
     fn send(&mut self, batch: &mut Batch, offset: usize, count: usize) -> io::Result<usize> {
-        self.transfer(SEND_BATCH, batch.records(offset), count)
+        self.transfer(ioctl::SEND_BATCH, batch.records(offset), count)
     }
 
     fn receive(&mut self, batch: &mut Batch, wait_ms: i32) -> io::Result<()> {
         self.wait(wait_ms);
         let mut room = RECEIVE_RECORDS * (HEADER_SIZE + MAD_SIZE);
         loop {
-            match self.transfer(RECEIVE_BATCH, batch.room(room), RECEIVE_RECORDS) {
+            match self.transfer(ioctl::RECEIVE_BATCH, batch.room(room), RECEIVE_RECORDS) {
                 Ok(count) => batch.keep(count),
                 Err(error) if error.raw_os_error() == Some(libc::ENOSPC) => {
-                    room = batch.next_envelope().length as usize;
+                    room = batch.next_umad_header().length as usize;
                     continue;
                 }
                 Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) => {}
@@ -174,6 +170,6 @@ impl Channel for Device {
         ];
         let mut queues = abi::QueueSizes::new(sizes);
         // SAFETY: The request takes this structure, which names no memory.
-        unsafe { self.ioctl(SET_QUEUES, &mut queues) }.map(drop)
+        unsafe { self.ioctl(ioctl::SET_QUEUES, &mut queues) }.map(drop)
     }
 }

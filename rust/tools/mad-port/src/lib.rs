@@ -17,6 +17,7 @@
 
 pub mod attribute;
 mod batch;
+mod channel;
 mod device;
 mod port;
 mod querier;
@@ -24,7 +25,8 @@ mod route;
 pub mod smp;
 mod umad;
 
-pub use batch::{Batch, Envelope};
-pub use port::{Advertisement, Agent, Backend, Port, QueueSizes};
+pub use batch::{Batch, UmadHeader};
+pub use channel::{Agent, QueueSizes};
+pub use port::{Backend, IsSm, Port};
 pub use querier::{Querier, QueryError};
 pub use route::Route;

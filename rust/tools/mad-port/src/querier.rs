@@ -4,7 +4,7 @@
 
 use crate::{
     attribute::Attribute,
-    smp::{class, method, Header, Smp},
+    smp::{method, Class, Common, Smp},
     Agent, Batch, Port, Route,
 };
 use anyhow::{Context, Result};
@@ -51,7 +51,7 @@ pub struct Querier {
 impl Querier {
     pub fn new(mut port: Port) -> Result<Self> {
         let agent = port.register(&Agent {
-            class: class::DIRECTED,
+            class: Class::DIRECTED_ROUTE,
             class_version: Smp::CLASS_VERSION,
             methods: &[],
             rmpp: false,
@@ -97,15 +97,15 @@ impl Querier {
 
         // The kernel reports a timeout, but not a send that failed in the adapter.
         let deadline = Instant::now() + Duration::from_millis(2 * u64::from(timeout_ms));
-        while let Some(patience) = deadline.checked_duration_since(Instant::now()) {
-            self.port.receive(&mut self.batch, patience)?;
+        while let Some(timeout) = deadline.checked_duration_since(Instant::now()) {
+            self.port.receive(&mut self.batch, timeout)?;
             let is_ours = |mad| {
-                Header::ref_from_prefix(mad)
+                Common::read_from_prefix(mad)
                     .is_ok_and(|(header, _)| header.transaction.get() as u32 == self.transaction)
             };
-            if let Some((envelope, mad)) = self.batch.iter().find(|(_, mad)| is_ours(mad)) {
+            if let Some((umad_header, mad)) = self.batch.iter().find(|(_, mad)| is_ours(mad)) {
                 let answer = Smp::read_from_bytes(mad).ok();
-                return Ok(answer.filter(|_| envelope.status == 0));
+                return Ok(answer.filter(|_| umad_header.status == 0));
             }
         }
         Ok(None)

@@ -1,35 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! The header of every MAD, and subnet management packets (SMPs).
+//! Subnet management packets (SMPs).
 
-use crate::{attribute::Attribute, Route};
+use crate::{
+    attribute::{Attribute, Data},
+    Route,
+};
 use zerocopy::{
-    big_endian::{U16, U32, U64},
-    FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned,
+    big_endian::{U16, U64},
+    FromBytes, FromZeros, Immutable, IntoBytes,
 };
 
-pub const MAD_SIZE: usize = 256;
+pub use proto::mad::head::{method, Class, Common, MAD_SIZE};
+
 /// Stands for "whoever is at the other end" in a directed route.
 pub const PERMISSIVE_LID: u16 = 0xffff;
-
-/// The payload of an SMP.
-pub type Data = [u8; 64];
-
-pub mod class {
-    pub const LID_ROUTED: u8 = 0x01;
-    pub const ADMINISTRATION: u8 = 0x03;
-    pub const DIRECTED: u8 = 0x81;
-}
-
-pub mod method {
-    pub const GET: u8 = 0x01;
-    pub const SET: u8 = 0x02;
-    pub const TRAP: u8 = 0x05;
-    pub const TRAP_REPRESS: u8 = 0x07;
-    /// The bit that marks an answer.
-    pub const RESPONSE: u8 = 0x80;
-    pub const GET_RESPONSE: u8 = GET | RESPONSE;
-}
 
 pub mod status {
     pub const BUSY: u16 = 1;
@@ -39,32 +24,10 @@ pub mod status {
     pub const INVALID_VALUE: u16 = 7 << 2;
 }
 
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Header {
-    pub base_version: u8,
-    pub class: u8,
-    pub class_version: u8,
-    pub method: u8,
-    pub status: U16,
-    /// This and the next are used only by directed routes.
-    pub hop_pointer: u8,
-    pub hop_count: u8,
-    /// The kernel takes the upper half of a request's for itself.
-    pub transaction: U64,
-    pub attribute: U16,
-    _reserved: U16,
-    pub modifier: U32,
-}
-
-impl Header {
-    pub const BASE_VERSION: u8 = 1;
-}
-
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Smp {
-    pub header: Header,
+    pub header: Common,
     pub m_key: U64,
     pub directed_source: U16,
     pub directed_destination: U16,
@@ -74,7 +37,7 @@ pub struct Smp {
     pub return_path: [u8; 64],
 }
 
-const _: () = assert!(size_of::<Header>() == 24 && size_of::<Smp>() == MAD_SIZE);
+const _: () = assert!(size_of::<Smp>() == MAD_SIZE);
 
 impl Smp {
     pub const CLASS_VERSION: u8 = 1;
@@ -83,8 +46,8 @@ impl Smp {
 
     pub fn lid_routed(method: u8, attribute: u16, modifier: u32) -> Self {
         let mut smp = Self::new_zeroed();
-        smp.header.base_version = Header::BASE_VERSION;
-        smp.header.class = class::LID_ROUTED;
+        smp.header.base_version = Common::BASE_VERSION;
+        smp.header.class = Class::LID_ROUTED;
         smp.header.class_version = Self::CLASS_VERSION;
         smp.header.method = method;
         smp.header.attribute.set(attribute);
@@ -95,7 +58,7 @@ impl Smp {
     pub fn directed(route: &Route, method: u8, attribute: u16, modifier: u32) -> Self {
         let mut smp = Self::lid_routed(method, attribute, modifier);
         let exits = route.exits();
-        smp.header.class = class::DIRECTED;
+        smp.header.class = Class::DIRECTED_ROUTE;
         smp.header.hop_count = exits.len() as u8;
         smp.directed_source.set(PERMISSIVE_LID);
         smp.directed_destination.set(PERMISSIVE_LID);
@@ -106,7 +69,7 @@ impl Smp {
     /// The answer to this request.
     pub fn response(mut self, status: u16, data: Data) -> Self {
         let direction = match self.header.class {
-            class::DIRECTED => Self::RETURNING,
+            Class::DIRECTED_ROUTE => Self::RETURNING,
             _ => 0,
         };
         self.header.method = method::GET_RESPONSE;

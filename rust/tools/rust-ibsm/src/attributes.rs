@@ -14,6 +14,8 @@ use zerocopy::{
 
 pub const LINEAR_TABLE: u16 = 0x19;
 pub const MULTICAST_TABLE: u16 = 0x1b;
+/// In a linear table: the LID has no port.
+pub const NO_PATH: u8 = 0xff;
 
 /// The default partition's key, for a full member.
 pub const DEFAULT_PARTITION: u16 = 0xffff;

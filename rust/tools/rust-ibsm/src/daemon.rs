@@ -3,11 +3,11 @@
 //! Connects the manager to a port, the clock, signals and files.
 
 use crate::{
-    administration,
     adopted::Adopted,
     assignments::Assignments,
     dump, files, logging,
-    manager::{Agents, Manager, Site},
+    manager::{Agents, Manager, SiteFiles},
+    sa,
     settings::{Backend, Settings},
     subnet::Guid,
     sweep::Stepping,
@@ -15,7 +15,7 @@ use crate::{
 use anyhow::{bail, ensure, Context, Result};
 use cli::Finding;
 use mad_port::{
-    smp::{class, method, Smp},
+    smp::{method, Class, Smp},
     Agent, Batch, Port, QueueSizes,
 };
 use serde_json::json;
@@ -98,50 +98,47 @@ fn open(settings: &Settings) -> Result<(Port, Agents)> {
             "{place} does not have the GUID {guid:#018x}; choose the port with --device and --port"
         );
     }
-    let mut register = |class, class_version, methods: &[u8]| {
+    let mut register = |class: Class, class_version, methods: &[u8]| {
         let agent = Agent {
             class,
             class_version,
             methods: if settings.plan { &[] } else { methods },
-            rmpp: class == class::ADMINISTRATION,
+            rmpp: class == Class::ADMINISTRATION,
         };
         port.register(&agent).with_context(|| {
+            let Class(class) = class;
             format!("cannot serve class {class:#x} on {place}; is another manager running there?")
         })
     };
     let directed = register(
-        class::DIRECTED,
+        Class::DIRECTED_ROUTE,
         Smp::CLASS_VERSION,
         &[method::GET, method::SET],
     )?;
     let lid_routed = register(
-        class::LID_ROUTED,
+        Class::LID_ROUTED,
         Smp::CLASS_VERSION,
         &[method::GET, method::SET, method::TRAP],
     )?;
-    let administration = register(
-        class::ADMINISTRATION,
-        administration::VERSION,
-        &administration::method::ALL,
-    )?;
+    let sa = register(Class::ADMINISTRATION, sa::VERSION, &sa::method::ALL)?;
     log::info!("on {place}, through {:?}", port.backend());
     Ok((
         port,
         Agents {
             directed,
             lid_routed,
-            administration,
+            sa,
         },
     ))
 }
 
 /// Writes files. A subnet matters more than they do, so a failure is only logged.
 #[derive(Default)]
-struct Scribe {
+struct FileWriter {
     failing: HashSet<PathBuf>,
 }
 
-impl Scribe {
+impl FileWriter {
     fn write(
         &mut self,
         file: &Path,
@@ -170,12 +167,12 @@ fn receive(
     batch: &mut Batch,
     until: Instant,
 ) -> Result<()> {
-    let patience = until.saturating_duration_since(Instant::now());
-    port.receive(batch, patience).context("the port is gone")?;
+    let timeout = until.saturating_duration_since(Instant::now());
+    port.receive(batch, timeout).context("the port is gone")?;
     let now = Instant::now();
     batch
         .iter()
-        .for_each(|(envelope, mad)| manager.receive(envelope, mad, now));
+        .for_each(|(umad_header, mad)| manager.receive(umad_header, mad, now));
     Ok(())
 }
 
@@ -193,7 +190,7 @@ fn print_plan(port: &mut Port, manager: &mut Manager) -> Result<()> {
     let mut incoming = Batch::default();
     let outcome = loop {
         let wake = manager.advance(Instant::now());
-        if let Some(outcome) = manager.news.outcome.take() {
+        if let Some(outcome) = manager.changes.outcome.take() {
             break outcome;
         }
         send(port, manager);
@@ -210,10 +207,10 @@ fn serve(
     settings: &Settings,
     port: &mut Port,
     manager: &mut Manager,
-    scribe: &mut Scribe,
+    writer: &mut FileWriter,
 ) -> Result<()> {
     let signals = Signals::catch()?;
-    let _advertisement = port.advertise_manager()?;
+    let _is_sm = port.set_is_sm()?;
     let lid_file = settings.cache_dir.join(LID_FILE);
     let (mut incoming, mut next_status, mut sweeps) = (Batch::default(), Instant::now(), 0);
     let adopted_file = settings.cache_dir.join(Adopted::file_name(port.guid()));
@@ -221,20 +218,20 @@ fn serve(
     while signals.deliver(settings, manager) {
         let now = Instant::now();
         let mut wake = manager.advance(now);
-        let outcome = manager.news.outcome.take();
+        let outcome = manager.changes.outcome.take();
         // The LIDs are on disk before any port has one.
-        if mem::take(&mut manager.news.lids)
-            || (outcome.is_some() && scribe.failing.contains(&lid_file))
+        if mem::take(&mut manager.changes.lids)
+            || (outcome.is_some() && writer.failing.contains(&lid_file))
         {
-            scribe.write(&lid_file, true, |out| {
+            writer.write(&lid_file, true, |out| {
                 files::write_lids(out, &manager.assignments.lids)
             });
         }
         let adopted = &manager.assignments.adopted;
-        if mem::take(&mut manager.news.adopted)
-            && (*adopted != stored || scribe.failing.contains(&adopted_file))
+        if mem::take(&mut manager.changes.adopted)
+            && (*adopted != stored || writer.failing.contains(&adopted_file))
         {
-            scribe.write(&adopted_file, true, |out| adopted.write(out));
+            writer.write(&adopted_file, true, |out| adopted.write(out));
             stored.clone_from(adopted);
         }
         send(port, manager);
@@ -244,7 +241,7 @@ fn serve(
                 .iter()
                 .filter(|_| settings.dump && manager.is_routed)
             {
-                scribe.write(&settings.dump_dir.join(name), false, |out| {
+                writer.write(&settings.dump_dir.join(name), false, |out| {
                     write(out, manager)
                 });
             }
@@ -257,12 +254,12 @@ fn serve(
                 _ => {}
             }
         }
-        if manager.news.status && now >= next_status {
-            (manager.news.status, next_status) = (false, now + STATUS_INTERVAL);
-            scribe.write(&settings.status_file(), false, |out| {
+        if manager.changes.status && now >= next_status {
+            (manager.changes.status, next_status) = (false, now + STATUS_INTERVAL);
+            writer.write(&settings.status_file(), false, |out| {
                 writeln!(out, "{:#}", manager.status())
             });
-        } else if manager.news.status {
+        } else if manager.changes.status {
             wake = wake.min(next_status);
         }
         receive(port, manager, &mut incoming, wake)?;
@@ -270,7 +267,7 @@ fn serve(
     Ok(())
 }
 
-fn print_check(settings: &Settings, site: &Site) -> io::Result<()> {
+fn print_check(settings: &Settings, site: &SiteFiles) -> io::Result<()> {
     let hex = |guid: &Guid| format!("{guid:#018x}");
     let lids = site.assignments.lids.iter();
     let lids: serde_json::Map<_, _> = lids
@@ -289,7 +286,7 @@ pub fn run(settings: Settings) -> Result<()> {
     logging::start(&settings)?;
     settings.notes.iter().for_each(|it| log::info!("{it}"));
     let roots = settings.root_guid_file.as_deref().map(files::read_roots);
-    let mut site = Site {
+    let mut site = SiteFiles {
         assignments: Assignments::new(files::read_lids(&settings.cache_dir.join(LID_FILE))?),
         policy: settings.read_partitions()?,
         roots: roots.transpose()?.unwrap_or_default(),
@@ -304,12 +301,12 @@ pub fn run(settings: Settings) -> Result<()> {
     if settings.plan {
         return print_plan(&mut port, &mut manager);
     }
-    let mut scribe = Scribe::default();
-    let result = serve(&settings, &mut port, &mut manager, &mut scribe);
+    let mut writer = FileWriter::default();
+    let result = serve(&settings, &mut port, &mut manager, &mut writer);
     await_answers(&mut port, &mut manager);
     let mut status = manager.status();
     status["state"] = "stopped".into();
-    scribe.write(&settings.status_file(), false, |out| {
+    writer.write(&settings.status_file(), false, |out| {
         writeln!(out, "{status:#}")
     });
     result

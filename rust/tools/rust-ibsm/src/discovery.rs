@@ -6,8 +6,8 @@
 //! switch notes any link that comes or goes, and a link that has been down is not Active.
 
 use crate::{
+    smp_queue::{Answer, Purpose, Question, Request, SmpQueue},
     subnet::{Node, NodeId, Port, PortId, Subnet},
-    wire::{Answer, Purpose, Question, Request, Wire},
 };
 use mad_port::{
     attribute::{
@@ -49,7 +49,7 @@ pub struct Discovery {
 pub struct Walk<'a> {
     pub it: &'a mut Discovery,
     pub last: &'a Subnet,
-    pub wire: &'a mut Wire,
+    pub smp_queue: &'a mut SmpQueue,
 }
 
 fn is_sound(info: &NodeInfo, is_local: bool) -> bool {
@@ -62,9 +62,9 @@ fn is_sound(info: &NodeInfo, is_local: bool) -> bool {
 }
 
 impl Discovery {
-    pub fn begin(trusts_the_last: bool, may_clear: Clearing, wire: &mut Wire) -> Self {
+    pub fn begin(trusts_the_last: bool, may_clear: Clearing, smp_queue: &mut SmpQueue) -> Self {
         let own = Purpose::Discovery(Question::Neighbour(None));
-        wire.push(Request::get::<NodeInfo>(own, Route::LOCAL, 0));
+        smp_queue.push(Request::get::<NodeInfo>(own, Route::LOCAL, 0));
         Self {
             trusts_the_last,
             may_clear,
@@ -157,7 +157,7 @@ impl Discovery {
 
 impl<'a> Walk<'a> {
     fn ask<A: Attribute>(&mut self, question: Question, route: Route, modifier: u8) {
-        self.wire.push(Request::get::<A>(
+        self.smp_queue.push(Request::get::<A>(
             Purpose::Discovery(question),
             route,
             modifier.into(),
@@ -341,7 +341,8 @@ impl<'a> Walk<'a> {
             // The note is cleared before the ports are read, so that no change falls between.
             Some(switch) if may_clear => {
                 let purpose = Purpose::Discovery(Question::ClearChange(id.node));
-                self.wire.push(Request::set(purpose, route, 0, &switch));
+                self.smp_queue
+                    .push(Request::set(purpose, route, 0, &switch));
             }
             Some(_) => {
                 self.it.left_changes = true;

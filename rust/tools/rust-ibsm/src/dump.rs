@@ -49,14 +49,15 @@ fn links(out: &mut dyn Write, manager: &Manager) -> Result<()> {
         let state = ["???", "DWN", "INI", "ARM", "ACT"]
             .get(usize::from(info.state()))
             .unwrap_or(&"???");
-        let speed =
-            f64::from(subnet.rate(near).unwrap_or(0)) / 1000.0 / f64::from(info.lanes().max(1));
+        let speed = f64::from(subnet.rate(near).unwrap_or(0))
+            / 1000.0
+            / f64::from(info.link_width().max(1));
         writeln!(
             out,
             "{} {} PHY={}x LOG={state} SPD={speed}",
             end(subnet, near),
             end(subnet, far),
-            info.lanes()
+            info.link_width()
         )?;
     }
     Ok(())

@@ -52,7 +52,8 @@ impl State {
         Some(match (self, signal) {
             (Discovering, On::DiscoveryCompleted) => Master,
             (Discovering, On::MasterOrHigherSmDetected) => Standby,
-            // OpenSM does not wait for its heir to stand by, and steps down whatever the answer.
+            // OpenSM does not wait for its successor to stand by, and steps down whatever the
+            // answer.
             (Discovering, On::Handover) => Discovering,
             (Standby, On::PollingTimeout | On::Discover) | (Master, On::Obstructed) => Discovering,
             (Standby, On::Disable) => NotActive,
@@ -72,7 +73,7 @@ impl State {
 
 /// Another manager.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Rival {
+pub struct RemoteSm {
     pub info: SmInfo,
     pub route: Route,
 }
@@ -81,14 +82,14 @@ fn rank(info: &SmInfo) -> impl Ord {
     (info.priority(), Reverse(info.guid.get()))
 }
 
-impl fmt::Display for Rival {
+impl fmt::Display for RemoteSm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (guid, priority) = (self.info.guid.get(), self.info.priority());
         write!(f, "the manager {guid:#018x} with priority {priority}")
     }
 }
 
-impl Rival {
+impl RemoteSm {
     pub fn is(&self, state: State) -> bool {
         self.info.state() == state as u8
     }
@@ -105,17 +106,17 @@ impl Rival {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
-    Rule,
-    StandBy(Rival),
-    HandOver(Rival),
+    BeMaster,
+    StandBy(RemoteSm),
+    HandOver(RemoteSm),
     /// Two subnets have been joined, and the other master must give way.
-    AwaitHandover(Rival),
+    AwaitHandover(RemoteSm),
 }
 
 /// What to do after a discovery.
-pub fn verdict(own: &SmInfo, rivals: &[Rival]) -> Verdict {
-    let best = |fits: &dyn Fn(&Rival) -> bool| {
-        rivals
+pub fn verdict(own: &SmInfo, remote_sms: &[RemoteSm]) -> Verdict {
+    let best = |fits: &dyn Fn(&RemoteSm) -> bool| {
+        remote_sms
             .iter()
             .copied()
             .filter(fits)
@@ -125,14 +126,14 @@ pub fn verdict(own: &SmInfo, rivals: &[Rival]) -> Verdict {
     if own.state() != State::Master as u8 {
         return master
             .or(best(&|it| it.goes_before(own)))
-            .map_or(Verdict::Rule, Verdict::StandBy);
+            .map_or(Verdict::BeMaster, Verdict::StandBy);
     }
     // One that is still discovering will find us, and stand by first.
-    let heir = best(&|it| it.outranks(own) && (it.is(State::Master) || it.is(State::Standby)));
-    (heir
+    let successor = best(&|it| it.outranks(own) && (it.is(State::Master) || it.is(State::Standby)));
+    (successor
         .map(Verdict::HandOver)
         .or(master.map(Verdict::AwaitHandover)))
-    .unwrap_or(Verdict::Rule)
+    .unwrap_or(Verdict::BeMaster)
 }
 
 #[cfg(test)]
@@ -140,12 +141,12 @@ mod tests {
     use super::{State::*, Verdict::*, *};
     use zerocopy::FromZeros;
 
-    fn manager(guid: u64, priority: u8, state: State) -> Rival {
+    fn manager(guid: u64, priority: u8, state: State) -> RemoteSm {
         let mut info = SmInfo::new_zeroed();
         info.guid.set(guid);
         info.set_priority(priority);
         info.set_state(state as u8);
-        Rival {
+        RemoteSm {
             info,
             route: Route::LOCAL,
         }
@@ -153,22 +154,22 @@ mod tests {
 
     #[test]
     fn priority_decides_and_then_the_lower_guid() {
-        type Outcome = fn(Rival) -> Verdict;
-        let cases: [(State, Rival, Outcome); 9] = [
+        type Outcome = fn(RemoteSm) -> Verdict;
+        let cases: [(State, RemoteSm, Outcome); 9] = [
             (Discovering, manager(9, 0, Master), StandBy),
             (Discovering, manager(9, 6, Discovering), StandBy),
             (Discovering, manager(1, 5, Standby), StandBy),
-            (Discovering, manager(9, 5, Standby), |_| Rule),
-            (Discovering, manager(1, 15, NotActive), |_| Rule),
+            (Discovering, manager(9, 5, Standby), |_| BeMaster),
+            (Discovering, manager(1, 15, NotActive), |_| BeMaster),
             (Master, manager(9, 6, Standby), HandOver),
-            (Master, manager(9, 6, Discovering), |_| Rule),
+            (Master, manager(9, 6, Discovering), |_| BeMaster),
             (Master, manager(1, 5, Master), HandOver),
             (Master, manager(1, 4, Master), AwaitHandover),
         ];
-        for (state, rival, outcome) in cases {
+        for (state, remote_sm, outcome) in cases {
             assert_eq!(
-                verdict(&manager(5, 5, state).info, &[rival]),
-                outcome(rival)
+                verdict(&manager(5, 5, state).info, &[remote_sm]),
+                outcome(remote_sm)
             );
         }
     }

@@ -3,7 +3,7 @@
 //! What keeps a manager from taking a subnet, and what keeps a subnet from being up.
 
 use crate::{
-    routing::NO_PATH,
+    attributes::NO_PATH,
     settings::Settings,
     subnet::{Port, PortId, Subnet},
     tables::Tables,

@@ -6,6 +6,8 @@ use crate::{attributes::FULL_MEMBER, subnet::Lid};
 use serde::{Deserialize, Serialize};
 use std::{fmt, net::Ipv6Addr};
 
+pub type Gid = [u8; 16];
+
 pub const IPOIB_QKEY: u32 = 0x0b1b;
 /// 2,048 bytes and 10 Gb/s, which nearly every port can take.
 pub const DEFAULT_MTU: u8 = 4;

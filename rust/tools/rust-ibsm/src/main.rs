@@ -7,7 +7,6 @@
 
 #![forbid(unsafe_code)]
 
-mod administration;
 mod adopted;
 mod assignments;
 mod attributes;
@@ -28,12 +27,15 @@ mod pkey_table;
 mod plan;
 mod ports;
 mod routing;
+mod sa;
 mod settings;
+mod smp_queue;
 mod subnet;
 mod sweep;
 mod tables;
+#[cfg(test)]
+mod topologies;
 mod traps;
-mod wire;
 
 use settings::Settings;
 use std::process::ExitCode;

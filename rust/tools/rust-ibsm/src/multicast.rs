@@ -3,19 +3,17 @@
 //! Multicast groups, and the ports by which each switch sends them on.
 
 use crate::{
-    administration::Member,
-    group_spec::{ipoib_pkey, GroupSpec},
+    group_spec::{ipoib_pkey, Gid, GroupSpec},
+    sa::McMemberRecord,
     subnet::{Guid, Lid, NodeId, PortId, Subnet},
 };
-use mad_port::smp::Data;
+use mad_port::attribute::Data;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 pub const FIRST_LID: Lid = 0xc000;
 pub const GROUPS_PER_BLOCK: usize = 32;
 pub const PORTS_PER_MASK: u8 = 16;
 const MOST_GROUPS: u16 = Lid::MAX - FIRST_LID;
-
-pub type Gid = [u8; 16];
 
 /// The bits of a membership.
 pub mod join {
@@ -36,7 +34,7 @@ pub enum Origin {
 
 pub struct Group {
     /// Its parameters, without a member.
-    pub record: Member,
+    pub record: McMemberRecord,
     pub members: BTreeMap<Guid, u8>,
     origin: Origin,
 }
@@ -104,7 +102,7 @@ impl Groups {
     /// switches have one.
     pub fn create(
         &mut self,
-        mut record: Member,
+        mut record: McMemberRecord,
         origin: Origin,
         subnet: &Subnet,
     ) -> Option<&mut Group> {
@@ -219,7 +217,7 @@ impl Groups {
             match self.by_gid.get_mut(&spec.mgid.octets()) {
                 Some(group) if origin == Origin::Declared => group.origin = origin,
                 Some(_) => {}
-                None => drop(self.create(Member::from(spec), origin, subnet)),
+                None => drop(self.create(McMemberRecord::from(spec), origin, subnet)),
             }
         }
         members

@@ -4,10 +4,11 @@
 
 use crate::{
     adopted::Adopted,
+    attributes::NO_PATH,
     group_spec::GroupSpec,
     parameters::{Parameter, Parameters},
     partitions::groups::Wanted,
-    routing::{Routes, NO_PATH},
+    routing::Routes,
     subnet::{NodeId, Subnet},
     tables::Tables,
 };
@@ -99,7 +100,7 @@ pub fn tables(subnet: &Subnet, present: &Tables, routes: &Routes) -> Vec<String>
 pub fn ports(subnet: &Subnet, parameters: &Parameters, m_key: u64) -> Vec<String> {
     let mut counts: BTreeMap<String, usize> = BTreeMap::new();
     for (id, port, info) in subnet.ports().filter(|it| it.1.is_in_service) {
-        // The LMC is told with the LIDs, and a link's lanes do not change under traffic.
+        // The LMC is told with the LIDs, and a link's VLs do not change under traffic.
         for parameter in
             Parameter::all().filter(|it| ![Parameter::Lmc, Parameter::MaxOpVls].contains(it))
         {

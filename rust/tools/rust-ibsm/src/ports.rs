@@ -4,8 +4,8 @@
 
 use crate::{
     parameters::{Parameter, Parameters},
+    smp_queue::{Purpose, Request, SmpQueue},
     subnet::{PortId, Subnet},
-    wire::{Purpose, Request, Wire},
 };
 use mad_port::attribute::{capability, port_state, PortInfo};
 
@@ -16,7 +16,7 @@ pub struct Ports<'a> {
     pub subnet: &'a Subnet,
     pub parameters: &'a Parameters,
     pub m_key: u64,
-    pub wire: &'a mut Wire,
+    pub smp_queue: &'a mut SmpQueue,
 }
 
 impl Ports<'_> {
@@ -77,7 +77,7 @@ impl Ports<'_> {
             .info
             .is_some_and(|it| it.has(capability::EXTENDED_SPEEDS));
         let modifier = u32::from(id.number) | if is_fast { KNOWS_EXTENDED_SPEEDS } else { 0 };
-        self.wire
+        self.smp_queue
             .push(Request::set(Purpose::Port(id), route, modifier, &info));
     }
 

@@ -184,7 +184,7 @@ impl Subnet {
     /// Of the link at `port`, in Mb/s.
     pub fn rate(&self, port: PortId) -> Option<u32> {
         let (info, end) = (self[port].info?, self[self.end_port(port)].info?);
-        Some(u32::from(info.lanes()) * info.lane_speed(&end))
+        Some(u32::from(info.link_width()) * info.lane_speed(&end))
     }
 
     pub fn name(&self, port: PortId) -> String {
@@ -217,78 +217,5 @@ impl Index<PortId> for Subnet {
 impl IndexMut<PortId> for Subnet {
     fn index_mut(&mut self, id: PortId) -> &mut Port {
         &mut self[id.node].ports[usize::from(id.number)]
-    }
-}
-
-#[cfg(test)]
-pub mod tests {
-    use super::*;
-    use crate::lids;
-    use mad_port::attribute::{node_type, port_state};
-
-    /// Makes subnets of 4x QDR links. Each node's GUID is one more than its index.
-    pub struct Builder(pub Subnet);
-
-    impl Builder {
-        pub fn with_switches(count: usize) -> Self {
-            let mut builder = Self(Subnet::default());
-            for _ in 0..count {
-                let node = builder.node(node_type::SWITCH, 40);
-                builder.0[node].switch = Some(SwitchInfo::new_zeroed());
-                builder.open(PortId { node, number: 0 });
-            }
-            builder
-        }
-
-        fn node(&mut self, kind: u8, ports: u8) -> NodeId {
-            let mut info = NodeInfo::new_zeroed();
-            (info.node_type, info.ports) = (kind, ports);
-            info.node_guid.set(self.0.nodes.len() as u64 + 1);
-            self.0.add(info, Route::LOCAL)
-        }
-
-        fn open(&mut self, port: PortId) {
-            let mut info = PortInfo::new_zeroed();
-            info.set_state(port_state::ACTIVE);
-            info.width_active = 2;
-            info.set_speed_active(4);
-            info.set_mtu_capacity(5);
-            info.set_neighbor_mtu(5);
-            self.0[port].info = Some(info);
-            if self.0.end_port(port) == port {
-                self.0[port].guid = self.0[port.node].guid();
-                self.0[port].pkeys = Some(PKeyTable::factory());
-                self.0.by_port_guid.insert(self.0[port].guid, port);
-            }
-        }
-
-        pub fn link(&mut self, one: NodeId, other: NodeId) {
-            let [near, far] = [one, other].map(|node| {
-                let free = self.0[node]
-                    .ports
-                    .iter()
-                    .skip(1)
-                    .position(|it| it.info.is_none());
-                let port = PortId {
-                    node,
-                    number: free.unwrap() as u8 + 1,
-                };
-                self.open(port);
-                port
-            });
-            (self.0[near].peer, self.0[far].peer) = (Some(far), Some(near));
-        }
-
-        pub fn host(&mut self, switch: NodeId) {
-            let node = self.node(node_type::ADAPTER, 1);
-            self.link(node, switch);
-            self.0.local.get_or_insert(PortId { node, number: 1 });
-        }
-
-        /// LIDs are as GUIDs.
-        pub fn finish(mut self) -> Subnet {
-            lids::assign(&mut self.0, &mut Default::default(), 0, false);
-            self.0
-        }
     }
 }

@@ -3,14 +3,13 @@
 //! What the switches' tables hold, so that only the blocks that change are written.
 
 use crate::{
-    attributes::{LINEAR_TABLE, MULTICAST_TABLE},
+    attributes::{LINEAR_TABLE, MULTICAST_TABLE, NO_PATH},
     lids::LAST_UNICAST,
     multicast::{Masks, FIRST_LID, GROUPS_PER_BLOCK, PORTS_PER_MASK},
-    routing::NO_PATH,
+    smp_queue::{Purpose, Request, SmpQueue},
     subnet::{Guid, Lid, Node, NodeId, Subnet},
-    wire::{Purpose, Request, Wire},
 };
-use mad_port::{attribute::capability, smp::Data};
+use mad_port::attribute::{capability, Data};
 use std::collections::{HashMap, HashSet};
 
 const BLOCK: usize = size_of::<Data>();
@@ -34,8 +33,15 @@ fn block_of(table: &[u8], index: usize) -> Option<Data> {
     Some(block)
 }
 
-fn write(wire: &mut Wire, id: NodeId, node: &Node, attribute: u16, modifier: u32, data: Data) {
-    wire.push(Request {
+fn write(
+    smp_queue: &mut SmpQueue,
+    id: NodeId,
+    node: &Node,
+    attribute: u16,
+    modifier: u32,
+    data: Data,
+) {
+    smp_queue.push(Request {
         purpose: Purpose::Table(id),
         route: node.route,
         attribute,
@@ -56,7 +62,7 @@ impl Tables {
     }
 
     /// Asks for the routes that switches in service have, so that they can stay.
-    pub fn read_unicast(&mut self, wire: &mut Wire, subnet: &Subnet) {
+    pub fn read_unicast(&mut self, smp_queue: &mut SmpQueue, subnet: &Subnet) {
         for (id, node) in subnet.switches().filter(|it| it.1.ports[0].is_in_service) {
             let top = node
                 .switch
@@ -66,7 +72,7 @@ impl Tables {
             // Their master may yet change them, so each is written all the same.
             written.doubtful = (0..=u32::from(top) / BLOCK as u32).collect();
             for modifier in 0..written.doubtful.len() as u32 {
-                wire.push(Request {
+                smp_queue.push(Request {
                     purpose: Purpose::Table(id),
                     route: node.route,
                     attribute: LINEAR_TABLE,
@@ -99,7 +105,7 @@ impl Tables {
     /// Returns what is wrong if the switch has no room for it.
     pub fn write_unicast(
         &mut self,
-        wire: &mut Wire,
+        smp_queue: &mut SmpQueue,
         id: NodeId,
         node: &Node,
         mut table: Vec<u8>,
@@ -122,7 +128,7 @@ impl Tables {
         for (modifier, index) in (0..).zip(0..table.len().div_ceil(BLOCK)) {
             let block = block_of(&table, index);
             if written.doubtful.remove(&modifier) || block != block_of(&written.unicast, index) {
-                write(wire, id, node, LINEAR_TABLE, modifier, block?);
+                write(smp_queue, id, node, LINEAR_TABLE, modifier, block?);
             }
         }
         info.set_port_state_change(0);
@@ -140,7 +146,7 @@ impl Tables {
             );
         }
         if info != before {
-            wire.push(Request::set(Purpose::Switch(id), node.route, 0, &info));
+            smp_queue.push(Request::set(Purpose::Switch(id), node.route, 0, &info));
         }
         written.unicast = table;
         problem
@@ -149,7 +155,7 @@ impl Tables {
     /// `groups` is how many multicast LIDs have ever been in use.
     pub fn write_multicast(
         &mut self,
-        wire: &mut Wire,
+        smp_queue: &mut SmpQueue,
         subnet: &Subnet,
         masks: &Masks,
         groups: usize,
@@ -165,7 +171,7 @@ impl Tables {
                     let data = masks.block(id, block, position);
                     let modifier = (u32::from(position) << 28) | block as u32;
                     if written.insert(modifier, data) != Some(data) {
-                        write(wire, id, node, MULTICAST_TABLE, modifier, data);
+                        write(smp_queue, id, node, MULTICAST_TABLE, modifier, data);
                     }
                 }
             }

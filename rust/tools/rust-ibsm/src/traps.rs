@@ -23,11 +23,11 @@ const MUTED_FROM: u32 = 10;
 const MOST_KINDS: usize = 1 << 16;
 
 #[derive(Debug, PartialEq)]
-pub enum Hearing {
-    Heard,
+pub enum TrapAction {
+    Handle,
     /// The first that is muted.
     Storm,
-    Muted,
+    Suppress,
 }
 
 #[derive(Default)]
@@ -41,7 +41,7 @@ pub struct Traps {
 }
 
 impl Traps {
-    pub fn hear(&mut self, notice: &Notice, now: Instant, quiet: Duration) -> Hearing {
+    pub fn classify(&mut self, notice: &Notice, now: Instant, quiet: Duration) -> TrapAction {
         self.received += 1;
         if self.recent.len() == MOST_KINDS {
             self.recent.clear();
@@ -64,9 +64,9 @@ impl Traps {
         *last = now;
         self.suppressed += u64::from(*count >= MUTED_FROM);
         match *count {
-            ..MUTED_FROM => Hearing::Heard,
-            MUTED_FROM => Hearing::Storm,
-            _ => Hearing::Muted,
+            ..MUTED_FROM => TrapAction::Handle,
+            MUTED_FROM => TrapAction::Storm,
+            _ => TrapAction::Suppress,
         }
     }
 
@@ -80,25 +80,30 @@ impl Traps {
 
 #[cfg(test)]
 mod tests {
-    use super::{Hearing::*, *};
+    use super::{TrapAction::*, *};
     use zerocopy::FromZeros;
 
     #[test]
     fn a_storm_is_muted_until_it_pauses() {
         let (mut traps, start) = (Traps::default(), Instant::now());
-        let mut hear = |port, second| {
+        let mut classify = |port, second| {
             let mut notice = Notice::new_zeroed();
             (notice.number, notice.port) = (129.into(), port);
-            traps.hear(
+            traps.classify(
                 &notice,
                 start + Duration::from_secs(second),
                 Duration::from_secs(5),
             )
         };
-        assert!((0..9).all(|it| hear(1, 4 * it) == Heard));
+        assert!((0..9).all(|it| classify(1, 4 * it) == Handle));
         assert_eq!(
-            [hear(1, 36), hear(1, 40), hear(2, 40), hear(1, 45)],
-            [Storm, Muted, Heard, Heard]
+            [
+                classify(1, 36),
+                classify(1, 40),
+                classify(2, 40),
+                classify(1, 45)
+            ],
+            [Storm, Suppress, Handle, Handle]
         );
     }
 }

@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
-use super::forwarding::Transit;
 use super::traffic::Traffic;
+use super::transit::Transit;
 use crate::agenda::Time;
 use crate::packet::Packet;
 

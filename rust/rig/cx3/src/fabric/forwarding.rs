@@ -5,6 +5,7 @@
 use super::faults::Hold;
 use super::port::State;
 use super::switch::SMP_BUFFER;
+use super::transit::Transit;
 use super::{Delivery, Fabric, PortId, Task};
 use crate::packet::{Packet, PERMISSIVE_LID};
 use crate::strict::Pause;
@@ -12,13 +13,6 @@ use crate::strict::Pause;
 /// These two stand in for packet lifetimes and link buffers: they end a routing loop.
 const MAX_HOPS: u8 = 64;
 const MAX_IN_TRANSIT: usize = 1 << 16;
-
-/// A packet and the port it is about to enter.
-pub struct Transit {
-    port: PortId,
-    packet: Packet,
-    hops: u8,
-}
 
 impl Fabric {
     /// Sends a packet that starts at `port`'s node.

@@ -193,12 +193,12 @@ layout! {
         pub protection_and_lmc: u8,
         pub speed_active_and_enabled: u8,
         pub neighbor_mtu_and_manager_sl: u8,
-        pub lane_capacity: u8,
+        pub vl_capacity: u8,
         pub high_priority_limit: u8,
         pub arbitration_capacity: [u8; 2],
         pub mtu_capacity: u8,
         pub stall_count_and_queue_life: u8,
-        pub lanes_and_enforcement: u8,
+        pub vls_and_enforcement: u8,
         pub m_key_violations: U16,
         pub pkey_violations: U16,
         pub qkey_violations: U16,
@@ -221,8 +221,8 @@ impl PortInfo {
     pub const SPEED_ENABLED: Field = LOW_NIBBLE;
     pub const NEIGHBOR_MTU: Field = HIGH_NIBBLE;
     pub const MANAGER_SL: Field = LOW_NIBBLE;
-    pub const LANE_CAPACITY: Field = HIGH_NIBBLE;
-    pub const OPERATIONAL_LANES: Field = HIGH_NIBBLE;
+    pub const VL_CAPACITY: Field = HIGH_NIBBLE;
+    pub const OPERATIONAL_VLS: Field = HIGH_NIBBLE;
     pub const ENFORCE_INBOUND: Field = Field::bit(3);
     pub const ENFORCE_OUTBOUND: Field = Field::bit(2);
     pub const SUBNET_TIMEOUT: Field = Field::bits(4, 0);

@@ -2,6 +2,7 @@
 
 //! The subnet: nodes, the links between them, and the packets on their way.
 
+pub mod burst;
 mod directed;
 pub mod faults;
 mod forwarding;
@@ -11,13 +12,15 @@ pub mod node;
 pub mod partition;
 mod pma;
 pub mod port;
+mod port_counters;
 mod sma;
 mod switch;
 #[cfg(test)]
 mod tests;
 pub mod topology;
 pub mod traffic;
-pub mod unsolicited;
+mod transit;
+mod unsolicited;
 
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
@@ -25,21 +28,13 @@ use std::ops::{Index, IndexMut};
 use crate::agenda::{Agenda, Time};
 use crate::packet::Packet;
 use crate::strict::Strictness;
-use forwarding::Transit;
+use burst::{Burst, Trap};
 use node::{Node, ADAPTER_CAPABILITIES};
 use port::{Port, State};
 use topology::Topology;
-use unsolicited::{Burst, Trap};
+use transit::Transit;
 
-/// A node's position in the topology file.
-pub type NodeId = usize;
-
-/// A port that exists. Numbers from outside are checked by [`Fabric::physical_port`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct PortId {
-    pub node: NodeId,
-    pub number: u8,
-}
+pub use topology::{NodeId, PortId};
 
 /// What the subnet has for a modelled adapter.
 pub enum Delivery {

@@ -3,8 +3,9 @@
 //! A switch or a channel adapter, as the subnet sees it.
 
 use super::mad::{Block, Mad, NodeInfo};
-use super::partition::{ADAPTER_PKEYS, EXTERNAL_PORT_PKEYS, SWITCH_PORT_0_PKEYS};
-use super::port::{capability, Port, State};
+use super::port::{
+    capability, Port, State, ADAPTER_PKEYS, EXTERNAL_PORT_PKEYS, SWITCH_PORT_0_PKEYS,
+};
 use super::switch::Switch;
 use super::topology::{Kind, NodeRecord};
 use crate::layout::overlay;

@@ -8,11 +8,6 @@ use super::{Fabric, PortId};
 use crate::layout::{overlay, Field, U16};
 use crate::packet::{Packet, DEFAULT_PKEY};
 
-/// The sizes of the tables, as on a ConnectX-3 and a SwitchX.
-pub const ADAPTER_PKEYS: usize = 128;
-pub const SWITCH_PORT_0_PKEYS: usize = 8;
-pub const EXTERNAL_PORT_PKEYS: usize = 32;
-
 const FULL_MEMBER: u16 = 1 << 15;
 const PKEYS_PER_BLOCK: usize = size_of::<Block>() / size_of::<U16>();
 const TABLE_PORT: Field = Field::bits(31, 16);
@@ -47,14 +42,14 @@ impl Port {
 
     /// A switch port's table stands for the node at the far end, which may not claim more than it.
     fn lets_in(&self, pkey: u16) -> bool {
-        !PortInfo::ENFORCE_INBOUND.is_set(self.info.lanes_and_enforcement)
+        !PortInfo::ENFORCE_INBOUND.is_set(self.info.vls_and_enforcement)
             || self
                 .entries()
                 .any(|entry| same_partition(entry, pkey) && entry >= pkey)
     }
 
     fn lets_out(&self, pkey: u16) -> bool {
-        !PortInfo::ENFORCE_OUTBOUND.is_set(self.info.lanes_and_enforcement)
+        !PortInfo::ENFORCE_OUTBOUND.is_set(self.info.vls_and_enforcement)
             || self.index_admitting(pkey).is_some()
     }
 }

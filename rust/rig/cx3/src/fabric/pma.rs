@@ -4,9 +4,9 @@
 
 use super::mad::{method, Block, Mad, Status};
 use super::port::RESPONSE_TIME;
+use super::port_counters::PortCounters;
 use super::{Fabric, PortId};
 use crate::layout::{layout, overlay, FromZeros, U16, U32, U64};
-use crate::packet::Packet;
 
 const CLASS_PORT_INFO: u16 = 0x01;
 const PORT_COUNTERS: u16 = 0x12;
@@ -55,32 +55,6 @@ layout! {
         _reserved: U32,
         traffic: [U64; 4],
     }
-}
-
-#[derive(Default)]
-pub struct Volume {
-    words: u64,
-    packets: u64,
-}
-
-impl Volume {
-    pub fn add(&mut self, packet: &Packet) {
-        self.words += packet.words();
-        self.packets += 1;
-    }
-}
-
-#[derive(Default)]
-pub struct PortCounters {
-    pub link_downed: u64,
-    pub receive_errors: u64,
-    pub relay_errors: u64,
-    pub transmit_discards: u64,
-    pub transmit_constraint_errors: u64,
-    pub receive_constraint_errors: u64,
-    pub management_dropped: u64,
-    pub transmitted: Volume,
-    pub received: Volume,
 }
 
 impl PortCounters {

@@ -6,17 +6,21 @@ use std::collections::HashMap;
 
 use super::faults::Faults;
 use super::mad::{Block, PortInfo, Status};
-use super::partition::ADAPTER_PKEYS;
-use super::pma::PortCounters;
+use super::port_counters::PortCounters;
 use super::PortId;
 use crate::layout::{overlay, FromZeros, U16, U64};
 use crate::packet::{mtu_bytes, Gid, Lid, DEFAULT_PKEY, FIRST_MULTICAST_LID};
+
+/// The sizes of the tables, as on a ConnectX-3 and a SwitchX.
+pub const ADAPTER_PKEYS: usize = 128;
+pub const SWITCH_PORT_0_PKEYS: usize = 8;
+pub const EXTERNAL_PORT_PKEYS: usize = 32;
 
 pub const GUIDS: usize = 8;
 pub const MTU_4096: u8 = 5;
 pub const WIDTHS_1X_4X: u8 = 0b011;
 /// The encoding of "virtual lanes 0 to 7".
-pub const EIGHT_LANES: u8 = 4;
+pub const EIGHT_VLS: u8 = 4;
 
 const WIDTH_4X: u8 = 0b010;
 const SPEED_QDR: u8 = 0b100;
@@ -68,9 +72,9 @@ pub struct Port {
     /// The entries from `pkey_capacity` on stay zero.
     pub pkeys: [U16; ADAPTER_PKEYS],
     pub pkey_capacity: usize,
-    /// Lane mapping and arbitration tables by attribute and selector. The model has no lanes to
+    /// VL mapping and arbitration tables by attribute and selector. The model has no VLs to
     /// share out, so it only keeps them.
-    pub lane_tables: HashMap<(u16, u32), Block>,
+    pub vl_tables: HashMap<(u16, u32), Block>,
     pub counters: PortCounters,
     pub faults: Faults,
 }
@@ -94,8 +98,8 @@ impl Port {
         PortInfo::LINK_DOWN_DEFAULT
             .set_in_byte(&mut info.physical_and_default_state, physical::POLLING);
         PortInfo::NEIGHBOR_MTU.set_in_byte(&mut info.neighbor_mtu_and_manager_sl, MTU_4096);
-        PortInfo::LANE_CAPACITY.set_in_byte(&mut info.lane_capacity, EIGHT_LANES);
-        PortInfo::OPERATIONAL_LANES.set_in_byte(&mut info.lanes_and_enforcement, EIGHT_LANES);
+        PortInfo::VL_CAPACITY.set_in_byte(&mut info.vl_capacity, EIGHT_VLS);
+        PortInfo::OPERATIONAL_VLS.set_in_byte(&mut info.vls_and_enforcement, EIGHT_VLS);
         Self {
             info,
             state: State::Down,
@@ -106,7 +110,7 @@ impl Port {
             guids: overlay(&U64::new(guid)),
             pkeys: overlay(&U16::new(DEFAULT_PKEY)),
             pkey_capacity,
-            lane_tables: HashMap::new(),
+            vl_tables: HashMap::new(),
             counters: PortCounters::default(),
             faults: Faults::default(),
         }
@@ -199,10 +203,10 @@ impl Port {
         };
         let physical = PortInfo::PHYSICAL_STATE.byte(new.physical_and_default_state);
         let mtu = PortInfo::NEIGHBOR_MTU.byte(new.neighbor_mtu_and_manager_sl);
-        let lanes = PortInfo::OPERATIONAL_LANES.byte(new.lanes_and_enforcement);
+        let vls = PortInfo::OPERATIONAL_VLS.byte(new.vls_and_enforcement);
         if !matches!(physical, 0 | physical::POLLING | physical::DISABLED)
             || mtu > self.info.mtu_capacity
-            || lanes > PortInfo::LANE_CAPACITY.byte(self.info.lane_capacity)
+            || vls > PortInfo::VL_CAPACITY.byte(self.info.vl_capacity)
             || is_end_port && new.lid.get().max(new.manager_lid.get()) >= FIRST_MULTICAST_LID
         {
             return Err(Status::InvalidValue);
@@ -216,8 +220,8 @@ impl Port {
         if mtu != 0 {
             PortInfo::NEIGHBOR_MTU.set_in_byte(&mut info.neighbor_mtu_and_manager_sl, mtu);
         }
-        if lanes != 0 {
-            PortInfo::OPERATIONAL_LANES.set_in_byte(&mut info.lanes_and_enforcement, lanes);
+        if vls != 0 {
+            PortInfo::OPERATIONAL_VLS.set_in_byte(&mut info.vls_and_enforcement, vls);
         }
         info.high_priority_limit = new.high_priority_limit;
         info.stall_count_and_queue_life = new.stall_count_and_queue_life;
@@ -227,8 +231,8 @@ impl Port {
         } else {
             for bit in [PortInfo::ENFORCE_INBOUND, PortInfo::ENFORCE_OUTBOUND] {
                 bit.set_in_byte(
-                    &mut info.lanes_and_enforcement,
-                    bit.get(new.lanes_and_enforcement),
+                    &mut info.vls_and_enforcement,
+                    bit.get(new.vls_and_enforcement),
                 );
             }
         }

@@ -77,7 +77,7 @@ impl Fabric {
             (Attribute::PartitionTable, _) => self.serve_pkey_table(arrival, request),
             (Attribute::PortInfo, _) => self.serve_port_info(arrival, request, hide_key),
             (Attribute::LaneMapping | Attribute::LaneArbitration, _) => {
-                self.serve_lane_table(arrival, attribute, request)
+                self.serve_vl_table(arrival, attribute, request)
             }
             // All zeroes: no port offers that speed.
             (Attribute::ExtendedPortInfo, _) if is_get => self
@@ -120,7 +120,7 @@ impl Fabric {
         Ok(overlay(guids))
     }
 
-    fn serve_lane_table(
+    fn serve_vl_table(
         &mut self,
         arrival: PortId,
         attribute: Attribute,
@@ -139,7 +139,7 @@ impl Fabric {
             _ => return Err(Status::InvalidValue),
         };
         let table = self[port]
-            .lane_tables
+            .vl_tables
             .entry((attribute as u16, selector))
             .or_insert_with(Block::new_zeroed);
         *table = request.new_value().unwrap_or(*table);

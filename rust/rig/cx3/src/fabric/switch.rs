@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use super::mad::{Block, Mad, Status, SwitchInfo};
-use super::partition::EXTERNAL_PORT_PKEYS;
+use super::port::EXTERNAL_PORT_PKEYS;
 use crate::agenda::Time;
 use crate::layout::{overlay, Field, FromZeros, U16};
 use crate::packet::{Lid, FIRST_MULTICAST_LID};

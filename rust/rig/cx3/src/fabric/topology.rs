@@ -7,7 +7,15 @@ use std::str::FromStr;
 
 use anyhow::{bail, ensure, Context, Error, Result};
 
-use super::{NodeId, PortId};
+/// A node's position in the topology file.
+pub type NodeId = usize;
+
+/// A port that exists. Numbers from outside are checked by [`super::Fabric::physical_port`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PortId {
+    pub node: NodeId,
+    pub number: u8,
+}
 
 /// Two switches, two hosts for guests, and a passive one.
 pub const DEFAULT: &str = include_str!("../../default.net");

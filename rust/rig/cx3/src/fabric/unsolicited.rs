@@ -2,8 +2,7 @@
 
 //! What nodes send to the subnet manager of their own accord: traps and path queries.
 
-use std::time::Duration;
-
+use super::burst::{Burst, Message, Trap};
 use super::mad::{class, method, Mad};
 use super::{Fabric, PortId, Task};
 use crate::layout::{layout, overlay, FromZeros, U16, U32, U64};
@@ -17,39 +16,6 @@ const DESCRIPTION_CHANGED: u16 = 1;
 const ADMINISTRATION_VERSION: u8 = 2;
 const PATH_RECORD: u16 = 0x35;
 const BY_BOTH_LIDS: u64 = 0b11 << 4;
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum Trap {
-    /// A link of a switch went up or down
-    #[value(name = "128")]
-    LinkState,
-    /// Too many link integrity errors
-    #[value(name = "129")]
-    LinkIntegrity,
-    /// Too many buffer overruns
-    #[value(name = "130")]
-    BufferOverrun,
-    /// The flow control watchdog expired
-    #[value(name = "131")]
-    FlowControl,
-    /// The capability mask changed
-    #[value(name = "144")]
-    Capabilities,
-    #[value(skip)]
-    Description,
-}
-
-impl Trap {
-    fn number(self) -> u16 {
-        match self {
-            Self::LinkState => 128,
-            Self::LinkIntegrity => 129,
-            Self::BufferOverrun => 130,
-            Self::FlowControl => 131,
-            Self::Capabilities | Self::Description => 144,
-        }
-    }
-}
 
 layout! {
     /// The details are the union of what the traps above report.
@@ -77,20 +43,6 @@ layout! {
         destination: U16,
         source: U16,
     }
-}
-
-#[derive(Clone, Copy)]
-pub enum Message {
-    Trap(Trap),
-    PathQuery,
-}
-
-/// A run of equal messages from one port.
-pub struct Burst {
-    pub port: PortId,
-    pub message: Message,
-    pub count: u64,
-    pub gap: Duration,
 }
 
 impl Fabric {

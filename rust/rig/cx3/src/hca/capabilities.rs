@@ -2,8 +2,7 @@
 
 //! What the adapter says it can do. A capability that is not named here is off.
 
-use crate::fabric::partition::ADAPTER_PKEYS;
-use crate::fabric::port::{EIGHT_LANES, GUIDS, MTU_4096, WIDTHS_1X_4X};
+use crate::fabric::port::{ADAPTER_PKEYS, EIGHT_VLS, GUIDS, MTU_4096, WIDTHS_1X_4X};
 use crate::layout::{layout, FromZeros, HIGH_NIBBLE, LOW_NIBBLE, U16, U32, U64};
 
 pub const LOG_MAX_QUEUE_ENTRIES: u8 = 14;
@@ -181,7 +180,7 @@ layout! {
         log_gids_and_pkeys: u8,
         _08: [u8; 2],
         log_vlans_and_macs: u8,
-        lanes: u8,
+        vls: u8,
     }
 }
 
@@ -195,7 +194,7 @@ impl PortCapabilities {
                 | LOW_NIBBLE.with(ADAPTER_PKEYS.ilog2())) as u8,
             // The driver warns of smaller Ethernet tables even on an InfiniBand port.
             log_vlans_and_macs: 0x77,
-            lanes: EIGHT_LANES,
+            vls: EIGHT_VLS,
             ..Self::new_zeroed()
         }
     }

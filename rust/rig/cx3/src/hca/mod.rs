@@ -3,6 +3,7 @@
 //! The adapter (HCA), as the mlx4 driver sees it.
 
 pub mod capabilities;
+mod chip;
 mod command;
 mod counters;
 mod cq;
@@ -21,7 +22,6 @@ pub mod registers;
 mod scatter;
 
 use std::collections::HashMap;
-use std::fmt::Display;
 
 use crate::agenda::{Agenda, Time};
 use crate::fabric::{Delivery, Fabric, NodeId, PortId};
@@ -31,6 +31,7 @@ use crate::pci::dma::Dma;
 use crate::pci::msix::Msix;
 use crate::strict::Strictness;
 use capabilities::Capabilities;
+use chip::{Chip, Task};
 use command::CommandRegister;
 use counters::Counters;
 use cq::CompletionQueues;
@@ -40,51 +41,6 @@ use mtt::Memory;
 use multicast::Groups;
 use qp::QueuePairs;
 use receive::SharedReceiveQueues;
-
-enum Task {
-    Qp(u32),
-    Cq(u32),
-    FailUsersOfCq(u32),
-    ClosePorts,
-}
-
-/// All that queue pairs work with. They are kept apart so that one can borrow the rest.
-struct Chip {
-    name: String,
-    node: NodeId,
-    capabilities: Capabilities,
-    memory: Memory,
-    msix: Msix,
-    eqs: EventQueues,
-    cqs: CompletionQueues,
-    srqs: SharedReceiveQueues,
-    groups: Groups,
-    counters: Counters,
-    strictness: Strictness,
-    agenda: Agenda<Task>,
-    now: Time,
-    /// After a catastrophic error, nothing works until a reset.
-    halted: bool,
-}
-
-impl Chip {
-    fn clock(&self) -> u64 {
-        (self.now.as_nanos() * u128::from(self.capabilities.clock_mhz) / 1000) as u64
-    }
-
-    /// Records an access that hardware drops, having no way to report it.
-    fn ignore(&mut self, what: impl Display) {
-        log::warn!("{}: ignoring {what}", self.name);
-        self.counters.accesses_ignored += 1;
-    }
-
-    fn halt(&mut self, reason: impl Display) {
-        if !std::mem::replace(&mut self.halted, true) {
-            log::error!("{}: catastrophic error: {reason}", self.name);
-            self.agenda.add(self.now, Task::ClosePorts);
-        }
-    }
-}
 
 pub struct Hca {
     config: ConfigSpace,

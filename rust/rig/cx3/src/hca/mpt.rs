@@ -104,7 +104,7 @@ fn page_bytes(page_shift: U32, key: u32) -> Result<u64, Fault> {
 }
 
 impl Memory {
-    pub fn enable_region(&self, index: u32, mut entry: MptEntry) -> CommandResult {
+    pub fn enable_mr(&self, index: u32, mut entry: MptEntry) -> CommandResult {
         let slot = self.icm.entry(Table::Mpt, index)?;
         Status::BadResourceState.when(
             self.dma.get::<MptEntry>(slot)?.is_hardware_owned(),
@@ -124,7 +124,7 @@ impl Memory {
         Ok(self.dma.write(slot, entry.as_bytes())?)
     }
 
-    pub fn disable_region(&self, index: u32) -> CommandResult {
+    pub fn disable_mr(&self, index: u32) -> CommandResult {
         let slot = self.icm.entry(Table::Mpt, index)?;
         let mut entry: MptEntry = self.dma.get(slot)?;
         Status::BadResourceState.when(!entry.is_hardware_owned(), "the entry is not in use")?;

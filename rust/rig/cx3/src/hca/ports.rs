@@ -3,12 +3,12 @@
 //! The commands that reach the adapter's ports and management agents, which the fabric keeps.
 
 use super::capabilities::PortCapabilities;
+use super::chip::Chip;
 use super::command::CommandRegister;
 use super::error::{CommandResult, Status};
-use super::Chip;
+use crate::fabric::burst::Trap;
 use crate::fabric::mad::{method, Mad, PortInfo};
-use crate::fabric::port::{State, EIGHT_LANES, MTU_4096};
-use crate::fabric::unsolicited::Trap;
+use crate::fabric::port::{State, EIGHT_VLS, MTU_4096};
 use crate::fabric::{Fabric, PortId};
 use crate::layout::{layout, Field, FromZeros, U16, U32};
 
@@ -20,7 +20,7 @@ const RESET_QKEY_VIOLATIONS: Field = Field::bit(0);
 const LANES: Field = Field::bits(7, 4);
 const MTU: Field = Field::bits(15, 12);
 const CHANGE_PKEY_TABLE_SIZE: Field = Field::bit(20);
-const CHANGE_LANES: Field = Field::bit(21);
+const CHANGE_VLS: Field = Field::bit(21);
 const CHANGE_MTU: Field = Field::bit(22);
 
 layout! {
@@ -89,19 +89,19 @@ impl Chip {
             capabilities,
         } = command.inbox(&self.memory.dma)?;
         let mtu = CHANGE_MTU.is_set(flags).then(|| MTU.byte(flags));
-        // PortInfo encodes 1, 2, 4 and 8 lanes as 1 to 4.
-        let lanes = CHANGE_LANES
+        // PortInfo encodes 1, 2, 4 and 8 VLs as 1 to 4.
+        let vls = CHANGE_VLS
             .is_set(flags)
             .then(|| (u32::BITS - LANES.get(flags).leading_zeros()) as u8);
         let possible = mtu.is_none_or(|mtu| (1..=MTU_4096).contains(&mtu))
-            && lanes.is_none_or(|lanes| (1..=EIGHT_LANES).contains(&lanes))
+            && vls.is_none_or(|vls| (1..=EIGHT_VLS).contains(&vls))
             && !CHANGE_PKEY_TABLE_SIZE.is_set(flags);
         Status::BadParameter.when(!possible, "the port cannot be set up that way")?;
 
         let info = &mut fabric[port].info;
         info.mtu_capacity = mtu.unwrap_or(info.mtu_capacity);
-        if let Some(lanes) = lanes {
-            PortInfo::LANE_CAPACITY.set_in_byte(&mut info.lane_capacity, lanes);
+        if let Some(vls) = vls {
+            PortInfo::VL_CAPACITY.set_in_byte(&mut info.vl_capacity, vls);
         }
         if RESET_QKEY_VIOLATIONS.is_set(flags) {
             info.qkey_violations = U16::ZERO;

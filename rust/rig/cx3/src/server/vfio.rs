@@ -5,7 +5,8 @@
 //! No region can be mapped, so every access arrives as a message and no doorbell is lost.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io;
+use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ use vfio_bindings::bindings::vfio::{
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, Error, IrqInfo, Server, ServerBackend, ServerRegion};
 use vm_memory::{FileOffset, GuestAddress, GuestRegionMmap};
 
-use super::Shared;
+use super::shared::Shared;
 use crate::fabric::Fabric;
 use crate::hca::registers::Bar;
 use crate::hca::Hca;

@@ -18,7 +18,7 @@ fn boards_rates_and_attributes_come_out_as_written() {
         Some(&Wire::Panel(
             "L2/P1".into(),
             Rate {
-                lanes: 12,
+                link_width: 12,
                 speed: 2_500
             }
         ))
@@ -26,7 +26,7 @@ fn boards_rates_and_attributes_come_out_as_written() {
     assert_eq!(leaf.wire(2), Some(&Wire::Unused));
     assert!(system.links().all(|it| it.rate
         == Rate {
-            lanes: 4,
+            link_width: 4,
             speed: 10_000
         }));
     assert_eq!(system.chips()[0].attributes["isChaBma"], None);

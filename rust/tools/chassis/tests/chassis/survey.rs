@@ -83,7 +83,7 @@ fn a_slow_link_a_cut_link_and_a_pulled_board_are_told_apart() {
         (rate, cut.ends[0]),
         (
             Rate {
-                lanes: 1,
+                link_width: 1,
                 speed: 10_000
             },
             End { chip: 1, port: 5 }

@@ -2,7 +2,7 @@
 
 //! `rust-ib chassis check`: walks a live chassis by directed route.
 
-use super::{panel_port, Choice};
+use super::choice::{panel_port, Choice};
 use crate::{endpoint, table};
 use anyhow::{ensure, Context, Result};
 use chassis::{
@@ -107,7 +107,7 @@ impl Live {
             .flatten();
         Ok(Some(Sight {
             rate: Rate {
-                lanes: info.lanes(),
+                link_width: info.link_width(),
                 speed: info.lane_speed(&management),
             },
             far: far.map(|it| (it.node_guid.get(), it.local_port)),

@@ -3,13 +3,15 @@
 //! `rust-ib chassis`: what a director switch's definition says.
 
 mod check;
+mod choice;
 
 use crate::table;
 use anyhow::{ensure, Context, Result};
 use chassis::{
     export::{Graph, Host, Topology},
-    ChipId, Definition, End, Kind, Library, System, Wire,
+    ChipId, End, Kind, Library, System, Wire,
 };
+use choice::{panel_port, Choice};
 use serde_json::{json, Value};
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -32,21 +34,6 @@ pub struct Arguments {
     /// Print JSON in place of a table
     #[arg(long, global = true)]
     json: bool,
-}
-
-#[derive(clap::Args)]
-struct Choice {
-    /// A type, or the path of a file: anything that has a slash or ends in .ibnl
-    #[arg(value_name = "TYPE")]
-    kind: String,
-    /// Boards that are removed (R) or of another variant, as in leaf1=R,leaf2=12x
-    #[arg(
-        long,
-        value_name = "BOARD=MODIFIER,...",
-        default_value = "",
-        hide_default_value = true
-    )]
-    cfg: String,
 }
 
 #[derive(clap::Subcommand)]
@@ -83,26 +70,6 @@ enum Command {
         fill: bool,
     },
     Check(check::Arguments),
-}
-
-impl Choice {
-    fn build(&self) -> Result<System> {
-        let definition = match self.kind.contains('/') || self.kind.ends_with(".ibnl") {
-            true => Definition::read(self.kind.as_ref()),
-            false => Library::installed().find(&self.kind),
-        };
-        Ok(definition?.build(&self.cfg)?)
-    }
-}
-
-fn panel_port(system: &System, name: &str) -> Result<End> {
-    let found = system.behind_panel_port(name.trim());
-    found.with_context(|| {
-        format!(
-            "{} has no panel port {name}; see `rust-ib chassis ports`",
-            system.name()
-        )
-    })
 }
 
 fn chip(system: &System, name: &str) -> Result<ChipId> {

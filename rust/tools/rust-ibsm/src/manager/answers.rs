@@ -6,10 +6,10 @@ use super::Manager;
 use crate::{
     attributes::{GuidInfo, SmInfo},
     discovery::Walk,
-    election::Rival,
+    election::RemoteSm,
     partitions::smps,
+    smp_queue::{Answer, Purpose, Request},
     subnet::{NodeId, PortId},
-    wire::{Answer, Purpose, Request},
 };
 use mad_port::attribute::{Attribute, PortInfo, SwitchInfo};
 
@@ -43,7 +43,7 @@ impl Manager {
                 Walk {
                     it: &mut self.discovery,
                     last: &self.subnet,
-                    wire: &mut self.wire,
+                    smp_queue: &mut self.smp_queue,
                 }
                 .take(question, request, answer);
             }
@@ -59,7 +59,7 @@ impl Manager {
             }
             (Purpose::LightProbe, _) => self.due.heavy_sweep |= answer.is_ok(),
 
-            (Purpose::Rival(_), Ok(data)) => self.take_rival(Rival {
+            (Purpose::RemoteSm(_), Ok(data)) => self.take_remote_sm(RemoteSm {
                 info: SmInfo::from_data(&data),
                 route: request.route,
             }),
@@ -69,7 +69,7 @@ impl Manager {
                 .progress
                 .problems
                 .push(format!("the handover got {failure}")),
-            (Purpose::Rival(guid), Err(_)) => drop(self.callers.remove(&guid)),
+            (Purpose::RemoteSm(guid), Err(_)) => drop(self.requesting_sms.remove(&guid)),
             (Purpose::Aliases(port), Ok(data)) => {
                 self.subnet[port].has_aliases = GuidInfo::from_data(&data).guids[1..]
                     .iter()

@@ -19,26 +19,26 @@ mod tasks;
 mod tests;
 
 use crate::{
-    administration::Inquiry,
     assignments::Assignments,
     attributes::SmInfo,
     discovery::Discovery,
-    election::{self, Rival},
+    election::{self, RemoteSm},
     multicast::{Groups, Masks},
     parameters::Parameters,
     partitions::policy::Policy,
     plan::Plan,
     routing::Router,
+    sa::SaClient,
     settings::Settings,
+    smp_queue::{Purpose, SmpQueue},
     subnet::{Guid, NodeId, PortId, Subnet},
     sweep::{State, Stepping},
     tables::Tables,
     traps::Traps,
-    wire::{Purpose, Wire},
 };
 use mad_port::{
-    smp::{class, method, Header, Smp},
-    Batch, Envelope,
+    smp::{method, Class, Common, Smp},
+    Batch, UmadHeader,
 };
 use std::{
     collections::{BTreeSet, HashMap, VecDeque},
@@ -57,12 +57,12 @@ const SHORTEST_STALL: Duration = Duration::from_secs(2);
 pub struct Agents {
     pub directed: u32,
     pub lid_routed: u32,
-    pub administration: u32,
+    pub sa: u32,
 }
 
 /// What the files say.
 #[derive(Default)]
-pub struct Site {
+pub struct SiteFiles {
     pub assignments: Assignments,
     pub policy: Option<Policy>,
     pub roots: Vec<Guid>,
@@ -80,22 +80,34 @@ struct Due {
 }
 
 /// A standby's master.
-struct Watched {
-    rival: Rival,
+struct PolledMaster {
+    remote_sm: RemoteSm,
     misses: u32,
     is_polled: bool,
     /// It has been told that we outrank it.
-    is_nudged: bool,
+    has_had_trap: bool,
 }
 
 /// What the daemon has yet to write or act on.
 #[derive(Default)]
-pub struct News {
+pub struct Changes {
     pub lids: bool,
     pub adopted: bool,
     pub status: bool,
     /// A heavy sweep has ended, with the subnet up or else with why not.
     pub outcome: Option<Result<(), String>>,
+}
+
+/// What the survey is waiting for.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Stage {
+    #[default]
+    Walk,
+    Keys,
+    Tables,
+    RemoteSms,
+    SaQueries,
+    Verdict,
 }
 
 /// The heavy sweep that is under way, or was last.
@@ -104,7 +116,7 @@ struct Progress {
     started: Option<Instant>,
     smps_before: u64,
     walks: u32,
-    stage: survey::Stage,
+    stage: Stage,
     failed_sets: u32,
     problems: Vec<String>,
 }
@@ -130,7 +142,7 @@ pub struct Manager {
     now: Instant,
     stall: Duration,
     pub out: Batch,
-    pub news: News,
+    pub changes: Changes,
     pub stepping: Stepping,
 
     state: State,
@@ -138,25 +150,25 @@ pub struct Manager {
     due: Due,
     progress: Progress,
     history: History,
-    wire: Wire,
+    smp_queue: SmpQueue,
 
     guid: Guid,
-    rivals: Vec<Rival>,
-    watched: Option<Watched>,
+    remote_sms: Vec<RemoteSm>,
+    polled_master: Option<PolledMaster>,
     /// Since when another master has been expected to hand over.
     awaiting_handover: Option<Instant>,
     /// The ports whose managers have asked for us. They may lack the IsSM bit.
-    callers: BTreeSet<Guid>,
+    requesting_sms: BTreeSet<Guid>,
     /// Another manager may have written anything, so the next sweep reads it all and adopts it.
     is_takeover: bool,
     /// It has configured the subnet since it became master, so obstacles no longer stop it.
-    has_ruled: bool,
+    has_been_master: bool,
     /// It knows the master's groups.
     has_learned: bool,
     /// It could take the subnet without harm. Until then it tells others that it is not active.
     is_candidate: bool,
     obstacles: Vec<String>,
-    inquiry: Option<Inquiry>,
+    sa_client: Option<SaClient>,
     assumed: Vec<String>,
     pub plan: Option<Plan>,
     /// Who has handed over since the last election. Its answer as master may be from before that.
@@ -174,12 +186,18 @@ pub struct Manager {
     groups: Groups,
     traps: Traps,
     /// Queries that came while it was not.
-    deferred: VecDeque<(Envelope, Vec<u8>)>,
+    deferred: VecDeque<(UmadHeader, Vec<u8>)>,
 }
 
 impl Manager {
     /// `guid` is the port's, which a master may ask for before the first sweep has found it.
-    pub fn new(settings: Settings, site: Site, guid: Guid, agents: Agents, now: Instant) -> Self {
+    pub fn new(
+        settings: Settings,
+        site: SiteFiles,
+        guid: Guid,
+        agents: Agents,
+        now: Instant,
+    ) -> Self {
         Self {
             parameters: Parameters::new(&settings, false, &site.assignments.adopted.parameters),
             policy: site.policy,
@@ -187,9 +205,9 @@ impl Manager {
             now,
             stall: SHORTEST_STALL,
             out: Batch::default(),
-            news: News {
+            changes: Changes {
                 status: true,
-                ..News::default()
+                ..Changes::default()
             },
             stepping: if settings.step && !settings.plan {
                 Stepping::Break
@@ -201,18 +219,18 @@ impl Manager {
             due: Due::default(),
             progress: Progress::default(),
             history: History::default(),
-            wire: Wire::new(agents.directed, &settings),
+            smp_queue: SmpQueue::new(agents.directed, &settings),
             guid,
-            rivals: Vec::new(),
-            watched: None,
+            remote_sms: Vec::new(),
+            polled_master: None,
             awaiting_handover: None,
-            callers: BTreeSet::new(),
+            requesting_sms: BTreeSet::new(),
             is_takeover: true,
-            has_ruled: false,
+            has_been_master: false,
             has_learned: false,
             is_candidate: false,
             obstacles: Vec::new(),
-            inquiry: None,
+            sa_client: None,
             assumed: Vec::new(),
             plan: None,
             predecessor: None,
@@ -259,7 +277,7 @@ impl Manager {
         info.guid.set(self.guid);
         // A standby takes a master whose count stands still for dead.
         info.activity
-            .set((self.wire.sent + self.history.queries) as u32);
+            .set((self.smp_queue.sent + self.history.queries) as u32);
         info.set_priority(self.settings.priority);
         info.set_state(self.shown_role() as u8);
         info
@@ -276,7 +294,7 @@ impl Manager {
                 election::State::name(role as u8)
             );
         }
-        (self.role, self.news.status) = (role, true);
+        (self.role, self.changes.status) = (role, true);
         true
     }
 
@@ -294,11 +312,13 @@ impl Manager {
 
     /// Abandons the sweep, and begins one that takes nothing on trust.
     fn start_over(&mut self) {
-        self.wire.clear();
+        self.smp_queue.clear();
         (self.state, self.is_takeover, self.is_routed) = (State::Init, true, false);
-        (self.progress, self.inquiry) = Default::default();
-        self.watched.iter_mut().for_each(|it| it.is_polled = false);
-        (self.history.is_up, self.news.status) = (false, true);
+        (self.progress, self.sa_client) = Default::default();
+        self.polled_master
+            .iter_mut()
+            .for_each(|it| it.is_polled = false);
+        (self.history.is_up, self.changes.status) = (false, true);
     }
 
     fn distrust(&mut self, why: &str) {
@@ -319,44 +339,44 @@ impl Manager {
     }
 
     /// It logs only the first few and then ever more rarely, since a node may send any number.
-    fn note_bad_mad(&mut self, envelope: &Envelope, what: &str) {
+    fn note_bad_mad(&mut self, umad_header: &UmadHeader, what: &str) {
         self.history.bad_mads += 1;
         if self.history.bad_mads.is_power_of_two() {
-            let (lid, count) = (envelope.lid.get(), self.history.bad_mads);
+            let (lid, count) = (umad_header.lid.get(), self.history.bad_mads);
             log::warn!("ignored {what} from LID {lid}; {count} bad MADs so far");
         }
     }
 
-    pub fn receive(&mut self, envelope: Envelope, mad: &[u8], now: Instant) {
+    pub fn receive(&mut self, umad_header: UmadHeader, mad: &[u8], now: Instant) {
         self.set_time(now);
-        let Ok((header, _)) = Header::read_from_prefix(mad) else {
-            return self.note_bad_mad(&envelope, "a MAD without a header");
+        let Ok((header, _)) = Common::read_from_prefix(mad) else {
+            return self.note_bad_mad(&umad_header, "a MAD without a header");
         };
         let is_answer = header.method & method::RESPONSE != 0;
         match (header.class, Smp::read_from_bytes(mad)) {
-            (class::DIRECTED, _) if envelope.status != 0 && !is_answer => {
-                self.wire.timed_out(header.transaction.get())
+            (Class::DIRECTED_ROUTE, _) if umad_header.status != 0 && !is_answer => {
+                self.smp_queue.timed_out(header.transaction.get())
             }
-            (class::ADMINISTRATION, _) if is_answer == (envelope.status == 0) => self
-                .inquiry
+            (Class::ADMINISTRATION, _) if is_answer == (umad_header.status == 0) => self
+                .sa_client
                 .iter_mut()
-                .for_each(|it| it.take(&envelope, mad)),
-            _ if envelope.status != 0 || header.method == method::TRAP_REPRESS => {}
-            (class::ADMINISTRATION, _) => self.take_query(envelope, mad),
-            (class::DIRECTED, Ok(smp)) if is_answer => self.wire.answered(&smp),
-            (class::DIRECTED | class::LID_ROUTED, Ok(smp)) if !is_answer => {
-                self.take_request(envelope, smp)
+                .for_each(|it| it.take(&umad_header, mad)),
+            _ if umad_header.status != 0 || header.method == method::TRAP_REPRESS => {}
+            (Class::ADMINISTRATION, _) => self.take_query(umad_header, mad),
+            (Class::DIRECTED_ROUTE, Ok(smp)) if is_answer => self.smp_queue.answered(&smp),
+            (Class::DIRECTED_ROUTE | Class::LID_ROUTED, Ok(smp)) if !is_answer => {
+                self.take_request(umad_header, smp)
             }
-            _ => self.note_bad_mad(&envelope, "a MAD of the wrong class or size"),
+            _ => self.note_bad_mad(&umad_header, "a MAD of the wrong class or size"),
         }
     }
 
     fn send(&mut self) {
-        if let Some(inquiry) = &mut self.inquiry {
-            inquiry.advance(self.now, &mut self.out);
+        if let Some(sa_client) = &mut self.sa_client {
+            sa_client.advance(self.now, &mut self.out);
         }
         let discovery = &self.discovery;
-        self.wire
+        self.smp_queue
             .send(self.now, &mut self.out, |request| match request.purpose {
                 Purpose::Discovery(question) => discovery.wants(question),
                 _ => true,
@@ -365,16 +385,16 @@ impl Manager {
 
     /// When the first request on the wire times out, if there is any.
     pub fn answer_deadline(&self) -> Option<Instant> {
-        let query = self.inquiry.as_ref().and_then(|it| it.deadline);
-        self.wire.deadline().into_iter().chain(query).min()
+        let query = self.sa_client.as_ref().and_then(|it| it.deadline);
+        self.smp_queue.deadline().into_iter().chain(query).min()
     }
 
     /// Does all that can be done now. Returns when it next needs to be called, if nothing arrives.
     pub fn advance(&mut self, now: Instant) -> Instant {
         self.set_time(now);
-        self.wire.expire(now);
+        self.smp_queue.expire(now);
         loop {
-            while let Some((request, answer)) = self.wire.next_finished() {
+            while let Some((request, answer)) = self.smp_queue.next_finished() {
                 self.take_answer(&request, answer);
             }
             self.run_timers();

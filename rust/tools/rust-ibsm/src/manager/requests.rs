@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Serving other nodes: traps, other managers, and queries for the administrator.
+//! Serving other nodes: traps, other managers, and queries for the SA.
 
 use super::Manager;
 use crate::{
-    administration::{self, Administrator},
     attributes::{Notice, SmInfo},
+    sa::{self, Sa},
     subnet::PortId,
-    traps::{Hearing, LINK_ERRORS, LINK_STATE, NODE_CHANGES},
+    traps::{TrapAction, LINK_ERRORS, LINK_STATE, NODE_CHANGES},
 };
 use mad_port::{
     attribute::Attribute,
-    smp::{class, method, status, Smp},
-    Envelope,
+    smp::{method, status, Class, Smp},
+    UmadHeader,
 };
 use zerocopy::IntoBytes;
 
@@ -22,54 +22,54 @@ const MOST_DEFERRED: usize = 1 << 16;
 const TRANSFER_RETRIES: u32 = 3;
 
 impl Manager {
-    fn reply(&mut self, envelope: Envelope, mad: &[u8]) {
-        let qkey = administration::QKEY.into();
+    fn reply(&mut self, umad_header: UmadHeader, mad: &[u8]) {
+        let qkey = sa::QKEY.into();
         self.out.push(
-            Envelope {
+            UmadHeader {
                 status: 0,
                 timeout_ms: 0,
                 retries: TRANSFER_RETRIES,
                 qkey,
-                ..envelope
+                ..umad_header
             },
             mad,
         );
     }
 
-    pub(super) fn take_query(&mut self, envelope: Envelope, mad: &[u8]) {
+    pub(super) fn take_query(&mut self, umad_header: UmadHeader, mad: &[u8]) {
         if !self.is_routed {
             if self.is_master() && self.deferred.len() < MOST_DEFERRED {
                 self.deferred
-                    .push_back((envelope, mad[..mad.len().min(size_of::<Smp>())].into()));
+                    .push_back((umad_header, mad[..mad.len().min(size_of::<Smp>())].into()));
             }
             return;
         }
         self.history.queries += 1;
-        let asker = self.subnet.owner_of(envelope.lid.get());
-        let mut administrator = Administrator {
+        let requester = self.subnet.owner_of(umad_header.lid.get());
+        let mut sa = Sa {
             own: self.own_info(),
-            asker,
-            is_asker_a_manager: asker.is_some_and(|it| self.has_manager(it)),
+            requester,
+            is_requester_an_sm: requester.is_some_and(|it| self.has_manager(it)),
             subnet: &self.subnet,
             tables: &self.tables,
             groups: &mut self.groups,
             parameters: &self.parameters,
             levels: &self.assignments.adopted.levels,
             key: self.settings.sa_key.unwrap_or(self.settings.sm_key),
-            rivals: &self.rivals,
+            remote_sms: &self.remote_sms,
         };
-        match administrator.answer(mad) {
-            Some(answer) => self.reply(envelope, &answer),
-            None => self.note_bad_mad(&envelope, "a query without a header"),
+        match sa.answer(mad) {
+            Some(answer) => self.reply(umad_header, &answer),
+            None => self.note_bad_mad(&umad_header, "a query without a header"),
         }
     }
 
     pub(super) fn serve_deferred(&mut self) {
         while self.is_routed {
-            let Some((envelope, mad)) = self.deferred.pop_front() else {
+            let Some((umad_header, mad)) = self.deferred.pop_front() else {
                 return;
             };
-            self.take_query(envelope, &mad);
+            self.take_query(umad_header, &mad);
         }
     }
 
@@ -83,23 +83,23 @@ impl Manager {
     }
 
     fn take_trap(&mut self, notice: &Notice) {
-        let hearing = self
+        let action = self
             .traps
-            .hear(notice, self.now, self.settings.trap_suppression);
+            .classify(notice, self.now, self.settings.trap_suppression);
         let (number, lid) = (notice.number.get(), notice.issuer.get());
         let issuer = self.subnet.owner_of(lid);
         let name = || issuer.map_or(format!("LID {lid}"), |it| self.subnet[it.node].to_string());
-        self.news.status |= hearing != Hearing::Muted;
-        match hearing {
-            Hearing::Heard => log::debug!("trap {number} from {}", name()),
-            Hearing::Storm => {
+        self.changes.status |= action != TrapAction::Suppress;
+        match action {
+            TrapAction::Handle => log::debug!("trap {number} from {}", name()),
+            TrapAction::Storm => {
                 log::warn!("trap {number} from {} keeps coming, and is muted", name())
             }
-            Hearing::Muted => {}
+            TrapAction::Suppress => {}
         }
         match issuer {
             _ if notice.generic() == 0 || !self.is_master() => {}
-            Some(port) if LINK_ERRORS.contains(&number) && hearing != Hearing::Heard => {
+            Some(port) if LINK_ERRORS.contains(&number) && action != TrapAction::Handle => {
                 let key = (self.subnet[port.node].guid(), notice.port);
                 if self
                     .traps
@@ -116,20 +116,20 @@ impl Manager {
                 }
             }
             // The next light sweep finds a link whose trap was muted.
-            _ if hearing != Hearing::Heard => {}
+            _ if action != TrapAction::Handle => {}
             Some(port) if NODE_CHANGES.contains(&number) => self.read_again(port),
             _ => self.due.heavy_sweep |= number == LINK_STATE || NODE_CHANGES.contains(&number),
         }
     }
 
-    fn serve_info(&mut self, envelope: &Envelope, smp: &Smp) -> (u16, SmInfo) {
+    fn serve_info(&mut self, umad_header: &UmadHeader, smp: &Smp) -> (u16, SmInfo) {
         let sender: SmInfo = smp.value();
         let has_key = sender.key.get() == self.settings.sm_key;
         let outcome = match smp.header.method {
             method::GET => 0,
-            _ if has_key => self.take_order(&sender, smp.header.modifier.get()),
+            _ if has_key => self.take_sm_info_set(&sender, smp.header.modifier.get()),
             _ => {
-                self.note_bad_mad(envelope, "an order with another SM_Key");
+                self.note_bad_mad(umad_header, "an order with another SM_Key");
                 status::INVALID_VALUE
             }
         };
@@ -142,7 +142,7 @@ impl Manager {
             .copied()
             .filter(|_| self.is_master());
         if let Some(port) = port.filter(|&it| !self.has_manager(it)) {
-            self.callers.insert(guid);
+            self.requesting_sms.insert(guid);
             self.read_again(port);
         }
         let mut own = self.own_info();
@@ -153,32 +153,32 @@ impl Manager {
         (outcome, own)
     }
 
-    pub(super) fn take_request(&mut self, mut envelope: Envelope, mut smp: Smp) {
+    pub(super) fn take_request(&mut self, mut umad_header: UmadHeader, mut smp: Smp) {
         match (smp.header.method, smp.header.attribute.get()) {
-            (method::TRAP, Notice::ID) if smp.header.class == class::LID_ROUTED => {
+            (method::TRAP, Notice::ID) if smp.header.class == Class::LID_ROUTED => {
                 self.take_trap(&smp.value());
                 // Muted or not, its node would go on sending it until it is repressed.
                 smp.header.method = method::TRAP_REPRESS;
                 smp.m_key.set(self.settings.m_key);
-                if envelope.lid.get() == 0 {
-                    envelope.lid.set(self.subnet.local_lid());
+                if umad_header.lid.get() == 0 {
+                    umad_header.lid.set(self.subnet.local_lid());
                 }
-                if envelope.lid.get() != 0 {
-                    self.reply(envelope, smp.as_bytes());
+                if umad_header.lid.get() != 0 {
+                    self.reply(umad_header, smp.as_bytes());
                 }
             }
             (method::GET | method::SET, SmInfo::ID) => {
-                let (status, own) = self.serve_info(&envelope, &smp);
-                self.reply(envelope, smp.response(status, own.to_data()).as_bytes());
+                let (status, own) = self.serve_info(&umad_header, &smp);
+                self.reply(umad_header, smp.response(status, own.to_data()).as_bytes());
             }
             (method::GET | method::SET, _) => {
                 self.reply(
-                    envelope,
+                    umad_header,
                     smp.response(status::UNSUPPORTED_ATTRIBUTE, smp.data)
                         .as_bytes(),
                 );
             }
-            _ => self.note_bad_mad(&envelope, "an SMP with an unknown method"),
+            _ => self.note_bad_mad(&umad_header, "an SMP with an unknown method"),
         }
     }
 }

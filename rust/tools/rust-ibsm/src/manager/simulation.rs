@@ -3,11 +3,11 @@
 //! Several managers on the adapter model's fabric, in virtual time, through stalls and cuts.
 
 use super::*;
-use crate::partitions;
+use crate::{partitions, topologies::ring};
 use cx3::fabric::{self, mad::Mad, port::State as LinkState, Delivery, Fabric};
 use fastrand::Rng;
 use mad_port::attribute::{capability, Attribute};
-use std::{collections::HashSet, fmt::Write, mem};
+use std::{collections::HashSet, mem};
 use zerocopy::{transmute, IntoBytes};
 
 const SEEDS: u64 = 300;
@@ -42,26 +42,12 @@ fn port_of(host: usize) -> fabric::PortId {
     }
 }
 
-/// A ring of switches, by their ports 1 and 2, with the hosts dealt out among them.
-fn topology() -> String {
-    let mut text = String::new();
-    for host in 0..HOSTS {
-        let (switch, port) = (host % SWITCHES, 3 + host / SWITCHES);
-        write!(text, "Hca 1 \"H{host}\"\n[1] \"S{switch}\"[{port}]\n\n").unwrap();
-    }
-    for switch in 0..SWITCHES {
-        let next = (switch + 1) % SWITCHES;
-        write!(text, "Switch 6 \"S{switch}\"\n[1] \"S{next}\"[2]\n\n").unwrap();
-    }
-    text
-}
-
 struct Host {
     priority: u8,
     manager: Option<Manager>,
     /// What its files hold.
     stored: Assignments,
-    inbox: Vec<(Envelope, Vec<u8>)>,
+    inbox: Vec<(UmadHeader, Vec<u8>)>,
     wake: Instant,
     stalled_until: Instant,
 }
@@ -77,7 +63,8 @@ struct World {
 impl World {
     fn new(seed: u64) -> Self {
         let (now, mut random) = (Instant::now(), Rng::with_seed(seed));
-        let mut fabric = Fabric::new(topology().parse().unwrap(), None);
+        let net = ring(SWITCHES as u32, 6, HOSTS as u32).to_net();
+        let mut fabric = Fabric::new(net.parse().unwrap(), None);
         (0..MANAGERS).for_each(|it| fabric.nodes[it].has_host = true);
         (MANAGERS + 1..HOSTS).for_each(|it| fabric.set_plugged(port_of(it), false));
         let host = |_| Host {
@@ -105,13 +92,13 @@ impl World {
             (capabilities.get() & !capability::IS_SM) | (u32::from(is_running) * capability::IS_SM),
         );
         self.fabric
-            .raise_trap(port_of(at), fabric::unsolicited::Trap::Capabilities);
+            .raise_trap(port_of(at), fabric::burst::Trap::Capabilities);
     }
 
     fn start(&mut self, at: usize, options: &str, policy: Option<Policy>) {
         let host = &mut self.hosts[at];
         let settings = Settings::of(&format!("{OPTIONS} --priority {} {options}", host.priority));
-        let site = Site {
+        let site = SiteFiles {
             assignments: host.stored.clone(),
             policy,
             roots: Vec::new(),
@@ -136,13 +123,13 @@ impl World {
     }
 
     /// A manager answers SMInfo, to the host that the request's `id` names.
-    fn send_directed(&mut self, from: usize, envelope: Envelope, smp: Smp) {
+    fn send_directed(&mut self, from: usize, umad_header: UmadHeader, smp: Smp) {
         if smp.header.method == method::GET_RESPONSE {
-            let asker = envelope.id as usize;
-            if end_of_route(&self.fabric, port_of(asker), &smp).is_some() {
-                self.hosts[asker]
+            let requester = umad_header.id as usize;
+            if end_of_route(&self.fabric, port_of(requester), &smp).is_some() {
+                self.hosts[requester]
                     .inbox
-                    .push((Envelope::default(), smp.as_bytes().into()));
+                    .push((UmadHeader::default(), smp.as_bytes().into()));
             }
             return;
         }
@@ -153,12 +140,12 @@ impl World {
             let answer = self.fabric.serve(port, &transmute!(smp), true);
             self.hosts[from]
                 .inbox
-                .extend(answer.map(|it| (Envelope::default(), it.as_bytes().into())));
+                .extend(answer.map(|it| (UmadHeader::default(), it.as_bytes().into())));
         } else if let Some(host) = self.hosts.get_mut(port.node) {
             host.inbox.push((
-                Envelope {
+                UmadHeader {
                     id: from as u32,
-                    ..envelope
+                    ..umad_header
                 },
                 smp.as_bytes().into(),
             ));
@@ -166,16 +153,16 @@ impl World {
     }
 
     /// There is no RMPP, so a table is cut short.
-    fn send(&mut self, from: usize, envelope: Envelope, mad: &[u8]) {
+    fn send(&mut self, from: usize, umad_header: UmadHeader, mad: &[u8]) {
         let mut mad = Vec::from(mad);
         mad.resize(size_of::<Smp>(), 0);
         let smp = Smp::read_from_bytes(&mad).unwrap();
-        if smp.header.class == class::DIRECTED {
-            self.send_directed(from, envelope, smp);
+        if smp.header.class == Class::DIRECTED_ROUTE {
+            self.send_directed(from, umad_header, smp);
         } else if smp.header.method != method::TRAP_REPRESS {
             let (port, mad): (_, Mad) = (&self.fabric[port_of(from)], transmute!(smp));
-            let mut packet = mad.packet(port.lid(), envelope.lid.get());
-            packet.pkey = port.pkeys[usize::from(envelope.pkey_index)].get();
+            let mut packet = mad.packet(port.lid(), umad_header.lid.get());
+            packet.pkey = port.pkeys[usize::from(umad_header.pkey_index)].get();
             self.fabric.send(port_of(from), packet);
         }
     }
@@ -191,11 +178,13 @@ impl World {
                 self.fabric
                     .send(port, trap.packet(info.lid.get(), info.manager_lid.get()));
             } else if packet.route.management || self.fabric[port].admits(0, packet.pkey) {
-                let envelope = Envelope {
+                let umad_header = UmadHeader {
                     lid: packet.route.source.into(),
-                    ..Envelope::default()
+                    ..UmadHeader::default()
                 };
-                self.hosts[port.node].inbox.push((envelope, packet.payload));
+                self.hosts[port.node]
+                    .inbox
+                    .push((umad_header, packet.payload));
             }
         }
     }
@@ -213,9 +202,9 @@ impl World {
             .iter()
             .for_each(|it| manager.receive(it.0, &it.1, now));
         host.wake = manager.advance(now);
-        let is_done = manager.news.outcome.take().is_some() && manager.settings.once;
-        for (envelope, mad) in mem::take(&mut manager.out).iter() {
-            self.send(at, envelope, mad);
+        let is_done = manager.changes.outcome.take().is_some() && manager.settings.once;
+        for (umad_header, mad) in mem::take(&mut manager.out).iter() {
+            self.send(at, umad_header, mad);
         }
         if is_done {
             self.stop(at);
@@ -298,7 +287,7 @@ impl World {
         let master = masters[0];
         for other in managers.iter().filter(|it| !it.is_master()) {
             assert_eq!(other.shown_role(), election::State::Standby);
-            assert!(Rival {
+            assert!(RemoteSm {
                 info: master.own_info(),
                 route: mad_port::Route::LOCAL
             }

@@ -20,7 +20,7 @@ fn manager(info: &SmInfo) -> Value {
 
 impl Manager {
     /// The switches and the adapters' ports.
-    pub(super) fn census(&self) -> (usize, usize) {
+    pub(super) fn node_counts(&self) -> (usize, usize) {
         (
             self.subnet.switches().count(),
             self.subnet
@@ -31,10 +31,10 @@ impl Manager {
     }
 
     pub fn status(&self) -> Value {
-        let (switches, adapter_ports) = self.census();
-        let others = match &self.watched {
-            Some(watched) => vec![manager(&watched.rival.info)],
-            None => self.rivals.iter().map(|it| manager(&it.info)).collect(),
+        let (switches, adapter_ports) = self.node_counts();
+        let others = match &self.polled_master {
+            Some(polled_master) => vec![manager(&polled_master.remote_sm.info)],
+            None => self.remote_sms.iter().map(|it| manager(&it.info)).collect(),
         };
         let unhealthy = self
             .traps
@@ -60,8 +60,8 @@ impl Manager {
                 "milliseconds": self.history.last.0.as_millis(),
                 "smps": self.history.last.1,
             },
-            "smps": self.wire.sent,
-            "timeouts": self.wire.timeouts,
+            "smps": self.smp_queue.sent,
+            "timeouts": self.smp_queue.timeouts,
             "queries": self.history.queries,
             "traps": self.traps.received,
             "suppressed_traps": self.traps.suppressed,

@@ -6,8 +6,8 @@ use super::{Manager, Progress};
 use crate::{
     discovery::{Clearing, Discovery, Walk},
     faults,
+    smp_queue::{Purpose, Request},
     sweep::{Signal, State, Stepping},
-    wire::{Purpose, Request},
 };
 use mad_port::attribute::{NodeInfo, PortInfo, SwitchInfo};
 use std::{mem, time::Duration};
@@ -36,7 +36,7 @@ impl Manager {
         let level = match self.stepping {
             Stepping::Continuous => log::Level::Debug,
             _ => {
-                (self.stepping, self.news.status) = (Stepping::Break, true);
+                (self.stepping, self.changes.status) = (Stepping::Break, true);
                 log::Level::Info
             }
         };
@@ -47,7 +47,7 @@ impl Manager {
     }
 
     fn signal(&mut self) -> Option<Signal> {
-        let is_settled = self.wire.is_idle();
+        let is_settled = self.smp_queue.is_idle();
         let settled = is_settled.then_some(Signal::NoPendingTransactions);
         match self.state {
             State::Standby => self.due.heavy_sweep.then_some(Signal::Sweep),
@@ -100,7 +100,7 @@ impl Manager {
                 Walk {
                     it: &mut self.discovery,
                     last: &self.subnet,
-                    wire: &mut self.wire,
+                    smp_queue: &mut self.smp_queue,
                 }
                 .set_out();
             }
@@ -109,7 +109,7 @@ impl Manager {
                 0 => faults::unroutable(&self.subnet, &self.tables).map_or(Ok(()), Err),
                 count => Err(format!("{count} requests failed")),
             }),
-            State::Idle | State::Standby => self.news.status = true,
+            State::Idle | State::Standby => self.changes.status = true,
             State::Init | State::SweepLightWait | State::Wait(_) | State::Done(_) => {}
         }
     }
@@ -132,7 +132,7 @@ impl Manager {
     fn sweep_lightly(&mut self) {
         self.history.light_sweeps += 1;
         self.plan_light_sweep();
-        let (subnet, wire) = (&self.subnet, &mut self.wire);
+        let (subnet, smp_queue) = (&self.subnet, &mut self.smp_queue);
         let hosts = Vec::from_iter(
             subnet
                 .end_ports()
@@ -146,7 +146,7 @@ impl Manager {
             .take(SAMPLED_PORTS);
         for &id in subnet.local.iter().chain(sample) {
             if let Some(route) = subnet.route_to(id) {
-                wire.push(Request::get::<PortInfo>(
+                smp_queue.push(Request::get::<PortInfo>(
                     Purpose::LightPort(id),
                     route,
                     id.number.into(),
@@ -154,7 +154,7 @@ impl Manager {
             }
         }
         for (_, node) in subnet.switches() {
-            wire.push(Request::get::<SwitchInfo>(
+            smp_queue.push(Request::get::<SwitchInfo>(
                 Purpose::LightSwitch,
                 node.route,
                 0,
@@ -166,17 +166,17 @@ impl Manager {
                 && port.peer.is_none()
                 && !port.leads_to_duplicate;
             if let Some(route) = subnet.route_out_of(id).filter(|_| is_unexplored) {
-                wire.push(Request::get::<NodeInfo>(Purpose::LightProbe, route, 0));
+                smp_queue.push(Request::get::<NodeInfo>(Purpose::LightProbe, route, 0));
             }
         }
-        self.ask_rivals();
+        self.ask_remote_sms();
     }
 
     fn begin_walk(&mut self) {
         if self.progress.started.is_none() {
             self.progress = Progress {
                 started: Some(self.now),
-                smps_before: self.wire.sent,
+                smps_before: self.smp_queue.sent,
                 ..Progress::default()
             };
         }
@@ -191,7 +191,7 @@ impl Manager {
             false if self.stands_by() || self.settings.plan => Clearing::None,
             false => Clearing::Unmanaged,
         };
-        self.discovery = Discovery::begin(!is_full, clearing, &mut self.wire);
+        self.discovery = Discovery::begin(!is_full, clearing, &mut self.smp_queue);
     }
 
     pub(super) fn plan_retry(&mut self) {
@@ -216,12 +216,12 @@ impl Manager {
 
         let (time, smps) = (
             self.now - started.unwrap_or(self.now),
-            self.wire.sent - smps_before,
+            self.smp_queue.sent - smps_before,
         );
         (self.history.last, self.history.problems) = ((time, smps), problems);
         self.history.heavy_sweeps += 1;
         if outcome.is_ok() {
-            let (switches, adapters) = self.census();
+            let (switches, adapters) = self.node_counts();
             log::info!(
                 "SUBNET UP: {switches} switches and {adapters} adapter ports, \
                  in {} ms and {smps} SMPs",
@@ -244,6 +244,6 @@ impl Manager {
         }
         (self.history.ended, self.history.is_up) = (Some(self.now), outcome.is_ok());
         self.plan_light_sweep();
-        (self.news.outcome, self.news.status) = (Some(outcome), true);
+        (self.changes.outcome, self.changes.status) = (Some(outcome), true);
     }
 }

@@ -2,9 +2,8 @@
 
 //! After the walk, and before anything is set: what the subnet has, and what would change.
 
-use super::Manager;
+use super::{Manager, Stage};
 use crate::{
-    administration::{Findings, Inquiry},
     attributes::GuidInfo,
     election, faults,
     group_spec::GroupSpec,
@@ -13,33 +12,22 @@ use crate::{
     partitions::{members, smps},
     pkey_table::base,
     plan::{self, Plan},
+    sa::{Findings, SaClient},
+    smp_queue::{Purpose, Request},
     sweep::Signal,
-    wire::{Purpose, Request},
 };
 use mad_port::attribute::port_state;
 use std::mem;
 
 /// A subnet that keeps changing is configured as it was last seen.
 const MOST_WALKS: u32 = 2;
-/// Room for the transactions of one inquiry.
-const QUERIES_PER_INQUIRY: u32 = 1 << 17;
-
-/// What is being waited for.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Stage {
-    #[default]
-    Walk,
-    Keys,
-    Tables,
-    Rivals,
-    Inquiry,
-    Verdict,
-}
+/// Room for the transactions of one SA client.
+const QUERIES_PER_CLIENT: u32 = 1 << 17;
 
 impl Manager {
     /// `None` while answers are still to come.
     pub(super) fn survey(&mut self) -> Option<Signal> {
-        while self.wire.is_idle() && self.inquiry.as_ref().is_none_or(Inquiry::is_over) {
+        while self.smp_queue.is_idle() && self.sa_client.as_ref().is_none_or(SaClient::is_over) {
             self.progress.stage = match self.progress.stage {
                 Stage::Walk => {
                     if let Some(why) = self.discovery.doubt.filter(|_| !self.is_takeover) {
@@ -54,7 +42,7 @@ impl Manager {
                     self.progress.problems.append(&mut self.discovery.problems);
                     self.tables.prune(&self.subnet);
                     let ports = self.subnet.end_ports().map(|it| it.0).collect();
-                    smps::read(&mut self.subnet, &mut self.wire, ports);
+                    smps::read(&mut self.subnet, &mut self.smp_queue, ports);
                     Stage::Keys
                 }
                 Stage::Keys => {
@@ -63,15 +51,15 @@ impl Manager {
                     Stage::Tables
                 }
                 Stage::Tables => {
-                    self.ask_rivals();
-                    Stage::Rivals
+                    self.ask_remote_sms();
+                    Stage::RemoteSms
                 }
-                Stage::Rivals => {
-                    self.inquiry = self.begin_inquiry();
-                    Stage::Inquiry
+                Stage::RemoteSms => {
+                    self.sa_client = self.begin_sa_queries();
+                    Stage::SaQueries
                 }
-                Stage::Inquiry => {
-                    if let Some(findings) = self.inquiry.take().and_then(|it| it.findings) {
+                Stage::SaQueries => {
+                    if let Some(findings) = self.sa_client.take().and_then(|it| it.findings) {
                         self.learn(findings);
                     }
                     self.consider_standing();
@@ -91,36 +79,36 @@ impl Manager {
 
     fn read_tables(&mut self) {
         let enforcers = members::enforcers(&self.subnet, &self.parameters);
-        smps::read(&mut self.subnet, &mut self.wire, enforcers);
+        smps::read(&mut self.subnet, &mut self.smp_queue, enforcers);
         if !self.is_takeover {
             return;
         }
         // Routes for another LMC are no guide.
         let lmc = self.assignments.adopted.parameters.get(&Parameter::Lmc);
         if lmc == self.parameters.values.get(&Parameter::Lmc) {
-            self.tables.read_unicast(&mut self.wire, &self.subnet);
+            self.tables.read_unicast(&mut self.smp_queue, &self.subnet);
         }
         self.router.adopt(&self.subnet);
-        for (id, port, info) in self.subnet.end_ports().filter(|_| !self.has_ruled) {
+        for (id, port, info) in self.subnet.end_ports().filter(|_| !self.has_been_master) {
             let may_have_aliases = port.is_in_service && id.number != 0 && info.guid_capacity > 1;
             if let Some(route) = self.subnet.route_to(id).filter(|_| may_have_aliases) {
-                self.wire
+                self.smp_queue
                     .push(Request::get::<GuidInfo>(Purpose::Aliases(id), route, 0));
             }
         }
     }
 
-    fn begin_inquiry(&self) -> Option<Inquiry> {
+    fn begin_sa_queries(&self) -> Option<SaClient> {
         let local = self
             .subnet
             .local_info()
             .filter(|it| it.state() == port_state::ACTIVE)?;
         let mut masters = self
-            .rivals
+            .remote_sms
             .iter()
             .filter(|it| it.is(election::State::Master));
         masters.find(|it| self.lid_of(it) == Some(local.manager_lid) && !self.settings.once)?;
-        let transaction = (self.wire.sent as u32).wrapping_mul(QUERIES_PER_INQUIRY);
+        let transaction = (self.smp_queue.sent as u32).wrapping_mul(QUERIES_PER_CLIENT);
         let told = self
             .policy
             .iter()
@@ -129,9 +117,9 @@ impl Manager {
         let earlier = told
             .chain(self.assignments.adopted.groups.iter().copied())
             .collect();
-        Inquiry::begin(
+        SaClient::begin(
             &self.subnet,
-            self.agents.administration,
+            self.agents.sa,
             self.settings.timeout,
             transaction,
             earlier,
@@ -150,17 +138,20 @@ impl Manager {
     }
 
     fn consider_standing(&mut self) {
-        self.obstacles = match self.has_ruled || self.settings.force {
+        self.obstacles = match self.has_been_master || self.settings.force {
             true => Vec::new(),
             false => faults::obstacles(&self.subnet, &self.settings),
         };
-        let has_master = self.rivals.iter().any(|it| it.is(election::State::Master));
+        let has_master = self
+            .remote_sms
+            .iter()
+            .any(|it| it.is(election::State::Master));
         let could_succeed = !self.settings.once && (self.has_learned || self.policy.is_some());
         let is_candidate =
             self.obstacles.is_empty() && !self.settings.plan && (could_succeed || !has_master);
         // Of two that start together, one then sees the other.
         if !mem::replace(&mut self.is_candidate, is_candidate) && is_candidate {
-            self.ask_rivals();
+            self.ask_remote_sms();
         }
     }
 
@@ -191,6 +182,6 @@ impl Manager {
             problems,
             obstacles: self.obstacles.clone(),
         });
-        self.news.adopted = true;
+        self.changes.adopted = true;
     }
 }

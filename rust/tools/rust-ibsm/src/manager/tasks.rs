@@ -35,8 +35,8 @@ impl Manager {
         }
         self.declare_groups(wanted, is_takeover);
         self.assignments.adopted.parameters = self.parameters.values.clone();
-        self.news.lids |= is_takeover || self.assignments.lids != before;
-        self.news.adopted = true;
+        self.changes.lids |= is_takeover || self.assignments.lids != before;
+        self.changes.adopted = true;
     }
 
     fn declare_groups(&mut self, mut wanted: Wanted, is_takeover: bool) {
@@ -79,7 +79,7 @@ impl Manager {
                 it as u8
             });
             routes.problems.extend(self.tables.write_unicast(
-                &mut self.wire,
+                &mut self.smp_queue,
                 node,
                 &subnet[node],
                 table,
@@ -95,7 +95,7 @@ impl Manager {
             subnet: &self.subnet,
             parameters: &self.parameters,
             m_key: self.settings.m_key,
-            wire: &mut self.wire,
+            smp_queue: &mut self.smp_queue,
         }
     }
 
@@ -103,7 +103,7 @@ impl Manager {
         match task {
             Task::SetPkeyTables => {
                 self.assign();
-                smps::write(&self.subnet, &mut self.wire);
+                smps::write(&self.subnet, &mut self.smp_queue);
             }
             Task::SetSmUcastLid => self.ports().set_addresses(true),
             Task::SetSubnetUcastLids => self.ports().set_addresses(false),
@@ -112,7 +112,7 @@ impl Manager {
                 self.groups.has_changed = false;
                 let masks = self.multicast_masks();
                 self.tables.write_multicast(
-                    &mut self.wire,
+                    &mut self.smp_queue,
                     &self.subnet,
                     &masks,
                     self.groups.extent,

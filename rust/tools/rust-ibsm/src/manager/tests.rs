@@ -5,7 +5,7 @@
 use super::*;
 use cx3::fabric::{self, mad::Mad, port::State as LinkState, topology, Fabric};
 use mad_port::attribute::{capability, Attribute, PortInfo};
-use zerocopy::{transmute, IntoBytes};
+use zerocopy::{transmute, FromZeros, IntoBytes};
 
 // In the model's default subnet.
 const OWN_PORT: fabric::PortId = fabric::PortId { node: 0, number: 1 };
@@ -18,8 +18,8 @@ struct Bench {
     fabric: Fabric,
     now: Instant,
     /// A manager on the passive host, which takes any order.
-    rival: Option<SmInfo>,
-    keys_shown_to_rival: Vec<u64>,
+    remote_sm: Option<SmInfo>,
+    keys_shown_to_remote_sm: Vec<u64>,
     sets: usize,
 }
 
@@ -29,11 +29,11 @@ impl Bench {
         let fabric = Fabric::new(topology::DEFAULT.parse().unwrap(), None);
         let (settings, guid) = (Settings::of(options), fabric[OWN_PORT].guids[0].get());
         Self {
-            manager: Manager::new(settings, Site::default(), guid, Agents::default(), now),
+            manager: Manager::new(settings, SiteFiles::default(), guid, Agents::default(), now),
             fabric,
             now,
-            rival: None,
-            keys_shown_to_rival: Vec::new(),
+            remote_sm: None,
+            keys_shown_to_remote_sm: Vec::new(),
             sets: 0,
         }
     }
@@ -45,17 +45,17 @@ impl Bench {
         (info.guid, info.key) = (port.guids[0], key.into());
         info.set_priority(priority);
         info.set_state(election::State::Master as u8);
-        self.rival = Some(info);
+        self.remote_sm = Some(info);
     }
 
     fn answer(&mut self, request: Smp) -> Option<Smp> {
         self.sets += usize::from(request.header.method == method::SET);
         let port = simulation::end_of_route(&self.fabric, OWN_PORT, &request)?;
         if request.header.attribute.get() == SmInfo::ID {
-            let rival = self.rival.filter(|_| port == PASSIVE_HOST)?;
-            self.keys_shown_to_rival
+            let remote_sm = self.remote_sm.filter(|_| port == PASSIVE_HOST)?;
+            self.keys_shown_to_remote_sm
                 .push(request.value::<SmInfo>().key.get());
-            return Some(request.response(0, rival.to_data()));
+            return Some(request.response(0, remote_sm.to_data()));
         }
         let mad: Mad = self.fabric.serve(port, &transmute!(request), true)?;
         Some(transmute!(mad))
@@ -67,7 +67,7 @@ impl Bench {
         self.manager.sweep_afresh();
         for _ in 0..100_000 {
             let due = self.manager.advance(self.now);
-            if let Some(outcome) = self.manager.news.outcome.take() {
+            if let Some(outcome) = self.manager.changes.outcome.take() {
                 return outcome;
             }
             if was_master && self.manager.stands_by() {
@@ -81,7 +81,7 @@ impl Bench {
                 let is_request = [method::GET, method::SET].contains(&smp.header.method);
                 let answer = is_request.then(|| self.answer(smp)).flatten();
                 for mad in answer.into_iter().flat_map(&mut deliver) {
-                    self.manager.receive(Envelope::default(), &mad, self.now);
+                    self.manager.receive(UmadHeader::default(), &mad, self.now);
                 }
             }
         }
@@ -94,7 +94,7 @@ impl Bench {
 
     fn assert_up(&self) {
         let status = self.manager.status();
-        assert_eq!(self.manager.census(), CENSUS, "{status}");
+        assert_eq!(self.manager.node_counts(), CENSUS, "{status}");
         assert!(self.manager.history.problems.is_empty(), "{status}");
         let ports = self.fabric.nodes.iter().flat_map(|it| &it.ports);
         for port in ports.filter(|it| it.peer.is_some()) {
@@ -116,7 +116,7 @@ fn a_master_hands_over_only_to_one_with_its_key() {
         bench.start_master(9, key);
         assert_eq!(bench.sweep_cleanly().is_err(), hands_over);
         assert_eq!(bench.manager.stands_by(), hands_over);
-        assert_eq!(bench.keys_shown_to_rival.contains(&7), hands_over);
+        assert_eq!(bench.keys_shown_to_remote_sm.contains(&7), hands_over);
         assert_eq!(bench.has_problem("another SM_Key"), !hands_over);
     }
 }
@@ -127,7 +127,7 @@ fn a_newcomer_leaves_the_subnet_to_a_master_with_another_key() {
     bench.start_master(1, 8);
     assert!(bench.sweep_cleanly().unwrap_err().contains("goes first"));
     assert!(bench.manager.stands_by() && bench.has_problem("another SM_Key"));
-    assert!(!bench.keys_shown_to_rival.contains(&7));
+    assert!(!bench.keys_shown_to_remote_sm.contains(&7));
     assert_eq!(bench.fabric[OWN_PORT].state, LinkState::Initialize);
 }
 
@@ -135,9 +135,9 @@ fn a_newcomer_leaves_the_subnet_to_a_master_with_another_key() {
 fn a_handover_that_overtakes_the_masters_answer_is_taken() {
     let mut bench = Bench::new("--sm-key 7 --priority 9");
     bench.start_master(1, 7);
-    let master = bench.rival.unwrap();
+    let master = bench.remote_sm.unwrap();
     let mut order = Smp::new_zeroed();
-    (order.header.class, order.header.method) = (class::DIRECTED, method::SET);
+    (order.header.class, order.header.method) = (Class::DIRECTED_ROUTE, method::SET);
     order.header.attribute.set(SmInfo::ID);
     order.header.modifier.set(election::Signal::Handover as u32);
     order.data = master.to_data();
@@ -157,7 +157,7 @@ fn malformed_mads_beside_the_answers_are_counted_and_change_nothing() {
     let mut malformed = 0;
     let outcome = bench.sweep(|answer| {
         let (whole, mut of_no_class, mut of_no_method) = (answer.as_bytes(), answer, answer);
-        (of_no_class.header.class, of_no_method.header.method) = (0x55, 0x55);
+        (of_no_class.header.class, of_no_method.header.method) = (Class(0x55), 0x55);
         let longer = [whole, &[0]].concat();
         let bad = [
             &[],
@@ -196,7 +196,7 @@ fn a_port_that_answers_about_something_else_is_named_and_the_rest_comes_up() {
         bench.has_problem("\"passive\": a malformed answer"),
         "{status}"
     );
-    assert_eq!(bench.manager.census(), (CENSUS.0, CENSUS.1 - 1));
+    assert_eq!(bench.manager.node_counts(), (CENSUS.0, CENSUS.1 - 1));
     assert_eq!(bench.fabric[OWN_PORT].state, LinkState::Active);
 }
 

@@ -3,6 +3,7 @@
 //! Reads `partitions.conf`, with the result that OpenSM has from it.
 
 mod groups;
+mod reader;
 #[cfg(test)]
 mod tests;
 
@@ -12,12 +13,11 @@ use crate::{
     files::{self, quoted, strtoul},
 };
 use anyhow::{anyhow, bail, ensure, Context, Result};
-use groups::Flags;
 use mad_port::attribute::node_type;
+use reader::{expand, Flags, Header, Item, Reader};
 use serde_json::json;
 use std::{
     collections::{BTreeMap, HashSet},
-    net::Ipv6Addr,
     path::Path,
 };
 
@@ -39,14 +39,6 @@ const KEYWORDS: [(&str, Ports); 5] = [
     ("SELF", Ports::Manager),
 ];
 
-fn expand<T: Copy>(words: &[(&str, T)], short: &str) -> Option<T> {
-    let found = words.iter().find(|(word, _)| word.starts_with(short));
-    found.map(|it| it.1)
-}
-
-/// `NAME` or `NAME=VALUE`.
-type Item<'a> = (&'a str, Option<&'a str>);
-
 fn items(list: &str) -> impl Iterator<Item = Item<'_>> {
     list.split(',').map(|item| match item.split_once('=') {
         Some((name, value)) => (name.trim_ascii(), Some(value.trim_ascii())),
@@ -65,34 +57,7 @@ fn membership(word: &str) -> Result<Option<Membership>> {
     Ok(expand(&MEMBERSHIPS, word))
 }
 
-/// What stands before a definition's colon.
-#[derive(Clone, Copy)]
-struct Header {
-    pkey: u16,
-    membership: Membership,
-    is_index_0: bool,
-    flags: Flags,
-}
-
-#[derive(Default)]
-struct Reader {
-    policy: Policy,
-    /// Each partition keeps the name of its first definition.
-    names: BTreeMap<u16, Vec<u8>>,
-    /// In ascending order.
-    generated: Vec<u16>,
-    mgids: HashSet<Ipv6Addr>,
-    /// The definition whose `;` is yet to come.
-    open: Option<Header>,
-    line: usize,
-    warnings: Vec<(usize, String)>,
-}
-
 impl Reader {
-    fn warn(&mut self, text: String) {
-        self.warnings.push((self.line, text));
-    }
-
     fn pkey(&mut self, (name, number): Item) -> Result<u16> {
         let (name, number) = match number {
             None if name.starts_with(|it: char| it.is_ascii_digit()) => ("", name),

@@ -5,10 +5,10 @@
 use crate::{
     attributes::PKeyBlock,
     pkey_table::{PKeyTable, KEYS_PER_BLOCK},
+    smp_queue::{Purpose, Request, SmpQueue},
     subnet::{PortId, Subnet},
-    wire::{Purpose, Request, Wire},
 };
-use mad_port::{attribute::Attribute, smp::Data};
+use mad_port::attribute::{Attribute, Data};
 
 pub fn capacity(subnet: &Subnet, port: PortId) -> usize {
     let node = &subnet[port.node];
@@ -24,7 +24,7 @@ fn modifier(subnet: &Subnet, port: PortId, block: usize) -> u32 {
 }
 
 /// Asks for the tables of those `ports` that are not known.
-pub fn read(subnet: &mut Subnet, wire: &mut Wire, ports: Vec<PortId>) {
+pub fn read(subnet: &mut Subnet, smp_queue: &mut SmpQueue, ports: Vec<PortId>) {
     for port in ports {
         let Some(route) = subnet
             .route_to(port)
@@ -36,7 +36,7 @@ pub fn read(subnet: &mut Subnet, wire: &mut Wire, ports: Vec<PortId>) {
         subnet[port].pkeys = Some(PKeyTable::default());
         for block in 0..capacity(subnet, port).div_ceil(KEYS_PER_BLOCK) {
             let modifier = modifier(subnet, port, block);
-            wire.push(Request::get::<PKeyBlock>(
+            smp_queue.push(Request::get::<PKeyBlock>(
                 Purpose::PKeys(port),
                 route,
                 modifier,
@@ -54,7 +54,7 @@ pub fn take(subnet: &mut Subnet, port: PortId, request: &Request, data: &Data) {
 }
 
 /// Writes the blocks that differ.
-pub fn write(subnet: &Subnet, wire: &mut Wire) {
+pub fn write(subnet: &Subnet, smp_queue: &mut SmpQueue) {
     for (id, port, _) in subnet.ports() {
         let (Some(present), Some(wanted), Some(route)) =
             (&port.pkeys, &port.wanted_pkeys, subnet.route_to(id))
@@ -68,7 +68,7 @@ pub fn write(subnet: &Subnet, wire: &mut Wire) {
         {
             let keys = wanted.block(block);
             if keys != present.block(block) {
-                wire.push(Request::set(
+                smp_queue.push(Request::set(
                     Purpose::PKeys(id),
                     route,
                     modifier(subnet, id, block),

@@ -8,9 +8,8 @@
 use super::{
     graph::{Graph, UNREACHED},
     up_down::Ranking,
-    NO_PATH,
 };
-use crate::subnet::Lid;
+use crate::{attributes::NO_PATH, subnet::Lid};
 use std::ops::Range;
 
 /// A table for each switch of the graph, by LID.

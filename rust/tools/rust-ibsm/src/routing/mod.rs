@@ -17,8 +17,6 @@ use graph::Graph;
 use std::collections::{HashMap, HashSet};
 use up_down::Ranking;
 
-pub const NO_PATH: u8 = 0xff;
-
 #[derive(Clone)]
 pub struct Router {
     engine: Engine,

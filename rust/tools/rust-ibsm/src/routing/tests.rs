@@ -1,24 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
 use super::*;
-use crate::subnet::tests::Builder;
-
-/// Pods of `size` leaves and as many switches above them, with `size` hosts on each leaf.
-fn fat_tree(pods: u32, size: u32) -> Builder {
-    let cores = if pods == 1 { 0 } else { size * size };
-    let mut builder = Builder::with_switches((2 * pods * size + cores) as usize);
-    for (pod, one, other) in
-        (0..pods * size * size).map(|it| (it / size / size, it / size % size, it % size))
-    {
-        let (leaf, middle) = (2 * pod * size + one, (2 * pod + 1) * size + other);
-        builder.host(leaf);
-        builder.link(leaf, middle);
-        if cores != 0 {
-            builder.link(middle, 2 * pods * size + other * size + one);
-        }
-    }
-    builder
-}
+use crate::topologies::{fat_tree, Builder};
 
 fn route(subnet: &Subnet, engine: Engine, roots: &[Guid]) -> Routes {
     Router::new(engine, roots.into()).route(subnet, |_| false, |_| &[])

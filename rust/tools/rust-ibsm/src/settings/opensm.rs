@@ -2,7 +2,7 @@
 
 //! Turns `opensm.conf` into options, or says which of its lines stand in the way.
 
-use super::{argument, option_named, Engine, Settings, PARTITION_FILE};
+use super::options::{argument, option_named, Engine, Settings, PARTITION_FILE};
 use crate::files::{self, c_number, quoted};
 use anyhow::{anyhow, bail, ensure, Result};
 use clap::{parser::ValueSource, ArgMatches, ValueEnum};
@@ -22,7 +22,7 @@ const OPTIONS: &str = "guid=0 m_key=0 m_key_lease_period=0 m_key_protection_leve
     root_guid_file=(null) sm_priority=0 sminfo_polling_timeout=10000 polling_retry_number=4
     honor_guid2lid_file=FALSE max_wire_smps=4 transaction_timeout=200 transaction_retries=3";
 
-/// These change the fabric or the administrator's answers. A forced speed of 0 leaves links alone.
+/// These change the fabric or the SA's answers. A forced speed of 0 leaves links alone.
 const UNIMPLEMENTED: &str = "qos=FALSE congestion_control=FALSE lmc_esp0=FALSE reassign_lids=FALSE
     force_link_speed=15|0 force_link_speed_ext=31|0 force_link_width=255|0 fdr10=1|0
     use_mfttop=TRUE keep_pkey_indexes=TRUE sweep_on_trap=TRUE ignore_other_sm=FALSE

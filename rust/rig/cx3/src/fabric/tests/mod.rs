@@ -6,11 +6,11 @@ mod partitions;
 
 use std::time::Duration;
 
+use super::burst::{Burst, Message, Trap};
 use super::mad::{class, method, Mad, PortInfo, SwitchInfo};
 use super::port::State;
 use super::sma::Attribute;
 use super::switch::SMP_BUFFER;
-use super::unsolicited::{Burst, Message, Trap};
 use super::*;
 use crate::layout::{overlay, FromZeros, Layout, U16};
 use crate::packet::{Lid, FIRST_MULTICAST_LID, PERMISSIVE_LID};

@@ -31,7 +31,7 @@ impl Subnet {
 
     fn enforce(&mut self, path: &[u8], port: u32, bits: u8) {
         let mut info = PortInfo::new_zeroed();
-        info.lanes_and_enforcement = bits;
+        info.vls_and_enforcement = bits;
         self.set(path, Attribute::PortInfo, port, &info);
     }
 

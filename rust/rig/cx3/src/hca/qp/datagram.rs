@@ -28,7 +28,7 @@ const SEND_ONLY_WITH_IMMEDIATE: u8 = 0x65;
 
 layout! {
     struct LocalHeader: 8 bytes {
-        _lane: u8,
+        _vl: u8,
         service_level_and_next: u8,
         destination: U16,
         _length: U16,

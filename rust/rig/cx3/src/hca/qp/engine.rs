@@ -5,16 +5,15 @@
 use std::time::Duration;
 
 use super::context::{Service, State};
-use super::Qp;
-use crate::agenda::Time;
+use super::pair::{FlushPoll, Qp};
 use crate::fabric::port::count_violation;
 use crate::fabric::{Fabric, PortId};
+use crate::hca::chip::{Chip, Task};
 use crate::hca::counters::Side;
 use crate::hca::cqe::{Arrival, Cqe};
 use crate::hca::eq::{Event, QueueEvent};
 use crate::hca::error::{Fault, Syndrome, WorkError};
 use crate::hca::receive::Receive;
-use crate::hca::{Chip, Task};
 use crate::packet::{Body, Packet, GENERAL_SERVICES_QP, SUBNET_QP};
 
 /// How many packets a queue pair sends before those already sent move on.
@@ -22,13 +21,6 @@ pub const BURST: usize = 64;
 
 const FIRST_FLUSH_POLL: Duration = Duration::from_micros(500);
 const LONGEST_FLUSH_POLL: Duration = Duration::from_millis(50);
-
-/// A receive posted in the error state must be flushed too, and nothing announces it.
-#[derive(Clone, Copy)]
-pub struct FlushPoll {
-    due: Time,
-    interval: Duration,
-}
 
 pub(super) struct Engine<'a> {
     pub qp: &'a mut Qp,

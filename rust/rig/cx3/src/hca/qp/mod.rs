@@ -6,133 +6,29 @@ mod acknowledgement;
 mod context;
 mod datagram;
 mod engine;
+mod pair;
 mod requester;
 mod responder;
 mod wqe;
 
 use std::collections::{HashMap, HashSet};
 
-use super::capabilities::LOG_MAX_QUEUE_ENTRIES;
+use super::chip::Chip;
 use super::eq::{Event, QueueEvent};
 use super::error::{CommandResult, Status};
 use super::icm::Table;
-use super::mtt::{Buffer, Ring};
-use super::receive::ReceiveQueue;
-use super::Chip;
-use crate::agenda::Ticket;
 use crate::fabric::{Fabric, PortId};
 use crate::layout::{FromZeros, LOW_24};
 use crate::packet::{Body, Packet, GENERAL_SERVICES_QP, MULTICAST_QP};
+use context::{QpMailbox, State};
+use engine::Engine;
+use pair::Qp;
+
 pub use context::Transition;
-use context::{QpContext, QpMailbox, Service, State};
-use engine::{Engine, FlushPoll};
-use requester::Requester;
-use responder::Responder;
 
 /// QP0 of each port, and then QP1 of each.
 const SPECIAL_QPS_PER_KIND: u32 = 2;
 const SPECIAL_QP_ALIGNMENT: u32 = 8;
-
-struct Qp {
-    number: u32,
-    context: QpContext,
-    service: Service,
-    state: State,
-    port: PortId,
-    send_ring: Ring,
-    /// Absent if receives come from a shared queue.
-    receive_queue: Option<ReceiveQueue>,
-    requester: Requester,
-    responder: Responder,
-    reports_drained: bool,
-    flush_poll: Option<FlushPoll>,
-    ticket: Option<Ticket>,
-}
-
-impl Qp {
-    fn new(chip: &Chip, number: u32, context: QpContext) -> CommandResult<Self> {
-        let service = context
-            .service()
-            .ok_or_else(|| Status::BadParameter.because("that service is not offered"))?;
-        let has_queues = chip.cqs.exists(context.send_cq())
-            && chip.cqs.exists(context.receive_cq())
-            && context.srq().is_none_or(|srq| chip.srqs.exists(srq));
-        Status::BadResource.when(!has_queues, "it names a CQ or an SRQ that does not exist")?;
-        let (send, receive) = (context.send_shape(), context.receive_shape());
-        Status::ExceedsLimit.when(
-            send.log_entries > LOG_MAX_QUEUE_ENTRIES,
-            "the send queue is too large",
-        )?;
-        if let Some(receive) = receive {
-            chip.check_receive_size(receive.log_entries, receive.log_stride)?;
-        }
-
-        // The two queues share a buffer, and the one with the wider entries comes first.
-        let receive_bytes = receive.map_or(0, |receive| receive.bytes());
-        let receive_first = receive.is_some_and(|receive| receive.log_stride > send.log_stride);
-        let (send_offset, receive_offset) = if receive_first {
-            (receive_bytes, 0)
-        } else {
-            (0, send.bytes())
-        };
-        let buffer = Buffer::new(&chip.memory, context.pages, send.bytes() + receive_bytes)?;
-        let receive_ring = receive.map(|shape| {
-            Ring::new(
-                buffer.clone(),
-                receive_offset,
-                shape.log_entries,
-                shape.log_stride,
-            )
-        });
-        Ok(Self {
-            number,
-            context,
-            service,
-            state: State::Init,
-            port: PortId {
-                node: chip.node,
-                number: 1,
-            },
-            send_ring: Ring::new(buffer, send_offset, send.log_entries, send.log_stride),
-            receive_queue: receive_ring
-                .map(|ring| ReceiveQueue::new(ring, context.posted_record.get())),
-            requester: Requester::default(),
-            responder: Responder::default(),
-            reports_drained: false,
-            flush_poll: None,
-            ticket: None,
-        })
-    }
-
-    fn modify(
-        &mut self,
-        chip: &Chip,
-        fabric: &Fabric,
-        transition: Transition,
-        mailbox: &QpMailbox,
-    ) -> CommandResult {
-        let context = self.context.updated(transition, mailbox)?;
-        let port = fabric.physical_port(chip.node, context.port());
-        let port = port.ok_or_else(|| Status::BadParameter.because("there is no such port"))?;
-        let has_no_gid = context.route(&fabric[port]).is_none();
-        Status::BadParameter.when(has_no_gid, "the GID index is beyond its table")?;
-        let too_deep = context.responder_depth() > 1 << chip.memory.icm.config.log_reads();
-        Status::BadParameter.when(too_deep, "there is no room to answer that many READs")?;
-        match transition {
-            Transition::InitToReceive => {
-                self.responder.expected_psn = LOW_24.get(context.rnr_timer_and_receive_psn)
-            }
-            Transition::ReceiveToSend => {
-                self.requester = Requester::starting_at(LOW_24.get(context.send_psn))
-            }
-            _ => {}
-        }
-        self.context = context;
-        self.port = port;
-        self.state = transition.states().1;
-        Ok(())
-    }
-}
 
 #[derive(Default)]
 pub struct QueuePairs {

@@ -2,11 +2,11 @@
 
 //! The multicast groups of a partition file.
 
-use super::{expand, Header, Item, Reader};
+use super::reader::{expand, Flags, Header, Item, Reader};
 use crate::{
     attributes::{DEFAULT_PARTITION, FULL_MEMBER},
     files::{quoted, strtoul},
-    group_spec::{ipoib_pkey, GroupSpec, DEFAULT_MTU, DEFAULT_RATE, IPOIB_QKEY},
+    group_spec::{ipoib_pkey, GroupSpec, IPOIB_QKEY},
     partitions::policy::Group,
 };
 use anyhow::{ensure, Result};
@@ -15,7 +15,7 @@ use std::{net::Ipv6Addr, ops::RangeInclusive};
 const LINK_LOCAL: u8 = 2;
 const MTUS: RangeInclusive<u8> = 1..=5;
 const RATES: RangeInclusive<u8> = 2..=24;
-/// Of the MGIDs that the administrator hands out.
+/// Of the MGIDs that the SA hands out.
 const SA_SIGNATURE: u16 = 0xa01b;
 
 #[derive(Clone, Copy)]
@@ -39,35 +39,6 @@ const FLAGS: [(&str, Flag); 7] = [
     ("sl", Flag::Sl),
     ("FlowLabel", Flag::FlowLabel),
 ];
-
-#[derive(Clone, Copy)]
-pub struct Flags {
-    /// These two are as written, which need not be a code.
-    mtu: u32,
-    rate: u32,
-    /// A bit for each scope.
-    scopes: u16,
-    qkey: u32,
-    tclass: u8,
-    pub sl: u8,
-    has_own_sl: bool,
-    flow_label: u32,
-}
-
-impl Default for Flags {
-    fn default() -> Self {
-        Self {
-            mtu: DEFAULT_MTU.into(),
-            rate: DEFAULT_RATE.into(),
-            scopes: 0,
-            qkey: 0,
-            tclass: 0,
-            sl: 0,
-            has_own_sl: false,
-            flow_label: 0,
-        }
-    }
-}
 
 fn scope_of(mgid: Ipv6Addr) -> u8 {
     mgid.octets()[1] & 0xf
@@ -127,7 +98,7 @@ impl Reader {
         true
     }
 
-    /// Why the administrator would refuse to create this group.
+    /// Why the SA would refuse to create this group.
     fn objection(&self, mgid: Ipv6Addr) -> Option<String> {
         let [first, signature, ..] = mgid.segments();
         match ipoib_pkey(mgid) {

@@ -3,35 +3,12 @@
 //! The records that describe nodes, ports, links and managers.
 
 use super::{
-    query::{Query, Record},
-    Administrator,
+    query::{record, Query, Record},
+    Sa,
 };
 use crate::{attributes::SmInfo, subnet::PortId};
 use mad_port::attribute::{NodeDescription, NodeInfo, PortInfo};
 use zerocopy::big_endian::{U16, U32};
-
-/// Declares a record, with the widths of its components.
-macro_rules! record {
-    ($name:ident = $id:literal, $widths:tt { $($fields:tt)* }) => {
-        #[derive(Clone, Copy, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
-        #[repr(C)]
-        pub struct $name { $($fields)* }
-
-        impl Record for $name {
-            const ID: u16 = $id;
-            const COMPONENTS: &[u16] = &$widths;
-        }
-
-        const _: () = {
-            let (mut bits, mut at) = (0, 0);
-            while at < $name::COMPONENTS.len() {
-                (bits, at) = (bits + $name::COMPONENTS[at] as usize, at + 1);
-            }
-            assert!(bits == 8 * size_of::<$name>());
-        };
-    };
-}
-pub(super) use record;
 
 record! {
     ClassPortInfo = 0x01, [576] {
@@ -103,7 +80,7 @@ impl ClassPortInfo {
     }
 }
 
-impl Administrator<'_> {
+impl Sa<'_> {
     fn lid_of(&self, port: PortId) -> U16 {
         self.subnet[self.subnet.end_port(port)].lid.into()
     }
@@ -196,7 +173,7 @@ impl Administrator<'_> {
     ) -> impl Iterator<Item = SmInfoRecord> + '_ {
         let all = [self.own]
             .into_iter()
-            .chain(self.rivals.iter().map(|it| it.info));
+            .chain(self.remote_sms.iter().map(|it| it.info));
         let records = all.filter_map(|mut info| {
             info.key.set(0);
             let port = self

@@ -7,8 +7,8 @@ use crate::{
     subnet::{Guid, NodeId, PortId},
 };
 use mad_port::{
-    attribute::Attribute,
-    smp::{method, Data, Smp},
+    attribute::{Attribute, Data},
+    smp::{method, Smp},
     Batch, Route,
 };
 use std::{
@@ -26,7 +26,7 @@ pub enum Purpose {
     LightSwitch,
     LightPort(PortId),
     LightProbe,
-    Rival(Guid),
+    RemoteSm(Guid),
     Poll,
     Handover,
     Acknowledgement,
@@ -109,14 +109,14 @@ impl fmt::Display for Failure {
 
 pub type Answer = Result<Data, Failure>;
 
-struct Flight {
+struct OutstandingSmp {
     request: Request,
     transaction: u32,
     deadline: Instant,
     retries: u8,
 }
 
-pub struct Wire {
+pub struct SmpQueue {
     agent: u32,
     m_key: u64,
     timeout: Duration,
@@ -126,14 +126,14 @@ pub struct Wire {
     window: usize,
     answers_in_a_row: usize,
     queue: VecDeque<Request>,
-    flights: Vec<Flight>,
-    again: Vec<Flight>,
+    outstanding: Vec<OutstandingSmp>,
+    again: Vec<OutstandingSmp>,
     finished: VecDeque<(Request, Answer)>,
     pub sent: u64,
     pub timeouts: u64,
 }
 
-impl Wire {
+impl SmpQueue {
     pub fn new(agent: u32, settings: &Settings) -> Self {
         Self {
             agent,
@@ -144,7 +144,7 @@ impl Wire {
             window: settings.window,
             answers_in_a_row: 0,
             queue: VecDeque::new(),
-            flights: Vec::new(),
+            outstanding: Vec::new(),
             again: Vec::new(),
             finished: VecDeque::new(),
             sent: 0,
@@ -158,18 +158,18 @@ impl Wire {
 
     pub fn is_idle(&self) -> bool {
         self.queue.is_empty()
-            && self.flights.is_empty()
+            && self.outstanding.is_empty()
             && self.again.is_empty()
             && self.finished.is_empty()
     }
 
     /// Forgets every request. An answer that is still to come will match none.
     pub fn clear(&mut self) {
-        (self.queue, self.flights, self.again, self.finished) = Default::default();
+        (self.queue, self.outstanding, self.again, self.finished) = Default::default();
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.flights.iter().map(|it| it.deadline).min()
+        self.outstanding.iter().map(|it| it.deadline).min()
     }
 
     pub fn next_finished(&mut self) -> Option<(Request, Answer)> {
@@ -178,9 +178,9 @@ impl Wire {
 
     /// Fills the window with the requests that are still wanted.
     pub fn send(&mut self, now: Instant, out: &mut Batch, is_wanted: impl Fn(&Request) -> bool) {
-        while self.flights.len() < self.window {
+        while self.outstanding.len() < self.window {
             let (request, retries) = match self.again.pop() {
-                Some(flight) => (flight.request, flight.retries),
+                Some(smp) => (smp.request, smp.retries),
                 None => match self.queue.pop_front() {
                     Some(request) if is_wanted(&request) => (request, self.retries),
                     Some(_) => continue,
@@ -205,7 +205,7 @@ impl Wire {
             );
             // The kernel reports a timeout, but not a send that failed.
             let deadline = now + 2 * self.timeout;
-            self.flights.push(Flight {
+            self.outstanding.push(OutstandingSmp {
                 request,
                 transaction,
                 deadline,
@@ -214,16 +214,18 @@ impl Wire {
         }
     }
 
-    fn land(&mut self, transaction: u64) -> Option<Flight> {
+    fn take_outstanding(&mut self, transaction: u64) -> Option<OutstandingSmp> {
         let at = self
-            .flights
+            .outstanding
             .iter()
             .position(|it| it.transaction == transaction as u32)?;
-        Some(self.flights.swap_remove(at))
+        Some(self.outstanding.swap_remove(at))
     }
 
     pub fn answered(&mut self, smp: &Smp) {
-        let Some(Flight { request, .. }) = self.land(smp.header.transaction.get()) else {
+        let Some(OutstandingSmp { request, .. }) =
+            self.take_outstanding(smp.header.transaction.get())
+        else {
             return;
         };
         self.answers_in_a_row += 1;
@@ -239,20 +241,20 @@ impl Wire {
     }
 
     pub fn timed_out(&mut self, transaction: u64) {
-        let Some(mut flight) = self.land(transaction) else {
+        let Some(mut smp) = self.take_outstanding(transaction) else {
             return;
         };
         self.timeouts += 1;
         // A second silence is the node's, and says nothing of buffers.
-        if flight.retries == self.retries {
+        if smp.retries == self.retries {
             (self.window, self.answers_in_a_row) =
                 (self.window.div_ceil(2).max(self.most.div_ceil(4)), 0);
         }
-        if let Some(retries) = flight.retries.checked_sub(1) {
-            flight.retries = retries;
-            return self.again.push(flight);
+        if let Some(retries) = smp.retries.checked_sub(1) {
+            smp.retries = retries;
+            return self.again.push(smp);
         }
-        let failed = flight.request;
+        let failed = smp.request;
         self.finished.push_back((failed, Err(Failure::Silence)));
         // A manager that has gone says nothing of its node.
         if failed.attribute == crate::attributes::SmInfo::ID {
@@ -268,7 +270,7 @@ impl Wire {
     }
 
     pub fn expire(&mut self, now: Instant) {
-        while let Some(late) = self.flights.iter().find(|it| it.deadline <= now) {
+        while let Some(late) = self.outstanding.iter().find(|it| it.deadline <= now) {
             self.timed_out(late.transaction.into());
         }
     }
@@ -282,29 +284,29 @@ mod tests {
 
     #[test]
     fn a_silent_node_costs_its_retries_once_and_holds_nobody_up() {
-        let mut wire = Wire::new(0, &Settings::of("--window 2 --retries 1"));
+        let mut smp_queue = SmpQueue::new(0, &Settings::of("--window 2 --retries 1"));
         let [dead, alive] = [1, 2].map(|port| Route::through(&[port]).unwrap());
         for route in [dead; 50].into_iter().chain([alive]) {
-            wire.push(Request::get::<NodeInfo>(Purpose::LightProbe, route, 0));
+            smp_queue.push(Request::get::<NodeInfo>(Purpose::LightProbe, route, 0));
         }
         let (mut now, mut answers) = (Instant::now(), Vec::new());
-        while !wire.is_idle() {
+        while !smp_queue.is_idle() {
             let mut out = Batch::default();
-            wire.send(now, &mut out, |_| true);
+            smp_queue.send(now, &mut out, |_| true);
             assert!(out.len() <= 2);
             for smp in out
                 .iter()
                 .map(|(_, mad)| Smp::read_from_bytes(mad).unwrap())
             {
                 if smp.initial_path[1] == 2 {
-                    wire.answered(&smp.response(0, [7; 64]));
+                    smp_queue.answered(&smp.response(0, [7; 64]));
                 }
             }
             now += Duration::from_secs(1);
-            wire.expire(now);
-            answers.extend(std::iter::from_fn(|| wire.next_finished()).map(|it| it.1));
+            smp_queue.expire(now);
+            answers.extend(std::iter::from_fn(|| smp_queue.next_finished()).map(|it| it.1));
         }
-        assert_eq!((answers.len(), wire.sent), (51, 5));
+        assert_eq!((answers.len(), smp_queue.sent), (51, 5));
         assert_eq!(Vec::from_iter(answers.into_iter().flatten()), [[7; 64]]);
     }
 }

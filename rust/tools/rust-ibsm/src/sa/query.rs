@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 /// The status of an answer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u16)]
-pub enum Refusal {
+pub enum SaStatus {
     BadVersion = status::BAD_VERSION,
     UnsupportedMethod = status::UNSUPPORTED_METHOD,
     UnsupportedAttribute = status::UNSUPPORTED_ATTRIBUTE,
@@ -26,6 +26,29 @@ pub trait Record: FromBytes + IntoBytes + Immutable + Copy {
     const COMPONENTS: &[u16];
 }
 
+/// Declares a record, with the widths of its components.
+macro_rules! record {
+    ($name:ident = $id:literal, $widths:tt { $($fields:tt)* }) => {
+        #[derive(Clone, Copy, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
+        #[repr(C)]
+        pub struct $name { $($fields)* }
+
+        impl Record for $name {
+            const ID: u16 = $id;
+            const COMPONENTS: &[u16] = &$widths;
+        }
+
+        const _: () = {
+            let (mut bits, mut at) = (0, 0);
+            while at < $name::COMPONENTS.len() {
+                (bits, at) = (bits + $name::COMPONENTS[at] as usize, at + 1);
+            }
+            assert!(bits == 8 * size_of::<$name>());
+        };
+    };
+}
+pub(super) use record;
+
 #[derive(Clone, Copy)]
 pub struct Query<R> {
     pub template: R,
@@ -33,11 +56,11 @@ pub struct Query<R> {
 }
 
 impl<R: Record> Query<R> {
-    pub fn new(payload: &[u8], mask: u64) -> Result<Self, Refusal> {
-        let (template, _) = R::read_from_prefix(payload).map_err(|_| Refusal::Invalid)?;
+    pub fn new(payload: &[u8], mask: u64) -> Result<Self, SaStatus> {
+        let (template, _) = R::read_from_prefix(payload).map_err(|_| SaStatus::Invalid)?;
         (mask >> R::COMPONENTS.len() == 0)
             .then_some(Self { template, mask })
-            .ok_or(Refusal::Invalid)
+            .ok_or(SaStatus::Invalid)
     }
 
     pub fn of(template: R, components: &[u32]) -> Self {
@@ -64,16 +87,16 @@ impl<R: Record> Query<R> {
         })
     }
 
-    /// The wish in `byte`, which is the components `selector` and the next.
-    pub fn wish(&self, selector: u32, byte: u8) -> Wish {
+    /// The constraint in `byte`, which is the components `selector` and the next.
+    pub fn constraint(&self, selector: u32, byte: u8) -> Constraint {
         match (
             self.has(selector + 1),
             self.has(selector).then_some(byte >> 6),
         ) {
-            (false, _) | (_, Some(3)) => Wish::Any,
-            (_, Some(0)) => Wish::Above(byte & VALUE),
-            (_, Some(1)) => Wish::Below(byte & VALUE),
-            _ => Wish::Exactly(byte & VALUE),
+            (false, _) | (_, Some(3)) => Constraint::Any,
+            (_, Some(0)) => Constraint::Above(byte & VALUE),
+            (_, Some(1)) => Constraint::Below(byte & VALUE),
+            _ => Constraint::Exactly(byte & VALUE),
         }
     }
 }
@@ -84,14 +107,14 @@ pub const EXACTLY: u8 = 2 << 6;
 pub const FLOW_LABEL: u32 = 0xf_ffff;
 
 #[derive(Clone, Copy)]
-pub enum Wish {
+pub enum Constraint {
     Any,
     Above(u8),
     Below(u8),
     Exactly(u8),
 }
 
-impl Wish {
+impl Constraint {
     /// `size` gives the order of the codes.
     pub fn is_met_by(self, code: u8, size: fn(u8) -> u32) -> bool {
         match self {

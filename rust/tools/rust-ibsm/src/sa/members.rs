@@ -3,40 +3,18 @@
 //! Joining, leaving and listing multicast groups.
 
 use super::{
-    query::{
-        lifetime_size, mtu_size, rate_size, Query, Record, Refusal, EXACTLY, FLOW_LABEL, VALUE,
-    },
-    records::record,
-    Administrator,
+    mc_member::McMemberRecord,
+    query::{lifetime_size, mtu_size, rate_size, Query, SaStatus, EXACTLY, VALUE},
+    Sa,
 };
 use crate::{
     attributes::FULL_MEMBER,
-    group_spec::{ipoib_pkey, GroupSpec, DEFAULT_MTU, DEFAULT_RATE},
-    multicast::{join, Gid, Origin},
+    group_spec::{ipoib_pkey, Gid, GroupSpec, DEFAULT_MTU, DEFAULT_RATE},
+    multicast::{join, Origin},
     parameters::Parameter,
     subnet::PortId,
 };
-use zerocopy::{
-    big_endian::{U16, U32},
-    FromZeros,
-};
-
-record! {
-    Member = 0x38, [128, 128, 32, 16, 2, 6, 8, 16, 2, 6, 2, 6, 4, 20, 8, 4, 4, 1, 23] {
-        pub group: Gid,
-        port: Gid,
-        q_key: U32,
-        pub lid: U16,
-        mtu: u8,
-        traffic_class: u8,
-        partition: U16,
-        rate: u8,
-        lifetime: u8,
-        level_flow_and_hops: U32,
-        scope_and_state: u8,
-        proxy: [u8; 3],
-    }
-}
+use zerocopy::FromZeros;
 
 mod component {
     pub const GROUP: u32 = 0;
@@ -56,93 +34,46 @@ mod component {
 
 const STATE: u8 = 0xf;
 
-impl From<GroupSpec> for Member {
-    fn from(spec: GroupSpec) -> Self {
-        let group = spec.mgid.octets();
-        let flow_and_hops = ((spec.flow_label & FLOW_LABEL) << 8) | u32::from(spec.hop_limit);
-        Self {
-            group,
-            q_key: spec.qkey.into(),
-            lid: spec.mlid.into(),
-            mtu: EXACTLY | spec.mtu,
-            traffic_class: spec.tclass,
-            partition: spec.pkey.into(),
-            rate: EXACTLY | spec.rate,
-            lifetime: EXACTLY | spec.packet_life.unwrap_or_default(),
-            level_flow_and_hops: ((u32::from(spec.sl) << 28) | flow_and_hops).into(),
-            scope_and_state: group[1] << 4,
-            ..Self::new_zeroed()
-        }
-    }
-}
-
-impl Member {
-    pub fn spec(&self) -> GroupSpec {
-        let level_flow_and_hops = self.level_flow_and_hops.get();
-        GroupSpec {
-            mgid: self.group.into(),
-            mlid: self.lid.get(),
-            pkey: self.partition.get() | FULL_MEMBER,
-            qkey: self.q_key.get(),
-            mtu: self.mtu & VALUE,
-            rate: self.rate & VALUE,
-            sl: (level_flow_and_hops >> 28) as u8,
-            tclass: self.traffic_class,
-            flow_label: (level_flow_and_hops >> 8) & FLOW_LABEL,
-            hop_limit: level_flow_and_hops as u8,
-            packet_life: Some(self.lifetime & VALUE),
-        }
-    }
-
-    fn of(self, port: Gid, state: u8) -> Self {
-        Self {
-            port,
-            scope_and_state: self.scope_and_state | state,
-            ..self
-        }
-    }
-}
-
-impl Query<Member> {
+impl Query<McMemberRecord> {
     /// Of one group, or of all.
     pub fn of_groups(group: Option<Gid>) -> Self {
-        let template = Member {
+        let template = McMemberRecord {
             group: group.unwrap_or_default(),
-            ..Member::new_zeroed()
+            ..McMemberRecord::new_zeroed()
         };
         Self::of(template, group.map(|_| component::GROUP).as_slice())
     }
 
-    fn fits(&self, group: &Member) -> bool {
+    fn fits(&self, group: &McMemberRecord) -> bool {
         let asked = &self.template;
         self.matches(group, &component::LOOSE)
             && (!self.has(component::PARTITION)
                 || asked.partition.get() | FULL_MEMBER == group.partition.get())
             && self
-                .wish(component::MTU_SELECTOR, asked.mtu)
+                .constraint(component::MTU_SELECTOR, asked.mtu)
                 .is_met_by(group.mtu & VALUE, mtu_size)
             && self
-                .wish(component::RATE_SELECTOR, asked.rate)
+                .constraint(component::RATE_SELECTOR, asked.rate)
                 .is_met_by(group.rate & VALUE, rate_size)
             && self
-                .wish(component::LIFETIME_SELECTOR, asked.lifetime)
+                .constraint(component::LIFETIME_SELECTOR, asked.lifetime)
                 .is_met_by(group.lifetime & VALUE, lifetime_size)
     }
 }
 
-impl Administrator<'_> {
+impl Sa<'_> {
     /// The port and the state that a join or a leave is about. A port speaks only for itself.
-    fn applicant(&self, query: &Query<Member>) -> Result<(PortId, u8), Refusal> {
+    fn joining_port(&self, query: &Query<McMemberRecord>) -> Result<(PortId, u8), SaStatus> {
         if !query.has(component::PORT) || !query.has(component::STATE) {
-            return Err(Refusal::InsufficientComponents);
+            return Err(SaStatus::InsufficientComponents);
         }
         let port = self
             .owner_of_gid(&query.template.port)
-            .ok_or(Refusal::InvalidGid)?;
+            .ok_or(SaStatus::InvalidGid)?;
         let state = query.template.scope_and_state & STATE;
-        (state != 0 && self.asker == Some(port))
+        (state != 0 && self.requester == Some(port))
             .then_some((port, state))
-            .ok_or(Refusal::Invalid)
+            .ok_or(SaStatus::Invalid)
     }
 
     fn unused_gid(&self) -> Gid {
@@ -164,39 +95,39 @@ impl Administrator<'_> {
 
     fn new_group(
         &self,
-        query: &Query<Member>,
+        query: &Query<McMemberRecord>,
         state: u8,
         (mtu, rate): (u32, u32),
-    ) -> Result<Member, Refusal> {
+    ) -> Result<McMemberRecord, SaStatus> {
         use component::*;
         let asked = &query.template;
         if state & (join::FULL | join::FULL_SENDER) == 0 {
-            return Err(Refusal::Invalid);
+            return Err(SaStatus::Invalid);
         } else if ![Q_KEY, TRAFFIC_CLASS, PARTITION, LEVEL, FLOW]
             .into_iter()
             .all(|it| query.has(it))
         {
-            return Err(Refusal::InsufficientComponents);
+            return Err(SaStatus::InsufficientComponents);
         }
         let group = Some(asked.group)
             .filter(|it| query.has(GROUP) && *it != [0; 16])
             .unwrap_or_else(|| self.unused_gid());
         let pkey = asked.partition.get() | FULL_MEMBER;
         if group[0] != 0xff
-            || !self.is_asker_in(pkey)
+            || !self.is_requester_in(pkey)
             || self.would_shut_out(group, pkey, asked.q_key.get())
         {
-            return Err(Refusal::Invalid);
+            return Err(SaStatus::Invalid);
         }
         // Unless it asks for more, a group gets what later members are likely to manage too.
         let choose = |selector, byte, modest: u8, limit: u32, size: fn(u8) -> u32| {
-            let wish = query.wish(selector, byte);
-            let code = wish
+            let constraint = query.constraint(selector, byte);
+            let code = constraint
                 .best(limit.min(size(modest)), size)
-                .or(wish.best(limit, size));
-            code.map(|it| EXACTLY | it).ok_or(Refusal::Invalid)
+                .or(constraint.best(limit, size));
+            code.map(|it| EXACTLY | it).ok_or(SaStatus::Invalid)
         };
-        Ok(Member {
+        Ok(McMemberRecord {
             group,
             q_key: asked.q_key,
             mtu: choose(MTU_SELECTOR, asked.mtu, DEFAULT_MTU, mtu, mtu_size)?,
@@ -212,17 +143,20 @@ impl Administrator<'_> {
             )?,
             level_flow_and_hops: asked.level_flow_and_hops,
             scope_and_state: group[1] << 4,
-            ..Member::new_zeroed()
+            ..McMemberRecord::new_zeroed()
         })
     }
 
-    pub(super) fn join(&mut self, query: Query<Member>) -> Result<Member, Refusal> {
-        let (port, state) = self.applicant(&query)?;
-        let limits = self.limits_at(port).ok_or(Refusal::Invalid)?;
-        let admits = |it: &Member| {
+    pub(super) fn join(
+        &mut self,
+        query: Query<McMemberRecord>,
+    ) -> Result<McMemberRecord, SaStatus> {
+        let (port, state) = self.joining_port(&query)?;
+        let limits = self.limits_at(port).ok_or(SaStatus::Invalid)?;
+        let admits = |it: &McMemberRecord| {
             let is_able =
                 mtu_size(it.mtu & VALUE) <= limits.0 && rate_size(it.rate & VALUE) <= limits.1;
-            is_able && query.fits(it) && self.is_asker_in(it.partition.get())
+            is_able && query.fits(it) && self.is_requester_in(it.partition.get())
         };
         let gid = &query.template.group;
         let group = match self
@@ -233,16 +167,16 @@ impl Administrator<'_> {
         {
             Some(group) if admits(&group.record) => self.groups.by_gid.get_mut(gid),
             Some(group)
-                if !group.gives_way() || !self.is_asker_in(group.record.partition.get()) =>
+                if !group.gives_way() || !self.is_requester_in(group.record.partition.get()) =>
             {
-                return Err(Refusal::Invalid)
+                return Err(SaStatus::Invalid)
             }
             _ => {
                 let record = self.new_group(&query, state, limits)?;
                 self.groups.create(record, Origin::Joined, self.subnet)
             }
         };
-        let group = group.ok_or(Refusal::NoResources)?;
+        let group = group.ok_or(SaStatus::NoResources)?;
         let membership = group.members.entry(self.subnet[port].guid).or_default();
         *membership |= state;
         let answer = group.record.of(query.template.port, *membership);
@@ -250,16 +184,19 @@ impl Administrator<'_> {
         Ok(answer)
     }
 
-    pub(super) fn leave(&mut self, query: Query<Member>) -> Result<Member, Refusal> {
-        let (port, state) = self.applicant(&query)?;
+    pub(super) fn leave(
+        &mut self,
+        query: Query<McMemberRecord>,
+    ) -> Result<McMemberRecord, SaStatus> {
+        let (port, state) = self.joining_port(&query)?;
         let (gid, guid) = (&query.template.group, self.subnet[port].guid);
-        let group = self.groups.by_gid.get_mut(gid).ok_or(Refusal::Invalid)?;
+        let group = self.groups.by_gid.get_mut(gid).ok_or(SaStatus::Invalid)?;
         let held = group
             .members
             .get(&guid)
             .copied()
             .filter(|it| it & state != 0)
-            .ok_or(Refusal::Invalid)?;
+            .ok_or(SaStatus::Invalid)?;
         match held & !state {
             0 => group.members.remove(&guid),
             rest => group.members.insert(guid, rest),
@@ -270,15 +207,19 @@ impl Administrator<'_> {
         Ok(answer)
     }
 
-    /// A record for each group; or for each member, if the asker is trusted or names a port.
-    pub(super) fn members(&self, query: Query<Member>, is_trusted: bool) -> Vec<Member> {
+    /// A record for each group; or for each member, if the requester is trusted or names a port.
+    pub(super) fn members(
+        &self,
+        query: Query<McMemberRecord>,
+        is_trusted: bool,
+    ) -> Vec<McMemberRecord> {
         let mut records = Vec::new();
         let named = query
             .has(component::PORT)
             .then(|| self.owner_of_gid(&query.template.port));
         for group in self.groups.by_gid.values() {
             if !query.fits(&group.record)
-                || !(self.is_asker_a_manager || self.is_asker_in(group.record.partition.get()))
+                || !(self.is_requester_an_sm || self.is_requester_in(group.record.partition.get()))
             {
                 continue;
             }

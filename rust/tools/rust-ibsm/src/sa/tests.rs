@@ -5,8 +5,9 @@
 use super::{method::*, *};
 use crate::{
     group_spec::GroupSpec, multicast::Origin, routing::Router, settings::Settings,
-    subnet::tests::Builder, wire::Wire,
+    smp_queue::SmpQueue, topologies::Builder,
 };
+use mad_port::smp::MAD_SIZE;
 use zerocopy::FromZeros;
 
 const BROADCAST: u128 = 0xff12_401b_ffff_0000_0000_0000_ffff_ffff;
@@ -38,7 +39,7 @@ impl Rig {
             .route(&subnet, |_| false, |_| &[])
             .tables
         {
-            tables.write_unicast(&mut Wire::new(0, &settings), id, &subnet[id], table, 0);
+            tables.write_unicast(&mut SmpQueue::new(0, &settings), id, &subnet[id], table, 0);
         }
         for pkey in [0xffff, 0x8005] {
             let spec = GroupSpec::broadcast(pkey);
@@ -59,17 +60,17 @@ impl Rig {
 
     fn answer(&mut self, request: &[u8]) -> Option<Vec<u8>> {
         let Self(subnet, tables, groups, parameters) = self;
-        Administrator {
+        Sa {
             subnet,
             tables,
             groups,
             parameters,
             levels: &[(5, 2)].into(),
             key: 1,
-            asker: subnet.owner_of(3),
-            is_asker_a_manager: false,
+            requester: subnet.owner_of(3),
+            is_requester_an_sm: false,
             own: SmInfo::new_zeroed(),
-            rivals: &[],
+            remote_sms: &[],
         }
         .answer(request)
     }

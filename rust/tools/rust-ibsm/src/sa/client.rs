@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Asking the master's administrator for its groups and service levels, one query at a time.
+//! Asking the master's SA for its groups and service levels, one query at a time.
 
 use super::{
     method,
-    query::{Query, Record, Refusal},
-    Header, Member, Path, QKEY, VERSION,
+    paths::PathRecord,
+    query::{Query, Record, SaStatus},
+    McMemberRecord, SaHeader, QKEY, VERSION,
 };
 use crate::{
     attributes::{DEFAULT_PARTITION, FULL_MEMBER},
@@ -15,8 +16,8 @@ use crate::{
     subnet::{Lid, Port, Subnet},
 };
 use mad_port::{
-    smp::{self, class, MAD_SIZE},
-    Batch, Envelope,
+    smp::{self, Class, MAD_SIZE},
+    Batch, UmadHeader,
 };
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -25,11 +26,11 @@ use std::{
 };
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-/// An administrator answers more slowly than a node.
-const LEAST_PATIENCE: Duration = Duration::from_secs(2);
+/// An SA answers more slowly than a node.
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
-enum Question {
+enum Lookup {
     Groups,
     /// Where there is no RMPP, the table of groups is cut short.
     Broadcast {
@@ -54,11 +55,11 @@ pub struct Findings {
     pub assumed: Vec<String>,
 }
 
-pub struct Inquiry {
-    envelope: Envelope,
+pub struct SaClient {
+    umad_header: UmadHeader,
     transaction: u32,
     /// The first is on the wire if there is a deadline.
-    questions: VecDeque<Question>,
+    lookups: VecDeque<Lookup>,
     pub deadline: Option<Instant>,
     earlier: Vec<GroupSpec>,
     /// `None` once the master has failed to answer.
@@ -66,9 +67,9 @@ pub struct Inquiry {
 }
 
 fn request<R: Record>(method: u8, transaction: u32, query: Query<R>) -> Vec<u8> {
-    let mut header = Header::new_zeroed();
+    let mut header = SaHeader::new_zeroed();
     let common = &mut header.common;
-    (common.base_version, common.class) = (smp::Header::BASE_VERSION, class::ADMINISTRATION);
+    (common.base_version, common.class) = (smp::Common::BASE_VERSION, Class::ADMINISTRATION);
     (common.class_version, common.method) = (VERSION, method);
     common.transaction.set(transaction.into());
     common.attribute.set(R::ID);
@@ -78,7 +79,7 @@ fn request<R: Record>(method: u8, transaction: u32, query: Query<R>) -> Vec<u8> 
     mad
 }
 
-impl Inquiry {
+impl SaClient {
     /// `None` if the local port has no way to its master yet. `earlier` fills what it will not tell.
     pub fn begin(
         subnet: &Subnet,
@@ -96,11 +97,11 @@ impl Inquiry {
                     Some((info.lid.get(), pkeys.as_ref()?))
                 }),
         );
-        let mut questions = VecDeque::from([Question::Groups]);
+        let mut lookups = VecDeque::from([Lookup::Groups]);
         let mut findings = Findings::default();
         for pkey in members::partitions(ports.iter().map(|it| it.1)) {
             findings.levels.insert(pkey, 0);
-            questions.push_back(Question::Broadcast {
+            lookups.push_back(Lookup::Broadcast {
                 pkey,
                 is_member: own.is_in(pkey),
             });
@@ -109,23 +110,23 @@ impl Inquiry {
                 .filter(|it| it.1.is_in(pkey) && own.shared_with(it.1).is_some());
             if let Some(full) = visible.clone().find(|it| it.1.holds(pkey | FULL_MEMBER)) {
                 let ends = (full.0, visible.map(|it| it.0).next_back()?);
-                questions.push_back(Question::Level { pkey, ends });
+                lookups.push_back(Lookup::Level { pkey, ends });
             }
         }
-        let envelope = Envelope {
+        let umad_header = UmadHeader {
             id: agent,
             qpn: 1.into(),
             qkey: QKEY.into(),
             lid: info.manager_lid,
             sl: info.manager_sl(),
             pkey_index: own.index_of(DEFAULT_PARTITION)? as u16,
-            timeout_ms: timeout.max(LEAST_PATIENCE).as_millis() as u32,
-            ..Envelope::default()
+            timeout_ms: timeout.max(SHORTEST_TIMEOUT).as_millis() as u32,
+            ..UmadHeader::default()
         };
         Some(Self {
-            envelope,
+            umad_header,
             transaction,
-            questions,
+            lookups,
             deadline: None,
             earlier,
             findings: Some(findings),
@@ -133,52 +134,52 @@ impl Inquiry {
     }
 
     pub fn is_over(&self) -> bool {
-        self.questions.is_empty()
+        self.lookups.is_empty()
     }
 
     pub fn advance(&mut self, now: Instant, out: &mut Batch) {
         if self.deadline.is_some_and(|it| it <= now) {
             self.give_up();
         }
-        let Some(&question) = self.questions.front().filter(|_| self.deadline.is_none()) else {
+        let Some(&lookup) = self.lookups.front().filter(|_| self.deadline.is_none()) else {
             return;
         };
         self.transaction = self.transaction.wrapping_add(1);
         let (id, broadcast) = (self.transaction, |it| {
             GroupSpec::broadcast(it).mgid.octets()
         });
-        let mad = match question {
-            Question::Groups => request(method::GET_TABLE, id, Query::of_groups(None)),
-            Question::Broadcast { pkey, .. } => {
+        let mad = match lookup {
+            Lookup::Groups => request(method::GET_TABLE, id, Query::of_groups(None)),
+            Lookup::Broadcast { pkey, .. } => {
                 request(method::GET, id, Query::of_groups(Some(broadcast(pkey))))
             }
-            Question::BroadcastPath { pkey } => {
+            Lookup::BroadcastPath { pkey } => {
                 request(method::GET, id, Query::to_group(broadcast(pkey)))
             }
-            Question::Level { pkey, ends } => request(
+            Lookup::Level { pkey, ends } => request(
                 method::GET,
                 id,
                 Query::between(ends.0, ends.1, pkey | FULL_MEMBER),
             ),
         };
-        out.push(self.envelope, &mad);
+        out.push(self.umad_header, &mad);
         // The kernel reports a timeout, but not a send that failed.
-        self.deadline = Some(now + 2 * Duration::from_millis(self.envelope.timeout_ms.into()));
+        self.deadline = Some(now + 2 * Duration::from_millis(self.umad_header.timeout_ms.into()));
     }
 
     fn give_up(&mut self) {
-        (self.questions, self.deadline, self.findings) = Default::default();
+        (self.lookups, self.deadline, self.findings) = Default::default();
     }
 
     /// Takes an answer, or our own query back if it has had none.
-    pub fn take(&mut self, envelope: &Envelope, mad: &[u8]) {
-        let Ok((header, payload)) = Header::read_from_prefix(mad) else {
+    pub fn take(&mut self, umad_header: &UmadHeader, mad: &[u8]) {
+        let Ok((header, payload)) = SaHeader::read_from_prefix(mad) else {
             return;
         };
         if header.common.transaction.get() as u32 != self.transaction || self.deadline.is_none() {
             return;
         }
-        if envelope.status != 0 || header.common.status.get() & smp::status::BUSY != 0 {
+        if umad_header.status != 0 || header.common.status.get() & smp::status::BUSY != 0 {
             return self.give_up();
         }
         self.deadline = None;
@@ -187,28 +188,28 @@ impl Inquiry {
         } else {
             &[]
         };
-        let is_absent = header.common.status == Refusal::NoRecords as u16;
-        match self.questions.pop_front() {
-            Some(Question::BroadcastPath { .. }) if is_absent => {}
-            Some(question) => self.note(question, records, 8 * usize::from(header.stride.get())),
+        let is_absent = header.common.status == SaStatus::NoRecords as u16;
+        match self.lookups.pop_front() {
+            Some(Lookup::BroadcastPath { .. }) if is_absent => {}
+            Some(lookup) => self.note(lookup, records, 8 * usize::from(header.stride.get())),
             None => {}
         }
     }
 
-    fn note(&mut self, question: Question, records: &[u8], stride: usize) {
+    fn note(&mut self, lookup: Lookup, records: &[u8], stride: usize) {
         let Some(found) = &mut self.findings else {
             return;
         };
         let groups = records
-            .chunks(stride.max(size_of::<Member>()))
-            .flat_map(Member::read_from_prefix);
+            .chunks(stride.max(size_of::<McMemberRecord>()))
+            .flat_map(McMemberRecord::read_from_prefix);
         let groups = groups
             .map(|it| it.0.spec())
             .filter(|it| it.mgid.is_multicast());
-        let path = Path::read_from_prefix(records).ok().map(|it| it.0);
-        match question {
-            Question::Groups => groups.for_each(|it| found.add(it)),
-            Question::Broadcast { pkey, is_member } => {
+        let path = PathRecord::read_from_prefix(records).ok().map(|it| it.0);
+        match lookup {
+            Lookup::Groups => groups.for_each(|it| found.add(it)),
+            Lookup::Broadcast { pkey, is_member } => {
                 groups.take(1).for_each(|it| found.add(it));
                 if !is_member
                     && !found
@@ -216,10 +217,10 @@ impl Inquiry {
                         .values()
                         .any(|it| it.is_broadcast() && base(it.pkey) == pkey)
                 {
-                    self.questions.push_front(Question::BroadcastPath { pkey });
+                    self.lookups.push_front(Lookup::BroadcastPath { pkey });
                 }
             }
-            Question::BroadcastPath { pkey } => {
+            Lookup::BroadcastPath { pkey } => {
                 let plain = GroupSpec::broadcast(pkey);
                 let earlier = *self
                     .earlier
@@ -235,7 +236,7 @@ impl Inquiry {
                     None => format!("partition {pkey:#06x} has a broadcast group with {earlier}"),
                 });
             }
-            Question::Level { pkey, .. } => found.levels.extend(path.map(|it| (pkey, it.level()))),
+            Lookup::Level { pkey, .. } => found.levels.extend(path.map(|it| (pkey, it.level()))),
         }
     }
 }

@@ -4,14 +4,13 @@
 
 use super::{
     query::{
-        lifetime_size, mtu_size, rate_size, Query, Record, Refusal, EXACTLY, FLOW_LABEL, VALUE,
+        lifetime_size, mtu_size, rate_size, record, Query, Record, SaStatus, EXACTLY, FLOW_LABEL,
+        VALUE,
     },
-    records::record,
-    Administrator,
+    Sa,
 };
 use crate::{
-    group_spec::GroupSpec,
-    multicast::Gid,
+    group_spec::{Gid, GroupSpec},
     parameters::Parameter,
     pkey_table::base,
     subnet::{Lid, PortId},
@@ -23,7 +22,7 @@ use zerocopy::{
 };
 
 record! {
-    Path = 0x35, [
+    PathRecord = 0x35, [
         32, 32, 128, 128, 16, 16, 1, 3, 20, 8, 8, 1, 7, 16, 12, 4, 2, 6, 2, 6, 2, 6, 8, 48
     ] {
         service: [u8; 8],
@@ -68,30 +67,30 @@ const MOST_PAIRS: usize = 1 << 20;
 /// A port, and the LID that was asked for, if any.
 type End = (PortId, Option<Lid>);
 
-impl Query<Path> {
+impl Query<PathRecord> {
     pub fn between(source: Lid, destination: Lid, pkey: u16) -> Self {
         use component::*;
-        let template = Path {
+        let template = PathRecord {
             source_lid: source.into(),
             destination_lid: destination.into(),
             partition: pkey.into(),
-            ..Path::new_zeroed()
+            ..PathRecord::new_zeroed()
         };
         Self::of(template, &[SOURCE_LID, DESTINATION_LID, PARTITION])
     }
 
     pub fn to_group(destination: Gid) -> Self {
         Self::of(
-            Path {
+            PathRecord {
                 destination,
-                ..Path::new_zeroed()
+                ..PathRecord::new_zeroed()
             },
             &[component::DESTINATION],
         )
     }
 }
 
-impl Path {
+impl PathRecord {
     pub fn level(&self) -> u8 {
         (self.class_and_level.get() & LEVEL) as u8
     }
@@ -112,7 +111,7 @@ impl Path {
     }
 }
 
-impl Administrator<'_> {
+impl Sa<'_> {
     pub(super) fn gid_of(&self, port: PortId) -> Gid {
         ((u128::from(self.parameters.prefix()) << 64) | u128::from(self.subnet[port].guid))
             .to_be_bytes()
@@ -128,12 +127,12 @@ impl Administrator<'_> {
             .filter(|_| is_ours)
     }
 
-    fn ends(&self, gid: Option<&Gid>, lid: Option<Lid>) -> Result<Vec<End>, Refusal> {
+    fn ends(&self, gid: Option<&Gid>, lid: Option<Lid>) -> Result<Vec<End>, SaStatus> {
         let by_gid = gid
-            .map(|it| self.owner_of_gid(it).ok_or(Refusal::InvalidGid))
+            .map(|it| self.owner_of_gid(it).ok_or(SaStatus::InvalidGid))
             .transpose()?;
         let by_lid = lid
-            .map(|it| self.subnet.owner_of(it).ok_or(Refusal::NoRecords))
+            .map(|it| self.subnet.owner_of(it).ok_or(SaStatus::NoRecords))
             .transpose()?;
         let mut ends = match by_gid.or(by_lid) {
             Some(port) => Vec::from_iter(by_lid.is_none_or(|it| it == port).then_some((port, lid))),
@@ -183,10 +182,10 @@ impl Administrator<'_> {
 
     fn path(
         &self,
-        query: &Query<Path>,
+        query: &Query<PathRecord>,
         source: (PortId, Lid),
         target: (PortId, Lid),
-    ) -> Option<Path> {
+    ) -> Option<PathRecord> {
         let out = self.limits(source.0, target.0, target.1)?;
         let back = self.limits(target.0, source.0, source.1)?;
         let asked = &query.template;
@@ -204,7 +203,7 @@ impl Administrator<'_> {
             false => self.parameters.byte(Parameter::SubnetTimeout),
         };
         let given = |component| u8::from(query.has(component));
-        Some(Path {
+        Some(PathRecord {
             service: asked.service.map(|it| it * given(component::SERVICE)),
             destination: self.gid_of(target.0),
             source: self.gid_of(source.0),
@@ -216,17 +215,17 @@ impl Administrator<'_> {
             class_and_level: u16::from(level).into(),
             mtu: EXACTLY
                 | query
-                    .wish(component::MTU_SELECTOR, asked.mtu)
+                    .constraint(component::MTU_SELECTOR, asked.mtu)
                     .best(out.0.min(back.0), mtu_size)?,
             rate: EXACTLY
                 | query
-                    .wish(component::RATE_SELECTOR, asked.rate)
+                    .constraint(component::RATE_SELECTOR, asked.rate)
                     .best(out.1.min(back.1), rate_size)?,
             lifetime: EXACTLY
                 | query
-                    .wish(component::LIFETIME_SELECTOR, asked.lifetime)
+                    .constraint(component::LIFETIME_SELECTOR, asked.lifetime)
                     .best(lifetime_size(lifetime), lifetime_size)?,
-            ..Path::new_zeroed()
+            ..PathRecord::new_zeroed()
         })
     }
 
@@ -241,9 +240,9 @@ impl Administrator<'_> {
     /// With `only_one` each pair of ports has just its first path.
     pub(super) fn paths(
         &self,
-        query: Query<Path>,
+        query: Query<PathRecord>,
         only_one: bool,
-    ) -> Result<impl Iterator<Item = Path> + '_, Refusal> {
+    ) -> Result<impl Iterator<Item = PathRecord> + '_, SaStatus> {
         let asked = &query.template;
         let sources = self.ends(
             query.has(component::SOURCE).then_some(&asked.source),
@@ -260,7 +259,7 @@ impl Administrator<'_> {
                 .then_some(asked.destination_lid.get()),
         )?;
         if sources.len() * targets.len() > MOST_PAIRS {
-            return Err(Refusal::NoResources);
+            return Err(SaStatus::NoResources);
         }
         let most = match asked.reversible_and_count & !REVERSIBLE {
             _ if only_one => 1,
