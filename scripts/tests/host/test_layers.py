@@ -69,7 +69,7 @@ def test_a_cycle_is_caught(tmp_path, second):
     "second",
     [
         "mod c; pub(crate) use c::C;",
-        "/// See [`crate::A`].\nconst TEXT: &str = \"use crate::A;\";",
+        '/// See [`crate::A`].\nconst TEXT: &str = "use crate::A;";',
         "use std::fmt::Write as A; fn f(_: impl A) {}",
     ],
 )
