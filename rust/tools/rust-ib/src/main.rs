@@ -69,3 +69,13 @@ fn main() -> ExitCode {
         Command::Chassis(arguments) => chassis::run(&arguments),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn clap_finds_no_fault_in_the_options() {
+        super::Arguments::command().debug_assert();
+    }
+}

@@ -62,7 +62,9 @@ fn lack_of_room([needed, total]: [u64; 2]) -> String {
     )
 }
 
+// Its group would have the same name as that of the `Arguments` into which it is flattened.
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Arguments {
     /// The server's name or address
     #[arg(required_unless_present = "server")]
