@@ -28,6 +28,7 @@ $(obj)/rust/module/lib.o: $(rust_ib_used:%=$(obj)/rust/%/lib.o)
 # RUST_IB_KUNIT=y builds the suites of kunit/ into the module.
 ifeq ($(RUST_IB_KUNIT)$(CONFIG_KUNIT),yy)
 RUSTFLAGS_rust/module/lib.o += --cfg RUST_IB_KUNIT
+RUSTFLAGS_rust/rdma/lib.o += --cfg RUST_IB_KUNIT
 endif
 
 ccflags-y := -I$(src)/rust/bindings -I$(src)/include

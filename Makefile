@@ -4,6 +4,9 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 MO ?= $(CURDIR)/build/module
 
+# With n the module has no RDS transport, and does not need rds.ko.
+export CONFIG_RUST_IB_RDS ?= y
+
 PREFIX ?= /usr/local
 export DESTDIR PREFIX
 

@@ -2,37 +2,29 @@
 
 //! Who owns which buffer, on two real queue pairs that the connection manager has joined.
 
-use core::net::{IpAddr, Ipv4Addr};
+use super::adapter::{eventually, Adapter, HERE};
+use core::net::Ipv4Addr;
 use kernel::{
     new_mutex,
     prelude::*,
     sync::{Arc, Mutex},
-    time::{delay::fsleep, Delta},
 };
-use os::net::Namespace;
-use os::{loan::Loan, net::Address, pages::PageBuffer};
+use os::{loan::Loan, net::Namespace, pages::PageBuffer};
 use rdma::{
     cm::{self, BoundPort, ConnParam, ConnectRequest, Event, Handshake, Id, Listener},
     cq::{self, Next, Poller},
-    device::{self, Device},
-    gid::LocalGid,
-    pd::ProtectionDomain,
-    qp::{QpCap, QueuePair, ReceiveQueue, SendFlags, SendQueue, WcError},
+    device::Device,
+    qp::{QueuePair, ReceiveQueue, SendFlags, SendQueue, WcError},
     ChunkSize, Growth,
 };
 
-/// The first guest's address.
-const HERE: Address = Address {
-    ip: IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)),
-    scope: 0,
-};
 const PORT: u16 = 18000;
 const CHUNK: ChunkSize = ChunkSize {
     bytes: 32768,
     tries_hard: true,
 };
 const RING: usize = 3;
-const RELIABILITY: ConnParam = ConnParam {
+const PARAM: ConnParam = ConnParam {
     retry_count: 7,
     rnr_retry_count: 7,
     min_rnr_timer: cm::RnrTimer::MICROS_320,
@@ -40,62 +32,55 @@ const RELIABILITY: ConnParam = ConnParam {
 };
 
 struct Queues {
-    pair: Arc<QueuePair>,
+    qp: Arc<QueuePair>,
     send: SendQueue<PageBuffer>,
     receive: ReceiveQueue,
 }
 
 /// What the callbacks share with the test.
-#[derive(Default)]
 struct Bench {
-    domain: Option<Arc<ProtectionDomain>>,
     /// The initiator's, and the acceptor's.
     queues: [Option<Queues>; 2],
     buffer_size: usize,
     accepted: Option<Id>,
     established: bool,
+    adapter: Adapter,
 }
 
 #[derive(Clone)]
 struct Shared(Arc<Mutex<Bench>>);
 
 impl Bench {
-    fn device(&self) -> Result<Loan<Device>> {
-        Ok(self.domain.as_ref().ok_or(ENODEV)?.device().clone())
+    fn device(&self) -> Loan<Device> {
+        self.adapter.domain.device().clone()
     }
 
-    fn offer(&mut self, side: usize, handshake: &mut Handshake<'_>) -> Result<&QueuePair> {
-        let shape = QpCap {
-            max_send_wr: RING,
-            max_recv_wr: RING,
-            max_send_sge: 1,
-        };
-        let domain = self.domain.as_ref().ok_or(ENODEV)?;
-        let (pair, send, receive) = QueuePair::create(domain, shape, |plan| plan.create())?;
+    fn prepare(&mut self, side: usize, handshake: &mut Handshake<'_>) -> Result<&QueuePair> {
+        let (qp, send, receive) = self.adapter.create_qp(RING)?;
         let exactly = |count| Growth {
             initial: count,
             most: count,
             chunk: CHUNK,
         };
         let queues = Queues {
-            pair,
+            qp,
             send: SendQueue::new(send, exactly(2))?,
             receive: ReceiveQueue::new(receive, self.buffer_size, exactly(RING))?,
         };
         let queues = self.queues[side].insert(queues);
-        handshake.prepare(&queues.pair)?;
+        handshake.prepare(&queues.qp)?;
         queues.receive.refill()?;
-        Ok(&queues.pair)
+        Ok(&queues.qp)
     }
 
     fn step(&mut self, handshake: &mut Handshake<'_>, event: Event<'_>) -> Result {
         match event {
-            Event::AddrResolved => handshake.resolve_route(&self.device()?, 0)?,
+            Event::AddrResolved => handshake.resolve_route(&self.device(), 0)?,
             Event::RouteResolved => self
-                .offer(0, handshake)
-                .and_then(|qp| handshake.connect(qp, &RELIABILITY, &[], None))?,
+                .prepare(0, handshake)
+                .and_then(|qp| handshake.connect(qp, &PARAM, &[], None))?,
             Event::ConnectResponse(_) => {
-                handshake.establish(&self.queues[0].as_ref().ok_or(EINVAL)?.pair, &RELIABILITY)?
+                handshake.establish(&self.queues[0].as_ref().ok_or(EINVAL)?.qp, &PARAM)?
             }
             Event::Established => self.established = true,
             Event::Ended(_) => {}
@@ -110,21 +95,6 @@ fn report(result: Result) {
     }
 }
 
-impl device::Client for Shared {
-    fn add(&self, device: Loan<Device>) -> Result {
-        LocalGid::of(Namespace::initial(), HERE)
-            .filter(|gid| gid.is_on(&device))
-            .ok_or(ENODEV)?;
-        self.0.lock().domain = Some(Arc::new(ProtectionDomain::new(device)?, GFP_KERNEL)?);
-        Ok(())
-    }
-
-    fn remove(&self, _: &Device) {
-        let bench = core::mem::take(&mut *self.0.lock());
-        drop(bench);
-    }
-}
-
 impl cm::EventHandler for Shared {
     fn event(&self, handshake: &mut Handshake<'_>, event: Event<'_>) {
         report(self.0.lock().step(handshake, event));
@@ -136,58 +106,54 @@ impl cm::Acceptor for Shared {
 
     fn request(&self, request: ConnectRequest<'_>) {
         let device = self.0.lock().device();
-        let adopted = device.and_then(|device| request.adopt(device, self.clone()));
+        let adopted = request.adopt(device, self.clone());
         report(adopted.and_then(|(id, mut handshake)| {
             let mut bench = self.0.lock();
             bench.accepted = Some(id);
             bench
-                .offer(1, &mut handshake)
-                .and_then(|qp| handshake.accept(qp, &RELIABILITY, &[]))
+                .prepare(1, &mut handshake)
+                .and_then(|qp| handshake.accept(qp, &PARAM, &[]))
         }));
     }
 }
 
-fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> Result<T> {
-    for _ in 0..2500 {
-        if let Some(found) = attempt() {
-            return Ok(found);
-        }
-        fsleep(Delta::from_millis(10));
-    }
-    Err(ETIMEDOUT)
-}
-
-/// Two connected queue pairs. Dropping it proves that they hold nothing back from removal.
+/// Two connected queue pairs.
 struct Joined {
     from: Queues,
     to: Queues,
     _id: Id,
     _listener: Listener<Shared>,
-    _client: device::Registration,
+    _accepted: Option<Id>,
+    _shared: Shared,
 }
 
 impl Joined {
     fn new(buffer_size: usize) -> Result<Self> {
+        let adapter = Adapter::find()?;
         let bench = Bench {
+            queues: [None, None],
             buffer_size,
-            ..Default::default()
+            accepted: None,
+            established: false,
+            adapter,
         };
         let shared = Shared(Arc::pin_init(new_mutex!(bench), GFP_KERNEL)?);
-        let client = device::Registration::new(c"rust_ib_test", shared.clone())?;
         let listener =
             BoundPort::reserve(Namespace::initial(), Ipv4Addr::UNSPECIFIED.into(), PORT)?
                 .listen(shared.clone())?;
-        let device = shared.0.lock().device()?;
+        let device = shared.0.lock().device();
         let mut id = Id::new(Namespace::initial(), device, shared.clone())?;
         id.resolve_address(HERE, HERE, PORT)?;
         eventually(|| shared.0.lock().established.then_some(()))?;
         let [from, to] = core::mem::take(&mut shared.0.lock().queues);
+        let accepted = shared.0.lock().accepted.take();
         Ok(Self {
             from: from.ok_or(EINVAL)?,
             to: to.ok_or(EINVAL)?,
             _id: id,
             _listener: listener,
-            _client: client,
+            _accepted: accepted,
+            _shared: shared,
         })
     }
 
@@ -242,14 +208,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_turn_comes_back_only_with_a_completion() -> Result {
+    fn a_work_request_comes_back_only_with_a_completion() -> Result {
         let mut joined = Joined::new(100)?;
         for lap in 0..3 {
-            for turn in 0..RING {
-                joined.send(lap * 10 + turn as u8, 98 + turn, turn == RING - 1)?;
+            for at in 0..RING {
+                joined.send(lap * 10 + at as u8, 98 + at, at == RING - 1)?;
             }
-            for turn in 0..RING {
-                assert!(joined.receives(lap * 10 + turn as u8, 98 + turn)?);
+            for at in 0..RING {
+                assert!(joined.receives(lap * 10 + at as u8, 98 + at)?);
             }
             joined.from.send.reclaim();
             assert_eq!(joined.send(0, 1, false), Err(EAGAIN));
@@ -311,9 +277,48 @@ mod tests {
     }
 
     #[test]
+    fn a_received_buffer_stays_as_it_is_until_it_is_recycled() -> Result {
+        let mut joined = Joined::new(100)?;
+        joined.send(7, 90, true)?;
+        let queue = &mut joined.to.receive;
+        let kept = eventually(|| {
+            queue.poll();
+            queue.take()
+        })?;
+        for fill in 0..2 * RING as u8 {
+            joined.await_send_completions()?;
+            joined.send(fill, 100, true)?;
+            assert!(joined.receives(fill, 100)?);
+        }
+        assert!(kept[..] == [7; 90]);
+
+        let kept = joined.from.receive.recycle(kept).err().ok_or(EINVAL)?;
+        let queue = &mut joined.to.receive;
+        let posted = queue.posted();
+        assert!(queue.recycle(kept).is_ok());
+        queue.refill()?;
+        assert_eq!(queue.posted(), posted + 1);
+        Ok(())
+    }
+
+    #[test]
+    fn a_received_buffer_outlives_its_queue() -> Result {
+        let mut joined = Joined::new(100)?;
+        joined.send(9, 50, true)?;
+        let mut queue = joined.to.receive;
+        let kept = eventually(|| {
+            queue.poll();
+            queue.take()
+        })?;
+        drop((queue, joined.to.send, joined.to.qp));
+        assert!(kept[..] == [9; 50]);
+        Ok(())
+    }
+
+    #[test]
     fn a_completion_queue_has_one_poller_at_a_time() -> Result {
         let joined = Joined::new(64)?;
-        let start = || Poller::start(joined.to.pair.completions().clone(), Idle);
+        let start = || Poller::start(joined.to.qp.completions().clone(), Idle);
         let first = start()?;
         assert_eq!(start().err(), Some(EBUSY));
         drop(first);

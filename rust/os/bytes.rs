@@ -19,6 +19,7 @@ impl<const N: usize> InlineBytes<N> {
     #[inline]
     #[expect(clippy::new_without_default)]
     pub const fn new() -> Self {
+        // INVARIANT: None need be initialised.
         Self {
             length: 0,
             bytes: MaybeUninit::uninit(),
@@ -37,6 +38,7 @@ impl<const N: usize> InlineBytes<N> {
             let end = self.bytes.as_mut_ptr().cast::<u8>().add(self.length);
             ptr::copy_nonoverlapping(more.as_ptr(), end, more.len());
         }
+        // INVARIANT: Those bytes were just written.
         self.length += more.len();
         true
     }

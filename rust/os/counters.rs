@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
 //! Event counters that CPUs do not contend for.
+//!
+//! C header: [`include/linux/percpu.h`](srctree/include/linux/percpu.h)
 
 use crate::bindings;
-use kernel::prelude::*;
+use kernel::{prelude::*, task::might_sleep};
 
 /// `N` per-CPU counters.
 ///
@@ -20,11 +22,13 @@ unsafe impl<const N: usize> Sync for Counters<N> {}
 impl<const N: usize> Counters<N> {
     /// Counters that start from 0.
     pub fn new() -> Result<Self> {
+        might_sleep();
         // SAFETY: An allocation has no preconditions.
         let counters = unsafe { bindings::rust_ib_alloc_counters(N) };
         if counters.is_null() {
             return Err(ENOMEM);
         }
+        // INVARIANT: They were just allocated.
         Ok(Self(counters))
     }
 

@@ -2,7 +2,7 @@
 
 //! A queue that never allocates once it is made.
 
-use kernel::prelude::*;
+use kernel::{prelude::*, task::might_sleep};
 
 /// A first-in, first-out queue of bounded length. Its methods may be called in any context.
 pub struct Fifo<T> {
@@ -15,6 +15,7 @@ pub struct Fifo<T> {
 impl<T> Fifo<T> {
     /// A queue with room for at least `capacity` items.
     pub fn new(capacity: usize) -> Result<Self> {
+        might_sleep();
         let count = capacity.checked_next_power_of_two().ok_or(EINVAL)?;
         let mut slots = KVVec::with_capacity(count, GFP_KERNEL)?;
         for _ in 0..count {

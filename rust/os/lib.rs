@@ -25,7 +25,7 @@ pub mod loan;
 pub mod lock;
 pub mod module;
 pub mod net;
-pub mod node;
+
 pub mod notifier;
 pub mod pages;
 pub mod parameter;

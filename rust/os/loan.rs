@@ -4,12 +4,15 @@
 //!
 //! A device or a connection goes away when C says so, not when Rust has finished with it.
 //! Lending it makes that moment wait. Unlike the last `Arc`, a loan can be returned in any context.
+//!
+//! C header: [`include/linux/wait_bit.h`](srctree/include/linux/wait_bit.h)
 
 use crate::bindings;
 use core::{ops::Deref, ptr::NonNull};
 use kernel::{
     prelude::*,
     sync::atomic::{Acquire, Atomic, Relaxed},
+    task::might_sleep,
 };
 
 /// The number of loans that are out. Forgetting loans cannot make 64 bits wrap.
@@ -38,8 +41,9 @@ impl Loans {
         }
     }
 
-    /// Sleeps until every loan is back. With none out, it may be called in any context.
+    /// Sleeps until every loan is back.
     pub fn wait(&self) {
+        might_sleep();
         if self.0.load(Acquire) != 0 {
             // SAFETY: `Atomic<i64>` has the layout of `atomic64_t`.
             unsafe { bindings::rust_ib_wait_for_zero(self.0.as_ptr().cast()) }
@@ -103,7 +107,9 @@ unsafe impl<T: Sync> Sync for Lender<T> {}
 impl<T> Lender<T> {
     /// Moves `value` to the heap.
     pub fn new(value: T) -> Result<Self> {
+        might_sleep();
         let boxed = KBox::new((Loans::new(), value), GFP_KERNEL)?;
+        // INVARIANT: The pointer is from a new box.
         Ok(Self(KBox::leak(boxed).into()))
     }
 

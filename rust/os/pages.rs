@@ -12,6 +12,7 @@ use core::ops::Range;
 use kernel::{
     page::{Page, PAGE_SIZE},
     prelude::*,
+    sizes::SZ_2G,
     task::might_sleep,
     types::Opaque,
 };
@@ -66,18 +67,19 @@ pub struct PageBuffer {
 unsafe impl Send for PageBuffer {}
 
 impl PageBuffer {
-    /// A buffer of `length` bytes. Fails with `EINVAL` for none.
+    /// A buffer of `length` bytes. Fails with `EINVAL` for none, or for more than 2 GiB.
     pub fn new(length: usize) -> Result<Self> {
         might_sleep();
+        if !(1..=SZ_2G).contains(&length) {
+            return Err(EINVAL);
+        }
         let count = c_uint::try_from(length.div_ceil(PAGE_SIZE))?;
         let (mut entries, mut pages) = (KVVec::new(), KVVec::new());
         for _ in 0..count {
             entries.push(Opaque::zeroed(), GFP_KERNEL)?;
             pages.push(Page::alloc_page(GFP_KERNEL | __GFP_ZERO)?, GFP_KERNEL)?;
         }
-        if count == 0 {
-            return Err(EINVAL);
-        }
+
         // SAFETY: The array has `count` entries, and `Opaque` is transparent.
         unsafe { bindings::rust_ib_sg_init_table(Opaque::cast_into(entries.as_ptr()), count) };
         for (at, (entry, page)) in entries.iter().zip(&pages).enumerate() {

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
 //! Module parameters that can be read under `/sys/module`, which those of `module!` cannot.
+//!
+//! C header: [`include/linux/moduleparam.h`](srctree/include/linux/moduleparam.h)
 
 use core::{fmt, ops::RangeInclusive, ptr};
 use kernel::{

@@ -1,18 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
 //! Hearing that the host is short of memory.
+//!
+//! C header: [`include/linux/shrinker.h`](srctree/include/linux/shrinker.h)
 
 use crate::bindings;
 use core::ptr::{self, NonNull};
 use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
+    task::might_sleep,
 };
 
 /// `SHRINK_STOP`: nothing is freed within the call.
 const STOP: c_ulong = c_ulong::MAX;
 
-struct State {
+struct Demand {
     pages: Atomic<usize>,
     is_asked: Atomic<bool>,
 }
@@ -24,7 +27,7 @@ struct State {
 /// `raw` is a shrinker that only `drop` frees, and its private data is `state`.
 pub struct Shrinker {
     raw: NonNull<bindings::shrinker>,
-    state: Pin<KBox<State>>,
+    state: Pin<KBox<Demand>>,
 }
 
 // SAFETY: Any task may free a shrinker.
@@ -35,8 +38,9 @@ unsafe impl Sync for Shrinker {}
 impl Shrinker {
     /// One that has nothing to offer yet.
     pub fn new(name: &CStr) -> Result<Self> {
+        might_sleep();
         let (pages, is_asked) = (Atomic::new(0), Atomic::new(false));
-        let state = KBox::pin(State { pages, is_asked }, GFP_KERNEL)?;
+        let state = KBox::pin(Demand { pages, is_asked }, GFP_KERNEL)?;
         // SAFETY: The name is copied.
         let raw = unsafe { bindings::rust_ib_shrinker_alloc(name.as_char_ptr()) };
         let mut raw = NonNull::new(raw).ok_or(ENOMEM)?;
@@ -44,7 +48,7 @@ impl Shrinker {
         unsafe {
             raw.as_mut().count_objects = Some(Self::count);
             raw.as_mut().scan_objects = Some(Self::scan);
-            raw.as_mut().private_data = ptr::from_ref::<State>(&state).cast_mut().cast();
+            raw.as_mut().private_data = ptr::from_ref::<Demand>(&state).cast_mut().cast();
             bindings::shrinker_register(raw.as_ptr());
         }
         // INVARIANT: The private data was just set.
@@ -71,7 +75,7 @@ impl Shrinker {
         _: *mut bindings::shrink_control,
     ) -> c_ulong {
         // SAFETY: Freeing the shrinker waits for this call.
-        unsafe { &*(*raw).private_data.cast::<State>() }
+        unsafe { &*(*raw).private_data.cast::<Demand>() }
             .pages
             .load(Relaxed)
     }
@@ -86,7 +90,7 @@ impl Shrinker {
         _: *mut bindings::shrink_control,
     ) -> c_ulong {
         // SAFETY: Freeing the shrinker waits for this call.
-        unsafe { &*(*raw).private_data.cast::<State>() }
+        unsafe { &*(*raw).private_data.cast::<Demand>() }
             .is_asked
             .store(true, Relaxed);
         STOP
@@ -95,6 +99,7 @@ impl Shrinker {
 
 impl Drop for Shrinker {
     fn drop(&mut self) {
+        might_sleep();
         // SAFETY: It is ours by the type invariant. This waits for its callbacks.
         unsafe { bindings::shrinker_free(self.raw.as_ptr()) }
     }

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
 //! A cache of equal objects, for one that is made for every message.
+//!
+//! C header: [`include/linux/slab.h`](srctree/include/linux/slab.h)
 
 use crate::bindings;
 use core::{alloc::Layout, ptr::NonNull};
-use kernel::prelude::*;
+use kernel::{prelude::*, task::might_sleep};
 
 /// A slab cache. Each object must be freed before it is dropped.
 ///
@@ -26,6 +28,7 @@ extern "C" fn leave_as_is(_: *mut c_void) {}
 impl Slab {
     /// Objects of `layout`, of which all from `public` on may be copied to a process.
     pub fn new(name: &'static CStr, layout: Layout, public: usize) -> Result<Self> {
+        might_sleep();
         let (size, public) = (c_uint::try_from(layout.size())?, c_uint::try_from(public)?);
         let length = size.checked_sub(public).ok_or(EINVAL)?;
         let (name, align) = (name.as_char_ptr(), layout.align().try_into()?);
@@ -33,6 +36,7 @@ impl Slab {
         let raw = unsafe {
             bindings::rust_ib_create_cache(name, size, align, public, length, Some(leave_as_is))
         };
+        // INVARIANT: The cache was just made.
         NonNull::new(raw).map(Self).ok_or(ENOMEM)
     }
 
@@ -58,6 +62,7 @@ impl Slab {
 
 impl Drop for Slab {
     fn drop(&mut self) {
+        might_sleep();
         // SAFETY: The cache is ours by the type invariant.
         unsafe { bindings::kmem_cache_destroy(self.0.as_ptr()) }
     }

@@ -28,6 +28,7 @@ impl PageSpan<'_> {
     /// The arguments must meet the type's invariants.
     #[inline]
     pub unsafe fn new(page: NonNull<bindings::page>, offset: usize, length: usize) -> Self {
+        // INVARIANT: The caller vouches for it.
         Self {
             page,
             offset,
@@ -99,6 +100,7 @@ impl<'a> Piece<'a> {
         // SAFETY: The page has a reference by the invariant of the span, and then has ours.
         unsafe {
             bindings::rust_ib_get_page(page.as_ptr());
+            // INVARIANT: The reference was just taken.
             SharedPiece(Piece(PageSpan::new(page, offset, length)))
         }
     }

@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
 //! Numbers under `/proc/sys/net`.
+//!
+//! C header: [`include/linux/sysctl.h`](srctree/include/linux/sysctl.h)
 
 use crate::{bindings, net::Namespace};
 use core::{ops::RangeInclusive, ptr};
 use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
+    task::might_sleep,
 };
 
 const ROOT_WRITES: u16 = 0o644;
@@ -77,6 +80,7 @@ impl Table {
         path: &CStr,
         settings: &[&'static Setting],
     ) -> Result<Self> {
+        might_sleep();
         let mut entries = KVec::with_capacity(settings.len(), GFP_KERNEL)?;
         for setting in settings {
             entries.push(setting.entry(), GFP_KERNEL)?;
@@ -94,6 +98,7 @@ impl Table {
         if header.is_null() {
             return Err(EEXIST);
         }
+        // INVARIANT: The entries were just registered, and moving the vector leaves them in place.
         Ok(Self {
             header,
             _entries: entries,
@@ -103,6 +108,7 @@ impl Table {
 
 impl Drop for Table {
     fn drop(&mut self) {
+        might_sleep();
         // SAFETY: It is registered by the type invariant. This waits for readers and writers.
         unsafe { bindings::unregister_net_sysctl_table(self.header) }
     }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
 //! Keeping another module from loading.
+//!
+//! C header: [`include/linux/module.h`](srctree/include/linux/module.h)
 
 use super::notifier::{ChainCall, NotifierBlock, NotifierCall};
 use crate::bindings;
@@ -11,7 +13,8 @@ struct Refusal {
     explain: fn(),
 }
 
-impl NotifierCall for Refusal {
+// SAFETY: Both functions are of the chain that `notify` is written for.
+unsafe impl NotifierCall for Refusal {
     const CHAIN: [ChainCall; 2] = [
         bindings::register_module_notifier,
         bindings::unregister_module_notifier,

@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
 //! Deferred work that can be stopped, which the `kernel` crate's cannot.
+//!
+//! C header: [`include/linux/workqueue.h`](srctree/include/linux/workqueue.h)
 
 use crate::{bindings, jiffies};
 use core::ops::Deref;
-use kernel::{container_of, prelude::*, sync::LockClassKey, time::Delta, types::Opaque};
+use kernel::{
+    container_of, prelude::*, sync::LockClassKey, task::might_sleep, time::Delta, types::Opaque,
+};
 
 /// What a [`Deferred`] runs.
 pub trait Job: Send + Sync + 'static {
@@ -37,6 +41,7 @@ impl<J: Job> Deferred<J> {
     ///
     /// Each kind needs a `class` of its own, or lockdep takes a wait for one as a wait for all.
     pub fn new(job: J, name: &'static CStr, class: Pin<&'static LockClassKey>) -> Result<Self> {
+        might_sleep();
         let work = Opaque::uninit();
         let item = KBox::pin(Item { work, job }, GFP_KERNEL)?;
         let work = item.work.get();
@@ -45,6 +50,7 @@ impl<J: Job> Deferred<J> {
             bindings::rust_ib_init_delayed_work(work, Some(Self::run));
             bindings::rust_ib_set_work_class(work, name.as_char_ptr(), class.as_ptr().cast());
         }
+        // INVARIANT: The work was just initialised.
         Ok(Self(item))
     }
 
@@ -62,6 +68,7 @@ impl<J: Job> Deferred<J> {
 
     /// Waits for a run that has begun, and allows no other.
     pub fn stop(&self) {
+        might_sleep();
         // SAFETY: The work is initialised by the type invariant.
         unsafe {
             // The workqueue tells lockdep only of a wait that happens, which is rare.

@@ -62,7 +62,8 @@ fn change_of(event: c_ulong) -> Option<Change> {
 
 struct V4<O>(Scoped<O>);
 
-impl<O: Observer> NotifierCall for V4<O> {
+// SAFETY: Both functions are of the chain that `notify` is written for.
+unsafe impl<O: Observer> NotifierCall for V4<O> {
     const CHAIN: [ChainCall; 2] = [
         bindings::register_inetaddr_notifier,
         bindings::unregister_inetaddr_notifier,
@@ -90,7 +91,8 @@ impl<O: Observer> NotifierCall for V4<O> {
 
 struct V6<O>(Scoped<O>);
 
-impl<O: Observer> NotifierCall for V6<O> {
+// SAFETY: Both functions are of the chain that `notify` is written for.
+unsafe impl<O: Observer> NotifierCall for V6<O> {
     const CHAIN: [ChainCall; 2] = [
         bindings::register_inet6addr_notifier,
         bindings::unregister_inet6addr_notifier,
@@ -117,7 +119,8 @@ impl<O: Observer> NotifierCall for V6<O> {
 /// RoCE needs none: a GID there is the address, so a former owner takes no packet for it.
 struct Neighbours<O>(Scoped<O>);
 
-impl<O: Observer> NotifierCall for Neighbours<O> {
+// SAFETY: Both functions are of the chain that `notify` is written for.
+unsafe impl<O: Observer> NotifierCall for Neighbours<O> {
     const CHAIN: [ChainCall; 2] = [
         bindings::register_netevent_notifier,
         bindings::unregister_netevent_notifier,

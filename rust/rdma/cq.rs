@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
 //! Completion queues, polled in softirq context.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use crate::{device::Device, event::QueueEvent};
 use core::{cell::UnsafeCell, ptr};
@@ -9,7 +11,7 @@ use kernel::{
     error::from_err_ptr,
     prelude::*,
     sync::{
-        atomic::{Atomic, Full, Relaxed, Release},
+        atomic::{atomic_load, Atomic, Full, Relaxed, Release},
         Arc, SetOnce,
     },
     task::might_sleep,
@@ -70,6 +72,7 @@ unsafe impl Sync for CompletionQueue {}
 impl CompletionQueue {
     /// A queue of at least `length` entries. Queues take the device's interrupt vectors in turn.
     pub fn new(device: &Loan<Device>, length: usize) -> Result<Arc<Self>> {
+        might_sleep();
         static CREATED: Atomic<u32> = Atomic::new(0);
 
         let this = Arc::pin_init(
@@ -112,6 +115,7 @@ impl CompletionQueue {
                 &attributes,
             )
         })?;
+        // INVARIANT: The queue was just made, and the work has been disabled from the start.
         this.raw.store(raw, Relaxed);
         Ok(this)
     }
@@ -119,6 +123,12 @@ impl CompletionQueue {
     #[inline]
     pub(crate) fn as_raw(&self) -> *mut bindings::ib_cq {
         self.raw.load(Relaxed)
+    }
+
+    /// Whether a QP uses it.
+    pub(crate) fn has_qp(&self) -> bool {
+        // SAFETY: The queue is valid by the type invariant, and the count is changed atomically.
+        unsafe { atomic_load(&raw mut (*self.as_raw()).usecnt.counter, Relaxed) != 0 }
     }
 
     /// What [`Self::interrupt`] and [`Self::event`] expect.
@@ -228,6 +238,7 @@ impl CompletionQueue {
 #[pinned_drop]
 impl PinnedDrop for CompletionQueue {
     fn drop(self: Pin<&mut Self>) {
+        might_sleep();
         // SAFETY: The timer is initialised, and with no poller nothing starts it again.
         unsafe { bindings::timer_shutdown_sync(self.tick.get()) };
         if !self.as_raw().is_null() {
@@ -268,6 +279,7 @@ impl Poller {
 
 impl Drop for Poller {
     fn drop(&mut self) {
+        might_sleep();
         // SAFETY: Once the work is disabled and has finished, the handler is ours to take.
         unsafe {
             bindings::disable_work_sync(self.0.work.get());

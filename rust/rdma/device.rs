@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
 //! RDMA devices, and clients that follow them as they come and go.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use core::ptr;
 use kernel::{
@@ -108,6 +110,7 @@ impl Device {
     ///
     /// The removal of the device must not complete during `'a`.
     pub(crate) unsafe fn from_raw<'a>(raw: *mut bindings::ib_device) -> &'a Self {
+        // INVARIANT: The caller vouches for it.
         // SAFETY: `Self` is transparent, and the caller upholds its invariant.
         unsafe { &*raw.cast() }
     }

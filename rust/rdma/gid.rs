@@ -41,6 +41,18 @@ pub struct Place {
     pub(crate) pkey_index: u16,
 }
 
+impl Place {
+    /// The number of the port.
+    pub fn port(self) -> u32 {
+        self.port
+    }
+
+    /// Its index in that port's table.
+    pub fn gid_index(self) -> u8 {
+        self.index
+    }
+}
+
 impl LocalGid {
     /// Returns `None` unless `address` is configured in `net`. It does not sleep.
     pub fn of(net: &Namespace, address: Address) -> Option<Self> {

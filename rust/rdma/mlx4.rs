@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
 //! What the in-tree mlx4 driver knows of an adapter.
+//!
+//! C header: [`include/linux/mlx4/device.h`](srctree/include/linux/mlx4/device.h)
 
 use crate::device::Device;
 use os::bindings;

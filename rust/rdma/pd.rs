@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
 //! Protection domains.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use crate::device::Device;
-use kernel::{error::from_err_ptr, prelude::*};
+use kernel::{error::from_err_ptr, prelude::*, task::might_sleep};
 use os::{bindings, loan::Loan};
 
 /// A protection domain, which keeps its device from being removed.
@@ -24,8 +26,10 @@ unsafe impl Sync for ProtectionDomain {}
 impl ProtectionDomain {
     /// A domain that gives peers access to no memory.
     pub fn new(device: Loan<Device>) -> Result<Self> {
+        might_sleep();
         // SAFETY: The device is valid while it is lent.
         let raw = from_err_ptr(unsafe { bindings::rust_ib_alloc_pd(device.as_raw()) })?;
+        // INVARIANT: The domain was just made on this device.
         Ok(Self { raw, device })
     }
 
@@ -48,6 +52,7 @@ impl ProtectionDomain {
 
 impl Drop for ProtectionDomain {
     fn drop(&mut self) {
+        might_sleep();
         // SAFETY: It is ours by the type invariant, and each of its QPs held a reference to `self`.
         unsafe { bindings::rust_ib_dealloc_pd(self.raw) }
     }

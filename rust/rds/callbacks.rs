@@ -96,6 +96,7 @@ unsafe extern "C" fn conn_alloc<T: Transport>(
                 bindings::rds_connection::set_c_loopback_raw(raw, 1);
             }
             let connection = KBox::into_raw(Pin::into_inner_unchecked(connection));
+            // INVARIANT: This ties the two halves of the connection together.
             (*(*raw).c_path).cp_transport_data = connection.cast();
         }
         Ok(0)
@@ -192,7 +193,7 @@ unsafe fn xmit_op<T: Transport>(raw: *mut bindings::rds_connection, part: Part) 
     // SAFETY: The core holds the connection's transmit bit and the message during the call.
     unsafe {
         let connection = Connection::<T>::from_raw(raw);
-        if let Some(offered) = Offered::new(part) {
+        if let Some(offered) = Offered::new(part, &connection.messages) {
             T::xmit_rdma(connection, offered);
         }
         // The message of one that failed at once must not follow it.

@@ -70,6 +70,7 @@ impl<T: Transport> Incoming<T> {
             (*raw).i_rx_lat_trace[HEADER_STAMP] = now;
             (*raw).i_rx_lat_trace[START_STAMP] = now;
         }
+        // INVARIANT: It was just initialised, with a count of one.
         Ok(Self(incoming))
     }
 

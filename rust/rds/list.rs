@@ -36,6 +36,7 @@ impl<T: Transport> Registered<T> {
     pub(super) unsafe fn list(&self, connection: &Connection<T>) -> Result {
         self.admit(connection.peer())?;
         let _guard = self.lock.lock();
+        // INVARIANT: Each new connection comes through here, and leaves only through `unlist`.
         // SAFETY: The lock is held, and the link stays valid while it is on the list.
         unsafe { bindings::rust_ib_list_add_tail(connection.link.get(), self.connections.get()) };
         Ok(())
@@ -106,6 +107,19 @@ impl<T: Transport> Registered<T> {
         })
     }
 
+    /// Every connection, in use or not.
+    ///
+    /// # Safety
+    ///
+    /// No connection may be freed while the result is used.
+    pub(super) unsafe fn all_connections(&self) -> impl Iterator<Item = &Connection<T>> {
+        // SAFETY: Each step starts from the head or from a connection that is still on the list.
+        let after = move |link| unsafe { self.find_after(link, |_| true) };
+        core::iter::successors(after(self.connections.get()), move |last| {
+            after(last.link.get())
+        })
+    }
+
     /// Sleeps until no connection is lent, at one and the same moment. Whoever holds one can reach
     /// and lend all the others, so the wait is repeated until nobody has.
     ///
@@ -115,12 +129,10 @@ impl<T: Transport> Registered<T> {
     /// ago, and all must have been shut down since.
     pub(super) unsafe fn wait_for_loans(&self) {
         loop {
-            let mut link = self.connections.get();
-            // SAFETY: The list does not change, and `link` is its head or on it.
-            while let Some(next) = unsafe { self.find_after(link, |_| true) } {
-                next.users.wait();
-                next.messages.wait();
-                link = next.link.get();
+            // SAFETY: The caller keeps the list as it is.
+            for each in unsafe { self.all_connections() } {
+                each.users.wait();
+                each.messages.wait();
             }
             if !self.lent_late.xchg(false, Full) {
                 return self.is_quiescent.store(true, Release);

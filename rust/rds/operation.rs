@@ -2,13 +2,14 @@
 
 //! The RDMA read or write, or the atomic, that a message carries.
 
-use core::{cell::Cell, marker::PhantomData};
+use core::cell::Cell;
 use kernel::prelude::*;
 use os::{
     bindings::{
         self, rds_message__bindgen_ty_1_rm_atomic_op as AtomicOp,
         rds_message__bindgen_ty_1_rm_rdma_op as RdmaOp,
     },
+    loan::{Loan, Loans},
     pages::Scatterlist,
 };
 
@@ -94,7 +95,7 @@ impl Announcement {
 pub struct Offered<'a> {
     message: *mut bindings::rds_message,
     part: Part,
-    _held: PhantomData<&'a ()>,
+    loans: &'a Loans,
 }
 
 impl Part {
@@ -128,14 +129,15 @@ impl Part {
     }
 }
 
-impl Offered<'_> {
+impl<'a> Offered<'a> {
     /// Wraps the argument of the core's call. Returns `None` for an atomic that was carried out
     /// before a reconnect, and must not be again.
     ///
     /// # Safety
     ///
-    /// `part` must be the argument of a call that lasts for the result's lifetime.
-    pub(super) unsafe fn new(part: Part) -> Option<Self> {
+    /// `part` must be the argument of a call that lasts for `'a`, and `loans` the
+    /// `messages` of its connection.
+    pub(super) unsafe fn new(part: Part, loans: &'a Loans) -> Option<Self> {
         let message = part.message();
         // SAFETY: The core is transmitting the message. It has just marked it as in the adapter's
         // use, which in this case it is not.
@@ -145,10 +147,11 @@ impl Offered<'_> {
                 return None;
             }
         }
+        // INVARIANT: The core offers only active operations, and the flag was just found clear.
         Some(Self {
             message,
             part,
-            _held: PhantomData,
+            loans,
         })
     }
 
@@ -162,7 +165,10 @@ impl Offered<'_> {
                 Part::Atomic(op) => AtomicOp::set_op_mapped_raw(op, 1),
             }
         }
+        // INVARIANT: The reference was just taken, and the flag keeps the part from another offer.
         Operation {
+            // SAFETY: Unloading waits for the count, after the shutdown that waits for this call.
+            _transport: unsafe { self.loans.lend(&()) },
             message: self.message,
             part: self.part,
             status: Cell::new(RdmaStatus::Dropped),
@@ -185,6 +191,8 @@ pub struct Operation {
     message: *mut bindings::rds_message,
     part: Part,
     status: Cell<RdmaStatus>,
+    /// Freeing the message may call the transport, to free an MR.
+    _transport: Loan<()>,
 }
 
 // SAFETY: A message belongs to no task.

@@ -48,6 +48,7 @@ impl<'a> Outgoing<'a> {
                 .map(|at| (*(*data).op_sg.add(at)).length as usize)
                 .sum()
         };
+        // INVARIANT: The caller vouches for the message, and the position is the core's own.
         Self {
             raw,
             entry,

@@ -3,7 +3,7 @@
 //! Pages that the RDS core has pinned for a registration.
 
 use core::{marker::PhantomData, ops::Range};
-use kernel::{page::PAGE_SIZE, prelude::*};
+use kernel::{page::PAGE_SIZE, prelude::*, task::might_sleep};
 use os::{
     bindings,
     pages::{PageRun, Scatterlist},
@@ -39,6 +39,7 @@ impl OfferedPages<'_> {
         if end.div_ceil(PAGE_SIZE) != count {
             return Err(EINVAL);
         }
+        // INVARIANT: The caller vouches for the array, and the range was just checked.
         Ok(Self {
             entries,
             count,
@@ -112,6 +113,7 @@ unsafe impl Scatterlist for PinnedPages {
 
 impl Drop for PinnedPages {
     fn drop(&mut self) {
+        might_sleep();
         // SAFETY: The pins and the array are ours. A peer may have written to any of the pages.
         unsafe {
             for at in 0..self.count {

@@ -131,6 +131,7 @@ impl<T: Transport> Job for Destroyer<T> {
 
 impl<T: Transport> Drop for Registration<T> {
     fn drop(&mut self) {
+        might_sleep();
         let registered = &self.registered;
         registered.recall();
         if self.published {
@@ -149,9 +150,15 @@ impl<T: Transport> Drop for Registration<T> {
         drop(registered.creating.lock());
         rcu::synchronize_rcu();
         // All go down before any is destroyed, since one on this host may be delivering to another.
-        // SAFETY: The paths are valid, and with the flag set nothing makes one or brings one up again.
+        // So do those not yet in use, whose first call to connect may be queued.
+        // SAFETY: The paths are valid, and with the flag set nothing makes one or brings one up
+        // again.
         unsafe {
-            let paths = || registered.connections().map(|each| (*each.as_raw()).c_path);
+            let paths = || {
+                registered
+                    .all_connections()
+                    .map(|each| (*each.as_raw()).c_path)
+            };
             paths().for_each(|path| bindings::rds_conn_path_drop(path, true));
             paths().for_each(|path| bindings::rust_ib_rds_flush_shutdown(path));
             registered.wait_for_loans();

@@ -69,8 +69,8 @@ pub enum Origin {
 
 /// A way of carrying RDS messages.
 ///
-/// For one connection, `connect`, `recv_path` and `shutdown` never overlap, nor does `shutdown` overlap
-/// `xmit`, `xmit_rdma` and `xmit_path_complete`.
+/// For one connection, `connect`, `recv_path` and `shutdown` never overlap, nor does `shutdown`
+/// overlap `xmit`, `xmit_rdma` and `xmit_path_complete`.
 pub trait Transport: Send + Sync + Sized + 'static {
     /// What is kept for each connection, across reconnects. It may be dropped in any context if
     /// it was never connected or accepted.
@@ -122,7 +122,8 @@ pub trait Transport: Send + Sync + Sized + 'static {
     /// Context: as for `xmit`.
     fn xmit_rdma(connection: &Connection<Self>, offered: Offered<'_>);
 
-    /// Does what [`Connection::queue_recv_path`] asked for. It is also called once after connecting.
+    /// Does what [`Connection::queue_recv_path`] asked for. It is also called once after
+    /// connecting.
     ///
     /// Context: the connection's workqueue, which may sleep.
     fn recv_path(connection: &Connection<Self>);

@@ -7,7 +7,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from .kernel import Kernel, Obstacle
+from .kernel import Kernel, Obstacle, wants_rds
 
 SERIES = ("7.3",)
 OPTIONS = {
@@ -36,7 +36,7 @@ def check_kernel(kernel: Kernel) -> None:
             f"install such a kernel and build for it; {BACKPORTS}",
         )
     for option, subject in OPTIONS.items():
-        if option not in kernel.config:
+        if option not in kernel.config and (option != "RDS" or wants_rds()):
             raise Obstacle(
                 f"{kernel.release} was built without CONFIG_{option}: {subject}",
                 f"use a kernel that has it; {BACKPORTS}",

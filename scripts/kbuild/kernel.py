@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """What a kernel's build folder says about that kernel."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,11 @@ class Obstacle(Exception):
 
     cause: str
     cure: str
+
+
+def wants_rds() -> bool:
+    """Whether the module gets its transport. make passes its variables in the environment."""
+    return os.environ.get("CONFIG_RUST_IB_RDS") != "n"
 
 
 def read_config(file: Path) -> dict[str, str]:
@@ -55,4 +61,4 @@ class Kernel:
     def is_complete(self) -> bool:
         """Whether it needs nothing from a separate copy of its source."""
         headers = (self.folder / top / "net/rds/rds.h" for top in (".", "source"))
-        return self.has_metadata and any(it.exists() for it in headers)
+        return self.has_metadata and (not wants_rds() or any(it.exists() for it in headers))

@@ -4,10 +4,12 @@
 
 use super::provider::Provider;
 use kernel::{
+    fs::File,
     prelude::*,
+    sync::Arc,
     uaccess::{UserPtr, UserSlice},
 };
-use os::node::Ioctls;
+use os::chardev::{NodePolicy, Operations};
 use proto::exp::{
     abi::{Command, Query, SizeReceive, SIZE_NO_RQ},
     sizing::{self, Receives},
@@ -44,14 +46,31 @@ impl Provider {
     }
 }
 
-impl Ioctls for Provider {
-    type Owner = crate::LocalModule;
+/// The node's class.
+pub(super) struct ForAnyone;
 
-    fn ioctl(&self, command: u32, argument: UserPtr) -> Result {
+impl NodePolicy for ForAnyone {
+    const FOLDER: &'static CStr = c"infiniband";
+    const IS_PUBLIC: bool = true;
+}
+
+/// An open `mlx4_exp`.
+pub(super) struct ExpFile(Arc<Provider>);
+
+#[vtable]
+impl Operations for ExpFile {
+    type Target = Arc<Provider>;
+
+    fn open(provider: &Arc<Provider>, _: &File) -> Result<Self> {
+        Ok(Self(provider.clone()))
+    }
+
+    fn ioctl(&self, _: &File, command: u32, argument: UserPtr) -> Result<usize> {
         match command {
-            Query::NUMBER => serve(argument, |query| self.query(query)),
-            SizeReceive::NUMBER => serve(argument, |size| self.size_receive(size)),
-            _ => Err(ENOTTY),
+            Query::NUMBER => serve(argument, |query| self.0.query(query))?,
+            SizeReceive::NUMBER => serve(argument, |size| self.0.size_receive(size))?,
+            _ => return Err(ENOTTY),
         }
+        Ok(0)
     }
 }

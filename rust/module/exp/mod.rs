@@ -8,14 +8,18 @@ mod provider;
 
 pub(crate) use provider::Provider;
 
+use ioctls::{ExpFile, ForAnyone};
 use kernel::{prelude::*, sync::Arc};
-use os::node::PublicNode;
+use os::chardev::{DeviceClass, Family, Node};
 use provider::Attachment;
 use rdma::{device, exp::Export};
 
+/// The name of the node and of its class.
+const NAME: &CStr = c"mlx4_exp";
+
 /// The running provider.
 pub(crate) struct Service {
-    node: Option<PublicNode<Provider>>,
+    node: Option<Node<ExpFile>>,
     _export: Export,
     _client: device::Registration,
     provider: Arc<Provider>,
@@ -40,8 +44,9 @@ impl Service {
 
     /// Lets user programs in.
     pub(crate) fn publish(&mut self) -> Result {
-        let node = PublicNode::register(c"mlx4_exp", proto::exp::abi::NODE, self.provider())?;
-        self.node = Some(node);
+        let class = Arc::new(DeviceClass::new::<ForAnyone>(NAME)?, GFP_KERNEL)?;
+        let family = Arc::new(Family::new(class, NAME, 1)?, GFP_KERNEL)?;
+        self.node = Some(Node::new(&family, 0, None, self.provider())?);
         Ok(())
     }
 }

@@ -24,16 +24,16 @@ impl Addresses {
         agent: &Agent<Receiver>,
         header: &Header,
     ) -> Result<Arc<AddressHandle>> {
-        let route = route(header);
+        let ah_attr = ah_attr(header);
         // A global handle pins a GID and on RoCE an Ethernet address, either of which can change.
-        let slot = self.0.get_mut(usize::from(route.lid) % SLOTS);
-        let slot = slot.filter(|_| route.global.is_none());
+        let slot = self.0.get_mut(usize::from(ah_attr.lid) % SLOTS);
+        let slot = slot.filter(|_| ah_attr.global.is_none());
         if let Some(Some(kept)) = slot.as_deref() {
-            if *kept.attr() == route {
+            if *kept.attr() == ah_attr {
                 return Ok(kept.clone());
             }
         }
-        let handle = Arc::new(AddressHandle::new(agent, route)?, GFP_KERNEL)?;
+        let handle = Arc::new(agent.create_ah(ah_attr)?, GFP_KERNEL)?;
         agent.handler().queues.count(|it| &mut it.address_handles);
         if let Some(slot) = slot {
             *slot = Some(handle.clone());
@@ -43,7 +43,7 @@ impl Addresses {
 }
 
 #[inline]
-fn route(header: &Header) -> AhAttr {
+fn ah_attr(header: &Header) -> AhAttr {
     AhAttr {
         lid: header.lid.get(),
         service_level: header.sl,

@@ -19,13 +19,13 @@ use proto::mad::{
     registration::{Refusal, Registration},
     Qp,
 };
-use rdma::mad::{self, Agent, Delivery, RegReq, Rmpp, SendMad};
+use rdma::mad::{self, Agent, Delivery, MadQp, RegReq, Rmpp, SendMad};
 use zerocopy::transmute;
 
 /// A registration that failed, with the reason if more is known than the errno.
-pub(super) struct Refused(pub(super) Error, pub(super) Option<Refusal>);
+pub(super) struct RegError(pub(super) Error, pub(super) Option<Refusal>);
 
-impl From<Refusal> for Refused {
+impl From<Refusal> for RegError {
     fn from(reason: Refusal) -> Self {
         let error = match reason {
             Refusal::NoFreeId => ENOMEM,
@@ -36,7 +36,7 @@ impl From<Refusal> for Refused {
     }
 }
 
-impl fmt::Display for Refused {
+impl fmt::Display for RegError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self(_, Some(reason)) => reason.fmt(f),
@@ -64,16 +64,16 @@ pub(super) struct Agents {
     addresses: Addresses,
     /// The number of the last send.
     serial: u32,
-    pub(super) link: mad::MadPort,
+    pub(super) ib_port: mad::MadPort,
 }
 
 impl Agents {
-    pub(super) fn new(link: mad::MadPort) -> Result<KBox<Self>> {
+    pub(super) fn new(ib_port: mad::MadPort) -> Result<KBox<Self>> {
         let agents = Self {
             slots: [const { None }; MAX_AGENTS],
             addresses: Addresses::new()?,
             serial: 0,
-            link,
+            ib_port,
         };
         Ok(KBox::new(agents, GFP_KERNEL)?)
     }
@@ -83,7 +83,7 @@ impl Agents {
         &mut self,
         wanted: &Registration,
         queues: &Arc<Queues>,
-    ) -> Result<u32, Refused> {
+    ) -> Result<u32, RegError> {
         let free = self.slots.iter_mut().zip(0..).find(|(it, _)| it.is_none());
         let (slot, id) = free.ok_or(Refusal::NoFreeId)?;
         let reg_req = match wanted.has_class() {
@@ -104,12 +104,15 @@ impl Agents {
             id,
             qp: wanted.qp,
         };
-        let on_qp0 = wanted.qp == Qp::Subnet;
-        let registered = Agent::register(&self.link, on_qp0, reg_req, rmpp, receiver);
+        let qp = match wanted.qp {
+            Qp::Subnet => MadQp::Smi,
+            Qp::General => MadQp::Gsi,
+        };
+        let registered = Agent::register(&self.ib_port, qp, reg_req, rmpp, receiver);
         *slot = Some(registered.map_err(|error| match error {
             EINVAL => wanted.explain_invalid().into(),
             EPROTONOSUPPORT => Refusal::PortLacks(wanted.qp).into(),
-            _ => Refused(error, None),
+            _ => RegError(error, None),
         })?);
         Ok(id)
     }
@@ -143,7 +146,7 @@ impl Agents {
             timeout_ms: header.timeout_ms,
             retries: header.retries,
         };
-        let outgoing = SendMad::compose(agent, delivery, &transmute!(head), mad)?;
+        let outgoing = SendMad::from_user(agent, delivery, &transmute!(head), mad)?;
 
         this.serial = this.serial.wrapping_add(1);
         let report = Content {

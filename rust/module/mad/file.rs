@@ -3,23 +3,23 @@
 //! `rust_umadN`: the system calls on an open file.
 
 use super::{
-    agents::{AgentId, Agents, Refused},
+    agents::{AgentId, Agents, RegError},
     message::{Format, Reading},
     port::{self, Port},
-    queues::{Queues, SendError},
+    queues::SendError,
+    session::Session,
 };
 use core::fmt;
 use kernel::{
     fs::{file::flags::O_NONBLOCK, File},
     ioctl::{_IO, _IOW, _IOWR},
-    new_mutex,
     prelude::*,
     seq_file::SeqFile,
     seq_print,
     sync::{
         atomic::{Atomic, Relaxed},
         poll::PollTable,
-        Arc, Mutex,
+        Arc,
     },
     uaccess::{UserSlice, UserSliceReader, UserSliceWriter},
 };
@@ -56,43 +56,6 @@ fn copy_out(value: u32, to: UserPtr) -> Result {
     UserSlice::new(to, size_of::<u32>()).writer().write(&value)
 }
 
-/// The part of a file that its port can reach, to count it and to take the adapter from it.
-#[pin_data]
-pub(super) struct Session {
-    #[pin]
-    control: Mutex<Control>,
-    pub(super) queues: Arc<Queues>,
-}
-
-struct Control {
-    /// `None` once the session has ended.
-    agents: Option<KBox<Agents>>,
-    /// The first registration fixes the header.
-    format_is_fixed: bool,
-}
-
-impl Session {
-    pub(super) fn new(link: mad::MadPort) -> Result<Arc<Self>> {
-        let control = Control {
-            agents: Some(Agents::new(link)?),
-            format_is_fixed: false,
-        };
-        let queues = Queues::new()?;
-        let session = pin_init!(Self {
-            control <- new_mutex!(control),
-            queues,
-        });
-        Arc::pin_init(session, GFP_KERNEL)
-    }
-
-    /// Wakes readers and writers, unregisters the agents and frees the unread messages.
-    pub(super) fn end(&self) {
-        self.queues.end();
-        self.control.lock().agents = None;
-        self.queues.discard();
-    }
-}
-
 pub(super) struct MadFile {
     session: Arc<Session>,
     port: Arc<Port>,
@@ -126,12 +89,12 @@ impl MadFile {
         let agents = control.agents.as_mut().ok_or(EPIPE)?;
         let wanted = copy_in::<R>(argument)?.try_into();
         let registered = wanted
-            .map_err(Refused::from)
+            .map_err(RegError::from)
             .and_then(|wanted| agents.register(&wanted, &self.session.queues));
         let id = match registered {
             Ok(id) => id,
             Err(refused) => {
-                self.log_refusal(&agents.link, wanted.ok(), &refused);
+                self.log_refusal(&agents.ib_port, wanted.ok(), &refused);
                 if let Some(Refusal::UnknownFlags(_)) = refused.1 {
                     let flags = argument.wrapping_byte_add(RegisterAgent2::FLAGS_OFFSET);
                     copy_out(RegisterAgent2::USER_RMPP, flags)?;
@@ -150,11 +113,16 @@ impl MadFile {
         Ok(())
     }
 
-    fn log_refusal(&self, link: &mad::MadPort, wanted: Option<Registration>, refused: &Refused) {
+    fn log_refusal(
+        &self,
+        ib_port: &mad::MadPort,
+        wanted: Option<Registration>,
+        refused: &RegError,
+    ) {
         if !self.port.log_limit.allows() {
             return;
         }
-        let (name, number, pid) = (link.device().name(), link.number(), current!().tgid());
+        let (name, number, pid) = (ib_port.device().name(), ib_port.number(), current!().tgid());
         let log = |class: fmt::Arguments<'_>| {
             pr_notice!(
                 "{}\n",

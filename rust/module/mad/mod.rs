@@ -18,16 +18,18 @@ mod port;
 mod queues;
 mod receiver;
 mod sends;
+mod session;
 
 use file::MadFile;
 use issm::IsSmFile;
 use kernel::{
+    id_pool::IdPool,
     new_mutex,
     prelude::*,
     sync::{Arc, Mutex},
 };
 use os::{
-    chardev::{Class, Family, Node},
+    chardev::{DeviceClass, Family, Node, NodePolicy},
     loan::Loan,
 };
 use port::Port;
@@ -39,6 +41,13 @@ use rdma::{
 /// As many as `ib_umad` has.
 const MAX_PORTS: u32 = 8192;
 
+struct ForRoot;
+
+impl NodePolicy for ForRoot {
+    const FOLDER: &'static CStr = c"infiniband";
+    const IS_PUBLIC: bool = false;
+}
+
 /// The device before it has any node, and so before a program can get hold of the module.
 pub(crate) struct Prepared(Ports);
 
@@ -49,11 +58,12 @@ pub(crate) struct Service {
 
 impl Prepared {
     pub(crate) fn new() -> Result<Self> {
-        let class = Arc::new(Class::new(c"rust_ib_mad")?, GFP_KERNEL)?;
+        let class = Arc::new(DeviceClass::new::<ForRoot>(c"rust_ib_mad")?, GFP_KERNEL)?;
         let mad_nodes = Family::new(class.clone(), c"rust_umad", MAX_PORTS)?;
         let issm_nodes = Family::new(class, c"rust_issm", MAX_PORTS)?;
+        let numbers = IdPool::with_capacity(MAX_PORTS as usize, GFP_KERNEL)?;
         Ok(Self(Ports {
-            list: KBox::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?,
+            list: KBox::pin_init(new_mutex!((KVec::new(), numbers)), GFP_KERNEL)?,
             mad_nodes: Arc::new(mad_nodes, GFP_KERNEL)?,
             issm_nodes: Arc::new(issm_nodes, GFP_KERNEL)?,
         }))
@@ -85,39 +95,43 @@ impl Drop for Attached {
     }
 }
 
+/// Ports, and the numbers that they have.
+type NumberedPorts = (KVec<Published>, IdPool);
+
 /// Keeps nodes for the ports of every adapter.
 struct Ports {
-    /// In the order of their numbers.
-    list: Pin<KBox<Mutex<KVec<Published>>>>,
+    list: Pin<KBox<Mutex<NumberedPorts>>>,
     mad_nodes: Arc<Family<MadFile>>,
     issm_nodes: Arc<Family<IsSmFile>>,
 }
 
 impl Ports {
     /// Gives a port the lowest free number, so that an adapter which is reset gets its own back.
-    fn publish(&self, link: &mad::MadPort) -> Result {
-        let mut list = self.list.lock();
-        let gapless = list.iter().zip(0..).take_while(|(it, at)| it.number == *at);
-        let place = gapless.count();
-        let number = u32::try_from(place)?;
+    fn publish(&self, ib_port: &mad::MadPort) -> Result {
+        let (list, numbers) = &mut *self.list.lock();
+        let unused = numbers.find_unused_id(0).ok_or(ENOSPC)?;
+        let number = unused.as_u32();
         list.reserve(1, GFP_KERNEL)?;
 
-        let port = Attached(Port::new(link.clone())?);
-        let parent = link.hardware();
+        let port = Attached(Port::new(ib_port.clone())?);
+        let parent = ib_port.hardware();
         let issm = || Node::new(&self.issm_nodes, number, parent, port.0.clone());
         let published = Published {
-            _issm: link.has_qp0().then(issm).transpose()?,
+            _issm: ib_port.has_qp0().then(issm).transpose()?,
             _mad: Node::new(&self.mad_nodes, number, parent, port.0.clone())?,
             port,
             number,
         };
-        Ok(list.insert_within_capacity(place, published)?)
+        list.push_within_capacity(published)?;
+        unused.acquire();
+        Ok(())
     }
 }
 
 impl device::Client for Ports {
     fn add(&self, device: Loan<Device>) -> Result {
-        let published = mad::MadPort::all_of(&device).try_for_each(|link| self.publish(&link));
+        let published =
+            mad::MadPort::all_of(&device).try_for_each(|ib_port| self.publish(&ib_port));
         published.inspect_err(|error| {
             let name = device.name();
             pr_err!("{}: no MAD device: {error:?}\n", format_args!("{name}"));
@@ -126,6 +140,13 @@ impl device::Client for Ports {
     }
 
     fn remove(&self, device: &Device) {
-        self.list.lock().retain(|it| !it.port.0.is_on(device));
+        let (list, numbers) = &mut *self.list.lock();
+        list.retain(|it| {
+            let goes = it.port.0.is_on(device);
+            if goes {
+                numbers.release_id(it.number as usize);
+            }
+            !goes
+        });
     }
 }

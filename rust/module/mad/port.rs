@@ -2,7 +2,7 @@
 
 //! What a port's nodes and open files share. It outlives the adapter for as long as they do.
 
-use super::file::Session;
+use super::session::Session;
 use core::fmt;
 use kernel::{
     new_condvar, new_mutex,
@@ -30,27 +30,31 @@ pub(super) const COUNTERS: Group = Group {
 #[pin_data]
 pub(super) struct Port {
     #[pin]
-    state: Mutex<State>,
+    state: Mutex<PortState>,
     #[pin]
     manager_left: CondVar,
     #[pin]
     pub(super) log_limit: RateLimit,
 }
 
-struct State {
+struct PortState {
     /// `None` once the adapter is gone.
-    link: Option<mad::MadPort>,
-    manager: Option<IsSm>,
+    ib_port: Option<mad::MadPort>,
+    is_sm: Option<IsSm>,
     sessions: KVec<Arc<Session>>,
     /// Of the files that have been closed.
     past: Counters,
 }
 
-impl State {
+impl PortState {
     /// The port, for a process that opens one of its nodes.
-    fn link_for_caller(&self) -> Result<&mad::MadPort> {
-        let link = self.link.as_ref().ok_or(ENXIO)?;
-        link.device().is_visible().then_some(link).ok_or(EPERM)
+    fn ib_port_for_caller(&self) -> Result<&mad::MadPort> {
+        let ib_port = self.ib_port.as_ref().ok_or(ENXIO)?;
+        ib_port
+            .device()
+            .is_visible()
+            .then_some(ib_port)
+            .ok_or(EPERM)
     }
 
     fn counters(&self) -> Counters {
@@ -63,10 +67,10 @@ impl State {
 }
 
 impl Port {
-    pub(super) fn new(link: mad::MadPort) -> Result<Arc<Self>> {
-        let state = State {
-            link: Some(link),
-            manager: None,
+    pub(super) fn new(ib_port: mad::MadPort) -> Result<Arc<Self>> {
+        let state = PortState {
+            ib_port: Some(ib_port),
+            is_sm: None,
             sessions: KVec::new(),
             past: Counters::default(),
         };
@@ -80,14 +84,17 @@ impl Port {
 
     pub(super) fn is_on(&self, device: &Device) -> bool {
         let state = self.state.lock();
-        state.link.as_ref().is_some_and(|it| it.device() == device)
+        state
+            .ib_port
+            .as_ref()
+            .is_some_and(|it| it.device() == device)
     }
 
     /// Gives back all that refers to the adapter, and wakes whoever waits for it.
     pub(super) fn detach(&self) {
         let mut state = self.state.lock();
-        state.link = None;
-        state.manager = None;
+        state.ib_port = None;
+        state.is_sm = None;
         self.manager_left.notify_all();
         for session in &state.sessions {
             session.end();
@@ -96,7 +103,7 @@ impl Port {
 
     pub(super) fn open(&self) -> Result<Arc<Session>> {
         let mut state = self.state.lock();
-        let session = Session::new(state.link_for_caller()?.clone())?;
+        let session = Session::new(state.ib_port_for_caller()?.clone())?;
         state.sessions.push(session.clone(), GFP_KERNEL)?;
         Ok(session)
     }
@@ -112,9 +119,9 @@ impl Port {
     pub(super) fn become_manager(&self, may_wait: bool) -> Result {
         let mut state = self.state.lock();
         loop {
-            let link = state.link_for_caller()?;
-            if state.manager.is_none() {
-                state.manager = Some(IsSm::set(link)?);
+            let ib_port = state.ib_port_for_caller()?;
+            if state.is_sm.is_none() {
+                state.is_sm = Some(IsSm::set(ib_port)?);
                 return Ok(());
             }
             if !may_wait {
@@ -127,18 +134,18 @@ impl Port {
     }
 
     pub(super) fn resign(&self) {
-        self.state.lock().manager = None;
+        self.state.lock().is_sm = None;
         self.manager_left.notify_all();
     }
 
     /// Writes an attribute of [`IDENTITY`] or [`COUNTERS`].
     pub(super) fn show(&self, name: &CStr, text: &mut dyn fmt::Write) -> Result {
         let state = self.state.lock();
-        let link = state.link.as_ref().ok_or(ENODEV)?;
+        let ib_port = state.ib_port.as_ref().ok_or(ENODEV)?;
         Ok(match name.to_bytes() {
             b"abi_version" => writeln!(text, "{}", abi::VERSION),
-            b"ibdev" => writeln!(text, "{}", link.device().name()),
-            b"port" => writeln!(text, "{}", link.number()),
+            b"ibdev" => writeln!(text, "{}", ib_port.device().name()),
+            b"port" => writeln!(text, "{}", ib_port.number()),
             _ => {
                 let found = state.counters().named().find(|(each, _)| *each == name);
                 writeln!(text, "{}", found.ok_or(ENOENT)?.1)

@@ -49,15 +49,15 @@ impl<E: Into<Error>> From<E> for SendError {
 #[derive(Default)]
 struct Unread {
     /// Replies and timeouts, and before them any message that a read has put back.
-    first: Fifo,
-    subnet: Fifo,
-    general: Fifo,
+    first: MessageList,
+    smi: MessageList,
+    gsi: MessageList,
     turns: Turns,
 }
 
-struct Fifo(List<Message>);
+struct MessageList(List<Message>);
 
-impl Default for Fifo {
+impl Default for MessageList {
     fn default() -> Self {
         Self(List::new())
     }
@@ -65,21 +65,21 @@ impl Default for Fifo {
 
 impl Unread {
     fn is_empty(&self) -> bool {
-        self.first.0.is_empty() && self.subnet.0.is_empty() && self.general.0.is_empty()
+        self.first.0.is_empty() && self.smi.0.is_empty() && self.gsi.0.is_empty()
     }
 
     #[inline]
     fn pop(&mut self) -> Option<ListArc<Message>> {
         self.first.0.pop_front().or_else(|| {
             self.turns.next(|qp| match qp {
-                Qp::Subnet => self.subnet.0.pop_front(),
-                Qp::General => self.general.0.pop_front(),
+                Qp::Subnet => self.smi.0.pop_front(),
+                Qp::General => self.gsi.0.pop_front(),
             })
         })
     }
 }
 
-struct State {
+struct QueueState {
     sends: Sends,
     spares: List<Message>,
     spare_count: usize,
@@ -90,7 +90,7 @@ struct State {
     ended: bool,
 }
 
-impl State {
+impl QueueState {
     /// Keeps or frees a message that has left its queue. Returns as [`Ledger::leave`].
     #[inline]
     fn retire(&mut self, message: ListArc<Message>) -> bool {
@@ -106,7 +106,7 @@ impl State {
 #[pin_data]
 pub(super) struct Queues {
     #[pin]
-    state: SpinLock<State>,
+    state: SpinLock<QueueState>,
     /// A message came, a send queue got room, or the file ended.
     changed: PollCondVarBox,
     #[pin]
@@ -115,7 +115,7 @@ pub(super) struct Queues {
 
 impl Queues {
     pub(super) fn new() -> Result<Arc<Self>> {
-        let state = State {
+        let state = QueueState {
             sends: Sends::new()?,
             spares: List::new(),
             spare_count: 0,
@@ -229,16 +229,8 @@ impl Queues {
         let state = &mut *guard;
         let (unread, totals) = (&mut state.unread, &mut state.totals);
         let (fifo, dropped, name) = match qp {
-            Qp::Subnet => (
-                &mut unread.subnet,
-                &mut totals.dropped_qp0_full,
-                "qp0_receive",
-            ),
-            Qp::General => (
-                &mut unread.general,
-                &mut totals.dropped_qp1_full,
-                "qp1_receive",
-            ),
+            Qp::Subnet => (&mut unread.smi, &mut totals.dropped_qp0_full, "qp0_receive"),
+            Qp::General => (&mut unread.gsi, &mut totals.dropped_qp1_full, "qp1_receive"),
         };
         if state.ledger.is_full(charge.queue) {
             count(dropped);

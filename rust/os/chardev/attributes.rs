@@ -2,19 +2,11 @@
 
 //! A node's read-only files in sysfs.
 
-use super::{Operations, Shared};
+use super::{operations::Operations, shared::Shared};
 use core::{ptr, slice};
 use kernel::{bindings, page::PAGE_SIZE, prelude::*, str::Formatter};
 
 const READ_ONLY: u16 = 0o444;
-
-/// Attributes that share a folder.
-pub struct Group {
-    /// `None` for the node's own.
-    pub folder: Option<&'static CStr>,
-    /// What [`Operations::show`] is asked for.
-    pub names: &'static [&'static CStr],
-}
 
 /// [`Operations::ATTRIBUTES`] as sysfs wants them.
 ///
@@ -73,6 +65,7 @@ impl Groups {
             list.push(ptr::from_ref(group), GFP_KERNEL)?;
         }
         list.push(ptr::null(), GFP_KERNEL)?;
+        // INVARIANT: Each vector was complete before the one that points into it was begun.
         Ok(Self {
             list,
             _groups: groups,

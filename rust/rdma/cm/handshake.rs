@@ -2,10 +2,10 @@
 
 //! The steps of making a connection, taken from within an id's handler.
 
-use super::{path_query::PathQuery, RESOLVE_TIMEOUT_MS};
+use super::{path_query::PathQuery, RESOLVE_TIMEOUT};
 use crate::{device::Device, gid::LocalGid, qp::QueuePair};
 use core::{net::IpAddr, ptr};
-use kernel::{error::to_result, prelude::*};
+use kernel::{error::to_result, prelude::*, task::might_sleep};
 use os::{
     bindings,
     loan::Loan,
@@ -63,6 +63,7 @@ impl<'a> Handshake<'a> {
         event: &'a bindings::rdma_cm_event,
         query: Option<&'a PathQuery>,
     ) -> Self {
+        // INVARIANT: The caller vouches for it.
         Self { raw, event, query }
     }
 
@@ -133,6 +134,7 @@ impl<'a> Handshake<'a> {
 
     /// Starts to find a path for a type of service. `device` must be [`Self::device`].
     pub fn resolve_route(&mut self, device: &Loan<Device>, tos: u8) -> Result {
+        might_sleep();
         if *self.device()? != **device {
             return Err(EINVAL);
         }
@@ -141,7 +143,7 @@ impl<'a> Handshake<'a> {
             // SAFETY: The id is valid, and has its device.
             to_result(unsafe {
                 bindings::rdma_set_service_type(self.raw, tos.into());
-                bindings::rdma_resolve_route(self.raw, RESOLVE_TIMEOUT_MS)
+                bindings::rdma_resolve_route(self.raw, RESOLVE_TIMEOUT.as_millis() as c_ulong)
             })
         })
     }
@@ -151,7 +153,8 @@ impl<'a> Handshake<'a> {
         self.modify(qp, bindings::IB_QPS_INIT, |_| ())
     }
 
-    /// Sends the request, with `data` for the peer's handler. `sl` replaces the path's service level.
+    /// Sends the request, with `data` for the peer's handler. `sl` replaces the path's service
+    /// level.
     pub fn connect(
         &mut self,
         qp: &QueuePair,
@@ -159,6 +162,7 @@ impl<'a> Handshake<'a> {
         data: &[u8],
         sl: Option<u8>,
     ) -> Result {
+        might_sleep();
         self.expect_event(bindings::RDMA_CM_EVENT_ROUTE_RESOLVED)?;
         if sl.is_some_and(|sl| sl > MAX_SL) {
             return Err(EINVAL);
@@ -176,6 +180,7 @@ impl<'a> Handshake<'a> {
 
     /// Makes the QP ready to send, and replies to the request.
     pub fn accept(&mut self, qp: &QueuePair, param: &ConnParam, data: &[u8]) -> Result {
+        might_sleep();
         let mut ours = self.activate(bindings::RDMA_CM_EVENT_CONNECT_REQUEST, qp, param, data)?;
         // SAFETY: The handler mutex is held, and the data is copied.
         to_result(unsafe { bindings::rdma_accept(self.raw, &mut ours) })
@@ -183,6 +188,7 @@ impl<'a> Handshake<'a> {
 
     /// Makes the QP ready to send, and confirms the reply. The initiator is then connected.
     pub fn establish(&mut self, qp: &QueuePair, param: &ConnParam) -> Result {
+        might_sleep();
         self.activate(bindings::RDMA_CM_EVENT_CONNECT_RESPONSE, qp, param, &[])?;
         // SAFETY: The handler mutex is held. Without parameters this sends the confirmation.
         to_result(unsafe { bindings::rdma_accept(self.raw, ptr::null_mut()) })
@@ -246,6 +252,7 @@ impl<'a> Handshake<'a> {
         state: bindings::ib_qp_state,
         adjust: impl FnOnce(&mut bindings::ib_qp_attr),
     ) -> Result {
+        might_sleep();
         if self.device()? != qp.device() {
             return Err(EINVAL);
         }

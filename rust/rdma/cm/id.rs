@@ -2,12 +2,13 @@
 
 //! One end of a connection, and its events.
 
-use super::{handshake::Handshake, notifier::Notifier, path_query::PathQuery, RESOLVE_TIMEOUT_MS};
+use super::{handshake::Handshake, notifier::Notifier, path_query::PathQuery, RESOLVE_TIMEOUT};
 use crate::device::Device;
 use core::{fmt, ptr, slice};
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
+    task::might_sleep,
 };
 use os::{
     bindings,
@@ -138,6 +139,7 @@ impl Id {
     }
 
     fn context(device: Loan<Device>, handler: impl EventHandler) -> Result<Pin<KBox<Context>>> {
+        might_sleep();
         let handler: KBox<dyn EventHandler> = KBox::new(handler, GFP_KERNEL)?;
         let notifier = Lender::new(Notifier::new()?)?;
         let context = pin_init!(Context {
@@ -154,6 +156,7 @@ impl Id {
 
     /// Starts to find the device that leads from `local` to `remote`'s `port`.
     pub fn resolve_address(&mut self, local: Address, remote: Address, port: u16) -> Result {
+        might_sleep();
         let (mut from, mut to) = (
             SocketAddress::new(local, 0),
             SocketAddress::new(remote, port),
@@ -164,7 +167,7 @@ impl Id {
                 self.as_raw(),
                 from.as_ptr(),
                 to.as_ptr(),
-                RESOLVE_TIMEOUT_MS,
+                RESOLVE_TIMEOUT.as_millis() as c_ulong,
             )
         })
     }
@@ -216,6 +219,7 @@ impl Id {
 
 impl Drop for Id {
     fn drop(&mut self) {
+        might_sleep();
         self.0.query.close();
         self.0.notifier.recall();
         self.0.notifier.detach();

@@ -11,6 +11,7 @@ use core::{net::IpAddr, ptr};
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
+    task::might_sleep,
 };
 use os::{
     bindings,
@@ -81,11 +82,13 @@ unsafe impl Sync for BoundPort {}
 impl BoundPort {
     /// Reserves `port` for the family of `any`, which must be an unspecified address.
     pub fn reserve(net: &Namespace, any: IpAddr, port: u16) -> Result<Self> {
+        might_sleep();
         if !any.is_unspecified() {
             return Err(EINVAL);
         }
         // SAFETY: Such an id gets no event until it listens, and then it has a handler.
         let raw = unsafe { bindings::rust_ib_create_id(net.as_raw(), None, ptr::null_mut()) };
+        // INVARIANT: The id is new, and an unspecified address binds it to no device.
         let this = Self(from_err_ptr(raw)?);
         let mut address = SocketAddress::new(Address { ip: any, scope: 0 }, port);
         // SAFETY: The id is valid, and the address is copied.
@@ -98,6 +101,7 @@ impl BoundPort {
 
     /// Starts to pass requests to `acceptor`.
     pub fn listen<A: Acceptor>(self, acceptor: A) -> Result<Listener<A>> {
+        might_sleep();
         let listener = Listener {
             acceptor: KBox::pin(acceptor, GFP_KERNEL)?,
             port: self,
@@ -116,6 +120,7 @@ impl BoundPort {
 
 impl Drop for BoundPort {
     fn drop(&mut self) {
+        might_sleep();
         // SAFETY: The id is ours by the type invariant. This waits for its handlers.
         unsafe { bindings::rdma_destroy_id(self.0) }
     }

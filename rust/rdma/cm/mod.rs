@@ -18,4 +18,6 @@ pub use id::{Ending, Event, EventHandler, Id};
 pub use listener::{Acceptor, BoundPort, ConnectRequest, Listener};
 pub use notifier::Notifier;
 
-const RESOLVE_TIMEOUT_MS: kernel::ffi::c_ulong = 5000;
+use kernel::time::Delta;
+
+const RESOLVE_TIMEOUT: Delta = Delta::from_secs(5);

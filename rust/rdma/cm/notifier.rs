@@ -48,6 +48,7 @@ impl Notifier {
     /// `id` must stay valid until [`Self::detach`] returns.
     pub(super) unsafe fn attach(&self, id: *mut bindings::rdma_cm_id) {
         let Notice(place) = &*self.0;
+        // INVARIANT: The caller keeps the id valid, and lends `self` only from now on.
         place.store(id, Relaxed);
     }
 

@@ -14,7 +14,7 @@ use kernel::{
 use os::loan::Loan;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum QueryState {
     Idle,
     Outstanding,
     Closed,
@@ -24,7 +24,7 @@ enum State {
 #[pin_data]
 pub(super) struct PathQuery {
     #[pin]
-    state: Mutex<(State, Loan<Device>)>,
+    state: Mutex<(QueryState, Loan<Device>)>,
     #[pin]
     ended: CondVar,
 }
@@ -32,7 +32,7 @@ pub(super) struct PathQuery {
 impl PathQuery {
     pub(super) fn new(device: Loan<Device>) -> impl PinInit<Self> {
         pin_init!(Self {
-            state <- new_mutex!((State::Idle, device)),
+            state <- new_mutex!((QueryState::Idle, device)),
             ended <- new_condvar!(),
         })
     }
@@ -40,20 +40,20 @@ impl PathQuery {
     /// Holds `device` and sends the query with `send`, unless the id is about to be destroyed.
     pub(super) fn start(&self, device: &Loan<Device>, send: impl FnOnce() -> Result) -> Result {
         let mut state = self.state.lock();
-        if state.0 != State::Idle {
+        if state.0 != QueryState::Idle {
             return Err(EINVAL);
         }
         state.1 = device.clone();
         send()?;
-        state.0 = State::Outstanding;
+        state.0 = QueryState::Outstanding;
         Ok(())
     }
 
     /// Notes that the CM no longer has a query for the id.
     pub(super) fn end(&self) {
         let mut state = self.state.lock();
-        if state.0 == State::Outstanding {
-            state.0 = State::Idle;
+        if state.0 == QueryState::Outstanding {
+            state.0 = QueryState::Idle;
             self.ended.notify_all();
         }
     }
@@ -61,9 +61,9 @@ impl PathQuery {
     /// Sleeps until an outstanding query is answered or times out, and allows no other.
     pub(super) fn close(&self) {
         let mut state = self.state.lock();
-        while state.0 == State::Outstanding {
+        while state.0 == QueryState::Outstanding {
             self.ended.wait(&mut state);
         }
-        state.0 = State::Closed;
+        state.0 = QueryState::Closed;
     }
 }

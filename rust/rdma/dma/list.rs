@@ -2,10 +2,14 @@
 
 //! Pinned pages, mapped for an adapter.
 
-use super::Direction;
 use crate::device::Device;
 use core::ops::Range;
-use kernel::{error::to_result, page::PAGE_SIZE, prelude::*};
+use kernel::{
+    dma::{DataDirection, DmaAddress},
+    error::to_result,
+    page::PAGE_SIZE,
+    prelude::*,
+};
 use os::{bindings, loan::Loan};
 
 /// A mapped scatterlist. It may be made, used and dropped in any context.
@@ -18,7 +22,7 @@ pub(crate) struct MappedList {
     entries: *mut bindings::scatterlist,
     count: c_int,
     segments: usize,
-    direction: Direction,
+    direction: DataDirection,
     attributes: c_ulong,
     device: Loan<Device>,
 }
@@ -38,7 +42,7 @@ impl MappedList {
         device: &Loan<Device>,
         entries: *mut bindings::scatterlist,
         count: usize,
-        direction: Direction,
+        direction: DataDirection,
         synced: bool,
     ) -> Result<Self> {
         let count = c_int::try_from(count)?;
@@ -49,9 +53,16 @@ impl MappedList {
         };
         // SAFETY: The caller vouches for the list.
         let segments = unsafe {
-            bindings::rust_ib_dma_map_sg(device.as_raw(), entries, count, direction, attributes)
+            bindings::rust_ib_dma_map_sg(
+                device.as_raw(),
+                entries,
+                count,
+                direction as u32,
+                attributes,
+            )
         };
         match usize::try_from(segments) {
+            // INVARIANT: The caller vouches for the array, which was just mapped.
             Ok(segments @ 1..) => Ok(Self {
                 entries,
                 count,
@@ -113,7 +124,7 @@ impl MappedList {
 
     /// The bus address and the length of a run, if there is one at `index`.
     #[inline]
-    pub(crate) fn segment(&self, index: usize) -> Option<(u64, u32)> {
+    pub(crate) fn segment(&self, index: usize) -> Option<(DmaAddress, u32)> {
         // SAFETY: The entry is within the array, and is mapped.
         (index < self.segments).then(|| unsafe {
             let entry = self.entries.add(index);
@@ -144,7 +155,14 @@ impl MappedList {
             if !part.is_empty() {
                 let start = page + (part.start - offset) as u64;
                 // SAFETY: The bytes lie within a mapping of this direction.
-                unsafe { sync(self.device.as_raw(), start, part.len(), self.direction) };
+                unsafe {
+                    sync(
+                        self.device.as_raw(),
+                        start,
+                        part.len(),
+                        self.direction as u32,
+                    )
+                };
             }
         }
     }
@@ -158,7 +176,7 @@ impl Drop for MappedList {
                 self.device.as_raw(),
                 self.entries,
                 self.count,
-                self.direction,
+                self.direction as u32,
                 self.attributes,
             )
         }

@@ -1,26 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
 //! Memory that an adapter reads or writes.
+//!
+//! It is mapped with `ib_dma_*` and not with `kernel::dma`, since software devices have no DMA.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 mod list;
 mod pool;
 mod span;
 
 pub(crate) use list::MappedList;
-pub(crate) use pool::{Buffer, Pool};
+pub(crate) use pool::{Buffer, BufferPool};
 pub use pool::{ChunkSize, Growth};
 pub(crate) use span::MappedSpan;
 
 use crate::device::Device;
-use kernel::prelude::*;
+use kernel::{dma::DmaAddress, prelude::*};
 use os::bindings;
 
-pub(crate) type Direction = bindings::dma_data_direction;
-pub(crate) const TO_DEVICE: Direction = bindings::DMA_TO_DEVICE;
-pub(crate) const FROM_DEVICE: Direction = bindings::DMA_FROM_DEVICE;
-pub(crate) const BOTH_WAYS: Direction = bindings::DMA_BIDIRECTIONAL;
-
-fn checked(device: &Device, address: u64) -> Result<u64> {
+fn checked(device: &Device, address: DmaAddress) -> Result<DmaAddress> {
     // SAFETY: The device is valid.
     match unsafe { bindings::rust_ib_dma_mapping_error(device.as_raw(), address) } {
         0 => Ok(address),

@@ -2,10 +2,15 @@
 
 //! Buffers that stay mapped for life.
 
-use super::{cache_line, checked, Direction};
+use super::{cache_line, checked};
 use crate::device::Device;
 use core::{ptr::NonNull, slice};
-use kernel::{page::PAGE_SIZE, prelude::*};
+use kernel::{
+    dma::{DataDirection, DmaAddress},
+    page::PAGE_SIZE,
+    prelude::*,
+    task::might_sleep,
+};
 use os::{bindings, loan::Loan};
 
 /// The unit in which buffers are allocated. No allocation wakes the OOM killer.
@@ -41,7 +46,7 @@ pub struct Growth {
 #[derive(Clone, Copy)]
 pub(crate) struct Buffer {
     pub(crate) cpu: *mut u8,
-    pub(crate) dma: u64,
+    pub(crate) dma: DmaAddress,
 }
 
 impl Buffer {
@@ -83,7 +88,7 @@ struct Chunk {
 /// `direction`. Buffers of `size` bytes lie within them without overlap: `retiring` in the chunks
 /// that are, and `count` in the others. Those in `free` belong to the CPU, and are not retiring.
 /// Neither vector need grow.
-pub(crate) struct Pool {
+pub(crate) struct BufferPool {
     free: KVVec<Buffer>,
     chunks: KVVec<Chunk>,
     count: usize,
@@ -92,21 +97,22 @@ pub(crate) struct Pool {
     size: usize,
     stride: usize,
     per_chunk: usize,
-    direction: Direction,
+    direction: DataDirection,
     device: Loan<Device>,
 }
 
 // SAFETY: It owns its memory, which any task may unmap and free.
-unsafe impl Send for Pool {}
+unsafe impl Send for BufferPool {}
 
-impl Pool {
+impl BufferPool {
     /// Makes the initial buffers, zeroed.
     pub(crate) fn new(
         device: &Loan<Device>,
         size: usize,
         growth: Growth,
-        direction: Direction,
+        direction: DataDirection,
     ) -> Result<Self> {
+        might_sleep();
         if growth.chunk.bytes % PAGE_SIZE != 0 || u32::try_from(growth.chunk.bytes).is_err() {
             return Err(EINVAL);
         }
@@ -117,6 +123,7 @@ impl Pool {
             .checked_div(stride)
             .filter(|&count| count != 0);
         let per_chunk = per_chunk.ok_or(EINVAL)?;
+        // INVARIANT: It has no chunks, and both vectors have room for the most that it may get.
         let mut this = Self {
             free: KVVec::with_capacity(growth.most, GFP_KERNEL)?,
             chunks: KVVec::with_capacity(growth.most.div_ceil(per_chunk), GFP_KERNEL)?,
@@ -150,7 +157,7 @@ impl Pool {
         // mapped, and otherwise by `free_chunk`.
         let start = unsafe {
             let cpu = NonNull::new(alloc_pages(bytes)).ok_or(ENOMEM)?.as_ptr();
-            let dma = bindings::rust_ib_dma_map_single(device, cpu, bytes, self.direction);
+            let dma = bindings::rust_ib_dma_map_single(device, cpu, bytes, self.direction as u32);
             let dma = checked(&self.device, dma)
                 .inspect_err(|_| bindings::free_pages_exact(cpu, bytes))?;
             Buffer {
@@ -158,6 +165,7 @@ impl Pool {
                 dma,
             }
         };
+        // INVARIANT: The chunk was just zeroed and mapped, and its buffers are entered below.
         self.chunks.push_within_capacity(Chunk {
             start,
             buffers,
@@ -180,7 +188,7 @@ impl Pool {
         let (device, bytes) = (self.device.as_raw(), self.growth.chunk.bytes);
         // SAFETY: This is the mapping and the memory of `add_chunk`.
         unsafe {
-            bindings::rust_ib_dma_unmap_single(device, start.dma, bytes, self.direction);
+            bindings::rust_ib_dma_unmap_single(device, start.dma, bytes, self.direction as u32);
             bindings::free_pages_exact(start.cpu.cast(), bytes);
         }
     }
@@ -319,7 +327,9 @@ impl Pool {
     pub(crate) unsafe fn give_to_device(&self, start: Buffer, length: usize) {
         let device = self.device.as_raw();
         // SAFETY: The range lies in a mapping of this direction, by the type invariant.
-        unsafe { bindings::rust_ib_dma_sync_for_device(device, start.dma, length, self.direction) }
+        unsafe {
+            bindings::rust_ib_dma_sync_for_device(device, start.dma, length, self.direction as u32)
+        }
     }
 
     /// Passes `length` bytes to the CPU.
@@ -331,11 +341,13 @@ impl Pool {
     pub(crate) unsafe fn take_from_device(&self, start: Buffer, length: usize) {
         let device = self.device.as_raw();
         // SAFETY: The range lies in a mapping of this direction, by the type invariant.
-        unsafe { bindings::rust_ib_dma_sync_for_cpu(device, start.dma, length, self.direction) }
+        unsafe {
+            bindings::rust_ib_dma_sync_for_cpu(device, start.dma, length, self.direction as u32)
+        }
     }
 }
 
-impl Drop for Pool {
+impl Drop for BufferPool {
     fn drop(&mut self) {
         while let Some(chunk) = self.chunks.pop() {
             // SAFETY: The pool's user has seen to it that the adapter has finished with it.

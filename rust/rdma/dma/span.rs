@@ -2,10 +2,13 @@
 
 //! Bytes within one page, mapped for an adapter to read.
 
-use super::{checked, TO_DEVICE};
+use super::checked;
 use crate::device::Device;
 use core::ptr::NonNull;
-use kernel::prelude::*;
+use kernel::{
+    dma::{DataDirection, DmaAddress},
+    prelude::*,
+};
 use os::{bindings, span::PageSpan};
 
 /// A [`PageSpan`] that belongs to an adapter until it is dropped, which may be in any context.
@@ -15,7 +18,7 @@ use os::{bindings, span::PageSpan};
 /// It holds a reference to `page`, and `dma` maps `length` bytes of it towards `device`.
 pub(crate) struct MappedSpan {
     page: NonNull<bindings::page>,
-    pub(crate) dma: u64,
+    pub(crate) dma: DmaAddress,
     length: usize,
     device: NonNull<Device>,
 }
@@ -39,11 +42,12 @@ impl MappedSpan {
                 page.as_ptr(),
                 offset,
                 length,
-                TO_DEVICE,
+                DataDirection::ToDevice as u32,
             )
         })?;
         // SAFETY: The page has a reference, by the invariant of `span`.
         unsafe { bindings::rust_ib_get_page(page.as_ptr()) };
+        // INVARIANT: The page was just mapped and referenced.
         Ok(Self {
             page,
             dma,
@@ -58,7 +62,12 @@ impl Drop for MappedSpan {
         // SAFETY: The mapping and the reference are ours, and the device outlives `self`.
         unsafe {
             let device = self.device.as_ref().as_raw();
-            bindings::rust_ib_dma_unmap_page(device, self.dma, self.length, TO_DEVICE);
+            bindings::rust_ib_dma_unmap_page(
+                device,
+                self.dma,
+                self.length,
+                DataDirection::ToDevice as u32,
+            );
             bindings::rust_ib_put_page(self.page.as_ptr());
         }
     }

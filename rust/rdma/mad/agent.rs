@@ -2,10 +2,19 @@
 
 //! A registration with the MAD core, and its callbacks.
 
-use super::{AddressHandle, MadPort, RecvMad, Source, COMMON_SIZE};
+use super::{AddressHandle, AhAttr, MadPort, RecvMad, Source, COMMON_SIZE};
 use core::ptr::{self, NonNull};
-use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
+use kernel::{error::from_err_ptr, prelude::*, sync::Arc, task::might_sleep};
 use os::bindings;
+
+/// A port's two queue pairs for management.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MadQp {
+    /// QP0, for subnet management.
+    Smi,
+    /// QP1, for the general services.
+    Gsi,
+}
 
 /// The requests that an agent receives. Each method has one owner on a port.
 #[derive(Clone, Copy)]
@@ -61,7 +70,7 @@ pub trait MadHandler: Send + Sync + 'static {
 /// # Invariants
 ///
 /// `raw` is an agent on `port` that only `drop` unregisters, and its context is the handler. Each
-/// of its sends was posted by [`super::SendMad::post`].
+/// of its sends was posted by `SendMad::post`.
 pub struct Agent<H> {
     raw: NonNull<bindings::ib_mad_agent>,
     handler: Arc<H>,
@@ -74,14 +83,15 @@ unsafe impl<H: MadHandler> Send for Agent<H> {}
 unsafe impl<H: MadHandler> Sync for Agent<H> {}
 
 impl<H: MadHandler> Agent<H> {
-    /// Registers on QP0 or else QP1. With no `reg_req`, it receives only replies.
+    /// Registers on `qp`. With no `reg_req`, it receives only replies.
     pub fn register(
         port: &MadPort,
-        on_qp0: bool,
+        qp: MadQp,
         reg_req: Option<RegReq>,
         rmpp: Rmpp,
         handler: H,
     ) -> Result<Self> {
+        might_sleep();
         let handler = Arc::new(handler, GFP_KERNEL)?;
         let mut request = reg_req.map(|reg_req| bindings::ib_mad_reg_req {
             mgmt_class: reg_req.class,
@@ -89,9 +99,9 @@ impl<H: MadHandler> Agent<H> {
             oui: reg_req.oui,
             method_mask: [reg_req.methods, reg_req.methods >> 64].map(|half| half as c_ulong),
         });
-        let qp = match on_qp0 {
-            true => bindings::IB_QPT_SMI,
-            false => bindings::IB_QPT_GSI,
+        let qp = match qp {
+            MadQp::Smi => bindings::IB_QPT_SMI,
+            MadQp::Gsi => bindings::IB_QPT_GSI,
         };
         let flags = match rmpp.by_user {
             true => bindings::IB_MAD_USER_RMPP,
@@ -112,6 +122,7 @@ impl<H: MadHandler> Agent<H> {
                 flags,
             )
         })?;
+        // INVARIANT: It was just registered with the handler as its context, and has no sends.
         Ok(Self {
             raw: NonNull::new(raw).ok_or(ENODEV)?,
             handler,
@@ -193,8 +204,12 @@ impl<H> Agent<H> {
         unsafe { bindings::ib_mad_kernel_rmpp_agent(self.as_raw()) != 0 }
     }
 
-    pub(super) fn port(&self) -> &MadPort {
-        &self.port
+    /// A handle that any agent of its port can send by. On RoCE this resolves the peer's Ethernet
+    /// address.
+    pub fn create_ah(&self, attr: AhAttr) -> Result<AddressHandle> {
+        might_sleep();
+        // SAFETY: The domain is the core's for the agent's port.
+        unsafe { AddressHandle::new(&self.port, self.domain(), attr) }
     }
 
     /// The core's domain for the port. The core is the last client to let go of a device.
@@ -212,6 +227,7 @@ impl<H> Agent<H> {
 
 impl<H> Drop for Agent<H> {
     fn drop(&mut self) {
+        might_sleep();
         // SAFETY: It is ours by the type invariant. This returns after the last callback.
         unsafe { bindings::ib_unregister_mad_agent(self.as_raw()) }
     }

@@ -2,9 +2,9 @@
 
 //! The way to a peer, and the adapter's handle for it.
 
-use super::{Agent, MadPort};
+use super::MadPort;
 use core::ptr;
-use kernel::{error::from_err_ptr, prelude::*};
+use kernel::{error::from_err_ptr, prelude::*, task::might_sleep};
 use os::bindings;
 
 /// The way between a local port and a peer.
@@ -42,7 +42,7 @@ pub struct GlobalRoute {
 /// `raw` is a handle in the MAD core's domain for `_port`, which only `drop` destroys.
 pub struct AddressHandle {
     raw: *mut bindings::ib_ah,
-    route: AhAttr,
+    attr: AhAttr,
     _port: MadPort,
 }
 
@@ -52,21 +52,26 @@ unsafe impl Send for AddressHandle {}
 unsafe impl Sync for AddressHandle {}
 
 impl AddressHandle {
-    /// A handle on `agent`'s port. On RoCE this resolves the peer's Ethernet address.
-    pub fn new<H>(agent: &Agent<H>, route: AhAttr) -> Result<Self> {
-        let port = agent.port();
+    /// # Safety
+    ///
+    /// `domain` must be the MAD core's for `port`.
+    pub(super) unsafe fn new(
+        port: &MadPort,
+        domain: *mut bindings::ib_pd,
+        attr: AhAttr,
+    ) -> Result<Self> {
         let mut attributes = bindings::rdma_ah_attr {
             // SAFETY: The port is valid.
             type_: unsafe { bindings::rust_ib_ah_find_type(port.device.as_raw(), port.number) },
-            sl: route.service_level,
+            sl: attr.service_level,
             port_num: port.number,
             ..Default::default()
         };
         // SAFETY: The setters write only to the attributes, and creating checks them.
         let raw = from_err_ptr(unsafe {
-            bindings::rust_ib_ah_set_dlid(&mut attributes, route.lid.into());
-            bindings::rust_ib_ah_set_path_bits(&mut attributes, route.path_bits);
-            if let Some(global) = route.global {
+            bindings::rust_ib_ah_set_dlid(&mut attributes, attr.lid.into());
+            bindings::rust_ib_ah_set_path_bits(&mut attributes, attr.path_bits);
+            if let Some(global) = attr.global {
                 bindings::rust_ib_ah_set_grh(
                     &mut attributes,
                     &mut bindings::ib_gid { raw: global.gid },
@@ -76,11 +81,12 @@ impl AddressHandle {
                     global.traffic_class,
                 );
             }
-            bindings::rdma_create_user_ah(agent.domain(), &mut attributes, ptr::null_mut())
+            bindings::rdma_create_user_ah(domain, &mut attributes, ptr::null_mut())
         })?;
+        // INVARIANT: It was just made, in the domain that the caller vouches for.
         Ok(Self {
             raw,
-            route,
+            attr,
             _port: port.clone(),
         })
     }
@@ -88,19 +94,20 @@ impl AddressHandle {
     /// What it was made for. Any context.
     #[inline]
     pub fn attr(&self) -> &AhAttr {
-        &self.route
+        &self.attr
     }
 
-    /// The handle, if it is on `agent`'s port.
+    /// The handle, if it is in `domain`.
     #[inline]
-    pub(super) fn as_raw_for<H>(&self, agent: &Agent<H>) -> Option<*mut bindings::ib_ah> {
+    pub(super) fn as_raw_for(&self, domain: *mut bindings::ib_pd) -> Option<*mut bindings::ib_ah> {
         // SAFETY: The field is set when the handle is made.
-        (unsafe { (*self.raw).pd } == agent.domain()).then_some(self.raw)
+        (unsafe { (*self.raw).pd } == domain).then_some(self.raw)
     }
 }
 
 impl Drop for AddressHandle {
     fn drop(&mut self) {
+        might_sleep();
         // SAFETY: It is ours by the type invariant, and each send by it held a reference to `self`.
         unsafe { bindings::rust_ib_destroy_ah(self.raw) }
     }

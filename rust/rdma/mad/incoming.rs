@@ -2,9 +2,11 @@
 
 //! A received message, and where it came from.
 
-use super::{AhAttr, GlobalRoute, COMMON_SIZE};
-use core::{iter, marker::PhantomData, slice};
-use kernel::{container_of, error::to_result, prelude::*};
+use super::{headers_size, AhAttr, GlobalRoute, COMMON_SIZE};
+use core::{marker::PhantomData, mem::offset_of, slice};
+use kernel::{
+    error::to_result, interop::list::CList, prelude::*, task::might_sleep, types::Opaque,
+};
 use os::bindings;
 
 /// A message, still in the buffers that the adapter wrote. It outlives its agent and its device.
@@ -27,6 +29,7 @@ impl RecvMad {
     /// `raw` must be what the core gave to a receive handler, which must not free it.
     #[inline]
     pub(super) unsafe fn from_raw(raw: *mut bindings::ib_mad_recv_wc) -> Self {
+        // INVARIANT: The core hands a receive handler such a message.
         Self(raw)
     }
 
@@ -54,21 +57,19 @@ impl RecvMad {
     /// Each packet's MAD, with its headers and padding.
     #[inline]
     pub fn segments(&self) -> impl Iterator<Item = &[u8]> {
-        // SAFETY: Valid by the type invariant.
-        let head = unsafe { &raw mut (*self.0).rmpp_list };
-        let mut link = head;
-        iter::from_fn(move || {
-            // SAFETY: By the type invariant the list is a ring that does not change.
-            let next = unsafe { (*link).next };
-            if next == head {
-                return None;
-            }
-            link = next;
-            // SAFETY: By the type invariant each entry is a segment of this size.
-            Some(unsafe {
-                let segment = container_of!(link, bindings::ib_mad_recv_buf, list);
-                slice::from_raw_parts((*segment).__bindgen_anon_1.mad.cast(), self.segment_size())
-            })
+        const LINK: usize = offset_of!(bindings::ib_mad_recv_buf, list);
+        // SAFETY: By the type invariant it is a list of such buffers, which does not change.
+        let list = unsafe {
+            CList::<Opaque<bindings::ib_mad_recv_buf>, LINK>::from_raw(
+                (&raw mut (*self.0).rmpp_list).cast(),
+            )
+        };
+        // SAFETY: By the type invariant each is a segment of this size.
+        list.iter().map(|segment| unsafe {
+            slice::from_raw_parts(
+                (*segment.get()).__bindgen_anon_1.mad.cast(),
+                self.segment_size(),
+            )
         })
     }
 
@@ -79,7 +80,7 @@ impl RecvMad {
         self.segments().enumerate().map_while(move |(at, segment)| {
             let headers = match at {
                 0 => 0,
-                _ => super::outgoing::headers_size(self.common()),
+                _ => headers_size(self.common()),
             };
             let payload = segment.get(headers..)?;
             let piece = payload.get(..left).unwrap_or(payload);
@@ -126,6 +127,7 @@ impl Source<'_> {
             let header = is_global.then(|| (*message).recv_buf.grh.read_unaligned());
             (completion, header)
         };
+        // INVARIANT: The caller vouches for it.
         Self {
             agent,
             completion,
@@ -167,6 +169,7 @@ impl Source<'_> {
     }
 
     fn reverse(&self, header: &bindings::ib_grh) -> Result<GlobalRoute> {
+        might_sleep();
         let mut attributes = bindings::rdma_ah_attr::default();
         // SAFETY: The agent is valid by the type invariant, and the rest are plain values.
         to_result(unsafe {

@@ -1,32 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! A message on its way from a process to the MAD core.
+//! A message on its way to the MAD core.
 
-use super::{AddressHandle, Agent, COMMON_SIZE, HEAD_SIZE};
-use core::{mem, mem::offset_of, ptr, slice};
+use super::{headers_size, AddressHandle, Agent, CLASS, COMMON_SIZE, HEAD_SIZE};
+use core::{
+    mem::{self, offset_of, MaybeUninit},
+    ptr, slice,
+};
 use kernel::{
     error::{from_err_ptr, to_result},
     page::PAGE_SIZE,
     prelude::*,
     sync::Arc,
+    task::might_sleep,
     uaccess::UserSliceReader,
 };
 use os::bindings;
 
 const BASE_VERSION: usize = offset_of!(bindings::ib_mad_hdr, base_version);
-const CLASS: usize = offset_of!(bindings::ib_mad_hdr, mgmt_class);
 const RMPP_FLAGS: usize = COMMON_SIZE + 2;
 const REST_OF_PACKET: usize = size_of::<bindings::ib_mad>() - HEAD_SIZE;
 /// The core pads the length in an `int`. `write` has the same limit.
 const MAX_LENGTH: usize = c_int::MAX as usize + 1 - PAGE_SIZE;
-
-/// The size of the headers that each segment of a message repeats.
-#[inline]
-pub(super) fn headers_size(mad: &[u8]) -> usize {
-    let class = mad.get(CLASS).copied().unwrap_or_default();
-    // SAFETY: It only computes.
-    unsafe { bindings::ib_get_mad_data_offset(class) as usize }
-}
 
 /// Where on the peer a message goes, and how long it is tried.
 #[derive(Clone, Copy)]
@@ -41,6 +36,56 @@ pub struct Delivery {
     pub retries: u32,
 }
 
+/// The bytes of a message after its head. Each read takes exactly as many as `to` has, or fails.
+trait Body {
+    fn remaining(&self) -> usize;
+    fn fill(&mut self, to: &mut [u8]) -> Result;
+    fn fill_uninit(&mut self, to: &mut [MaybeUninit<u8>]) -> Result;
+}
+
+impl Body for UserSliceReader {
+    #[inline]
+    fn remaining(&self) -> usize {
+        self.len()
+    }
+
+    #[inline]
+    fn fill(&mut self, to: &mut [u8]) -> Result {
+        // A copy of a fixed size is spared the hardening's lookup of its target.
+        match <&mut [u8; REST_OF_PACKET]>::try_from(&mut *to) {
+            Ok(packet) => *packet = self.read()?,
+            Err(_) => self.read_slice(to)?,
+        }
+        Ok(())
+    }
+
+    fn fill_uninit(&mut self, to: &mut [MaybeUninit<u8>]) -> Result {
+        self.read_raw(to)
+    }
+}
+
+impl Body for &[u8] {
+    fn remaining(&self) -> usize {
+        self.len()
+    }
+
+    fn fill(&mut self, to: &mut [u8]) -> Result {
+        let from;
+        (from, *self) = self.split_at_checked(to.len()).ok_or(EINVAL)?;
+        to.copy_from_slice(from);
+        Ok(())
+    }
+
+    fn fill_uninit(&mut self, to: &mut [MaybeUninit<u8>]) -> Result {
+        let from;
+        (from, *self) = self.split_at_checked(to.len()).ok_or(EINVAL)?;
+        for (to, &from) in to.iter_mut().zip(from) {
+            to.write(from);
+        }
+        Ok(())
+    }
+}
+
 /// A message that is ready to post.
 ///
 /// # Invariants
@@ -53,18 +98,35 @@ pub struct SendMad<'a, H> {
 }
 
 impl<'a, H> SendMad<'a, H> {
-    /// Makes a message of `head` and all of `rest`.
+    /// Copies `mad`, headers and all.
     ///
     /// It fails with `EINVAL` if that is shorter than its class's headers, or longer than a packet
     /// without being an RMPP transfer that the core runs.
+    pub fn new(agent: &'a Agent<H>, delivery: Delivery, mad: &[u8]) -> Result<Self> {
+        let (head, rest) = mad.split_first_chunk().ok_or(EINVAL)?;
+        Self::compose(agent, delivery, head, rest)
+    }
+
+    /// The same for `head` and all of a process's `rest`.
     #[inline]
-    pub fn compose(
+    pub fn from_user(
         agent: &'a Agent<H>,
         delivery: Delivery,
         head: &[u8; HEAD_SIZE],
-        mut rest: UserSliceReader,
+        rest: UserSliceReader,
     ) -> Result<Self> {
-        let length = rest.len().saturating_add(HEAD_SIZE);
+        Self::compose(agent, delivery, head, rest)
+    }
+
+    #[inline]
+    fn compose(
+        agent: &'a Agent<H>,
+        delivery: Delivery,
+        head: &[u8; HEAD_SIZE],
+        mut rest: impl Body,
+    ) -> Result<Self> {
+        might_sleep();
+        let length = rest.remaining().saturating_add(HEAD_SIZE);
         let headers = headers_size(head);
         if !(headers..=MAX_LENGTH).contains(&length) {
             return Err(EINVAL);
@@ -88,6 +150,7 @@ impl<'a, H> SendMad<'a, H> {
                 head[BASE_VERSION],
             )
         })?;
+        // INVARIANT: The buffer is new, and is filled below.
         let mut message = Self { raw, agent };
         // SAFETY: The buffer is ours alone. Its zeroed first part holds the headers if it is
         // segmented, and otherwise the whole length, or creating it would have failed.
@@ -104,11 +167,7 @@ impl<'a, H> SendMad<'a, H> {
         } else {
             *start = *head;
         }
-        // A copy of a fixed size is spared the hardening's lookup of its target.
-        match <&mut [u8; REST_OF_PACKET]>::try_from(&mut *remainder) {
-            Ok(packet) => *packet = rest.read()?,
-            Err(_) => rest.read_slice(remainder)?,
-        }
+        rest.fill(remainder)?;
         if segmented {
             message.fill_segments(rest)?;
         }
@@ -116,16 +175,16 @@ impl<'a, H> SendMad<'a, H> {
     }
 
     /// `payload` is as long as the buffer was made for. The core has zeroed the padding.
-    fn fill_segments(&mut self, mut payload: UserSliceReader) -> Result {
+    fn fill_segments(&mut self, mut payload: impl Body) -> Result {
         // SAFETY: Valid by the type invariant.
         let (count, size) = unsafe { ((*self.raw).seg_count, (*self.raw).seg_size as usize) };
         for number in 1..=count {
             // SAFETY: The segment exists, has `size` bytes and is ours alone.
             let segment = unsafe {
                 let start = bindings::ib_get_rmpp_segment(self.raw, number);
-                slice::from_raw_parts_mut(start.cast(), size.min(payload.len()))
+                slice::from_raw_parts_mut(start.cast(), size.min(payload.remaining()))
             };
-            payload.read_raw(segment)?;
+            payload.fill_uninit(segment)?;
         }
         Ok(())
     }
@@ -134,7 +193,7 @@ impl<'a, H> SendMad<'a, H> {
     /// before this returns.
     #[inline]
     pub fn post(self, address: Arc<AddressHandle>, token: u32) -> Result {
-        let handle = address.as_raw_for(self.agent).ok_or(EINVAL)?;
+        let handle = address.as_raw_for(self.agent.domain()).ok_or(EINVAL)?;
         let address = Arc::into_raw(address);
         // SAFETY: The buffer is ours and initialised, and the handle suits its port. Buffers are
         // posted singly, since the core abandons the rest of a chain when it defers one.

@@ -9,7 +9,7 @@
 
 mod registrar;
 
-pub use registrar::{Access, Registrar};
+pub use registrar::Registrar;
 
 use crate::{dma::MappedList, pd::ProtectionDomain};
 use core::{
@@ -23,6 +23,17 @@ use kernel::{
     task::might_sleep,
 };
 use os::bindings;
+
+/// What peers may do with an MR.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// RDMA READ.
+    Read,
+    /// RDMA READ and WRITE.
+    ReadWrite,
+    /// Those and atomics, where the adapter has them and the CPU would see their results.
+    All,
+}
 
 /// A memory region for fast registration. Dropping it ends all access through it.
 ///
@@ -41,9 +52,11 @@ unsafe impl Send for Mr {}
 impl Mr {
     /// A free MR.
     pub fn new(domain: &Arc<ProtectionDomain>, capacity: usize) -> Result<Self> {
+        might_sleep();
         let (kind, pages) = (bindings::IB_MR_TYPE_MEM_REG, capacity.try_into()?);
         // SAFETY: The domain is valid, and the MR will hold it.
         let raw = from_err_ptr(unsafe { bindings::ib_alloc_mr(domain.as_raw(), kind, pages) })?;
+        // INVARIANT: The MR was just made, in this domain and for so many pages.
         Ok(Self {
             raw,
             capacity,
@@ -67,7 +80,8 @@ impl Mr {
         unsafe { (*self.raw).rkey }
     }
 
-    /// Sets the lower 8 bits of the key for its next registration, and returns that key. Any context.
+    /// Sets the lower 8 bits of the key for its next registration, and returns that key. Any
+    /// context.
     pub fn set_key(&mut self, bits: u8) -> u32 {
         // SAFETY: The MR is valid, and ours alone.
         unsafe { bindings::rust_ib_update_key(self.raw, bits) };
@@ -120,12 +134,18 @@ pub struct RegisteredMr<P> {
     mr: ManuallyDrop<Mr>,
     memory: ManuallyDrop<MappedPages<P>>,
     range: Range<usize>,
+    access: Access,
 }
 
 impl<P> RegisteredMr<P> {
     /// Its MR. Any context.
     pub fn mr(&self) -> &Mr {
         &self.mr
+    }
+
+    /// What peers may do, which may be less than was asked for. Any context.
+    pub fn access(&self) -> Access {
+        self.access
     }
 
     /// Its pages. Any context.

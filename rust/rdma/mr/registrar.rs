@@ -5,16 +5,17 @@
 //! Since it belongs to no connection, memory can be registered before there is one, and stays
 //! registered when one goes.
 
-use super::{MappedPages, Mr, RegisteredMr};
+use super::{Access, MappedPages, Mr, RegisteredMr};
 use crate::{
     cq::Waiter,
-    dma::{self, MappedList},
+    dma::MappedList,
     gid::LocalGid,
     pd::ProtectionDomain,
     qp::{NewQp, QpCap, QpInitAttr, QueuePair},
 };
 use core::{mem::ManuallyDrop, ptr};
 use kernel::{
+    dma::DataDirection,
     error::to_result,
     prelude::*,
     sync::Arc,
@@ -25,17 +26,6 @@ use os::{bindings, pages::PageRun};
 
 /// An adapter that is silent for this long has failed.
 const TIMEOUT: Delta = Delta::from_secs(10);
-
-/// What peers may do with an MR.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// RDMA READ.
-    Read,
-    /// RDMA READ and WRITE.
-    ReadWrite,
-    /// Those and atomics, where the adapter has them and the CPU would see their results.
-    All,
-}
 
 struct Channel {
     waiter: Waiter,
@@ -81,6 +71,7 @@ impl Registrar {
         gid: &LocalGid,
         verb: impl for<'a> FnOnce(QpInitAttr<'a>) -> Result<NewQp<'a>>,
     ) -> Result<Self> {
+        might_sleep();
         let cap = QpCap {
             max_send_wr: Self::BATCH,
             max_recv_wr: 1,
@@ -136,8 +127,15 @@ impl Registrar {
             return Err((EINVAL, pages));
         }
         // SAFETY: Owning `pages` makes the array ours. The MR and then the mapping go before it.
-        let mapped =
-            unsafe { MappedList::new(mr.domain.device(), entries, count, dma::BOTH_WAYS, false) };
+        let mapped = unsafe {
+            MappedList::new(
+                mr.domain.device(),
+                entries,
+                count,
+                DataDirection::Bidirectional,
+                false,
+            )
+        };
         let mut mapped = match mapped {
             Ok(mapped) => mapped,
             Err(error) => return Err((error, pages)),
@@ -149,12 +147,15 @@ impl Registrar {
                 .map_to(mr.raw, range.start, pages.tail())
                 .map(|()| (*mr.raw).iova = range.start as u64)
         };
-        if let Err(error) = prepared.and_then(|()| self.enable(&mr, &mapped, access)) {
-            if mr.deregister().is_err() {
-                mapped.leak();
+        let access = match prepared.and_then(|()| self.enable(&mr, &mapped, access)) {
+            Ok(granted) => granted,
+            Err(error) => {
+                if mr.deregister().is_err() {
+                    mapped.leak();
+                }
+                return Err((error, pages));
             }
-            return Err((error, pages));
-        }
+        };
         // INVARIANT: The pages were mapped and given to the MR above.
         Ok(RegisteredMr {
             mr: ManuallyDrop::new(mr),
@@ -163,39 +164,47 @@ impl Registrar {
                 pages: pages.keep(),
             }),
             range,
+            access,
         })
     }
 
-    fn enable(&mut self, mr: &Mr, mapped: &MappedList, access: Access) -> Result {
-        let mut plain = bindings::IB_ACCESS_REMOTE_READ;
-        if access != Access::Read {
-            plain |= bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE;
+    /// Returns the access that was granted.
+    fn enable(&mut self, mr: &Mr, mapped: &MappedList, access: Access) -> Result<Access> {
+        if access != Access::All {
+            return self.post_registration(mr, access);
         }
         // Nothing tells the target of an atomic, so no sync would ever show it.
-        if access != Access::All || !self.allows_atomics || !mapped.is_coherent() {
-            return self.post_registration(mr, plain);
+        if !self.allows_atomics || !mapped.is_coherent() {
+            return self.post_registration(mr, Access::ReadWrite);
         }
-        match self.post_registration(mr, plain | bindings::IB_ACCESS_REMOTE_ATOMIC) {
-            Err(error) if error == EINVAL => {
-                self.post_registration(mr, plain)?;
-                self.allows_atomics = false;
-                Ok(())
-            }
+        match self.post_registration(mr, Access::All) {
+            Err(error) if error == EINVAL => self
+                .post_registration(mr, Access::ReadWrite)
+                .inspect(|_| self.allows_atomics = false),
             result => result,
         }
     }
 
-    fn post_registration(&mut self, mr: &Mr, access: bindings::ib_access_flags) -> Result {
+    fn post_registration(&mut self, mr: &Mr, access: Access) -> Result<Access> {
+        let (read, write) = (
+            bindings::IB_ACCESS_REMOTE_READ,
+            bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE,
+        );
+        let flags = match access {
+            Access::Read => read,
+            Access::ReadWrite => read | write,
+            Access::All => read | write | bindings::IB_ACCESS_REMOTE_ATOMIC,
+        };
         let mut request = bindings::ib_reg_wr {
             mr: mr.raw,
             key: mr.key(),
-            access: access as c_int,
+            access: flags as c_int,
             ..Default::default()
         };
         request.wr.opcode = bindings::IB_WR_REG_MR;
         request.wr.send_flags = bindings::IB_SEND_SIGNALED as c_int;
         // SAFETY: It is one signaled request, for an MR of the QP's domain.
-        unsafe { self.execute((&raw const request).cast()) }
+        unsafe { self.execute((&raw const request).cast()) }.map(|()| access)
     }
 
     /// Ends peers' access to up to [`Self::BATCH`] MRs, and empties `batch`. Each MR that can be

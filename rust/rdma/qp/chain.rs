@@ -57,8 +57,8 @@ struct ChainedWr {
 ///
 /// # Invariants
 ///
-/// The last `chained` of the `pushed` work requests are in `requests`, and have yet to be posted. Fewer
-/// than `interval` work requests have passed since the signaled one before `signaled`. The
+/// The last `chained` of the `pushed` work requests are in `requests`, and have yet to be posted.
+/// Fewer than `interval` work requests have passed since the signaled one before `signaled`. The
 /// adapter has been given no work request that follows one which it was not given.
 pub(super) struct WrChain {
     requests: KVec<ChainedWr>,
@@ -86,6 +86,7 @@ impl WrChain {
             },
             list: [entry; MAX_SEND_SGE],
         };
+        // INVARIANT: Nothing has been pushed.
         Ok(Self {
             requests: KVec::from_elem(request, CHAIN_LENGTH, GFP_KERNEL)?,
             chained: 0,
@@ -109,29 +110,25 @@ impl WrChain {
         self.signaled
     }
 
-    /// Takes the next work request, posting the chain if that fills it. `describe` sets the fields that
-    /// `opcode` has beyond the plain ones.
+    /// Takes the next work request, posting the chain if that fills it. `describe` sets the fields
+    /// that `opcode` has beyond the plain ones.
     ///
     /// # Safety
     ///
-    /// The queue must have room. The memory that `entries` names must be mapped, and belong to the
-    /// adapter until the work request has completed or the QP is destroyed, whether or not this succeeds.
+    /// The queue must have room. The memory that `sges` names must be mapped, and belong to the
+    /// adapter until the work request has completed or the QP is destroyed, whether or not this
+    /// succeeds.
     #[inline]
     pub(super) unsafe fn push(
         &mut self,
         qp: &QueuePair,
         opcode: bindings::ib_wr_opcode,
-        entries: &SgList,
+        sges: &SgList,
         flags: SendFlags,
         describe: impl FnOnce(&mut AnyWr),
     ) -> Result {
         let request = self.requests.get_mut(self.chained).ok_or(EINVAL)?;
-        for (to, from) in request
-            .list
-            .iter_mut()
-            .zip(&entries.list)
-            .take(entries.count)
-        {
+        for (to, from) in request.list.iter_mut().zip(&sges.list).take(sges.count) {
             (to.addr, to.length) = (from.addr, from.length);
         }
         describe(&mut request.work);
@@ -145,10 +142,11 @@ impl WrChain {
         let flag = |wanted, flag: bindings::ib_send_flags| if wanted { flag as c_int } else { 0 };
         request.work.plain.__bindgen_anon_1.wr_id = wr_id;
         request.work.plain.opcode = opcode;
-        request.work.plain.num_sge = entries.count as c_int;
+        request.work.plain.num_sge = sges.count as c_int;
         request.work.plain.send_flags = flag(signaled, bindings::IB_SEND_SIGNALED)
             | flag(solicited, bindings::IB_SEND_SOLICITED)
             | flag(flags.fenced, bindings::IB_SEND_FENCE);
+        // INVARIANT: The request is in `requests`, and was signaled if the interval was up.
         self.chained += 1;
         if self.chained == CHAIN_LENGTH {
             self.post(qp)?;

@@ -15,6 +15,7 @@ use kernel::{
     error::to_result,
     prelude::*,
     sync::atomic::Relaxed,
+    task::might_sleep,
     time::{Delta, Instant, Monotonic},
 };
 use os::bindings;
@@ -77,7 +78,8 @@ impl QueuePair {
 
 impl<P: Send + 'static> SendQueue<P> {
     /// Halts the queue, moves the QP to the error state, and sleeps until the adapter has flushed
-    /// it or proves dead. Returns the error of a send that failed by itself, if no poll has seen it.
+    /// it or proves dead. Returns the error of a send that failed by itself, if no poll has seen
+    /// it.
     ///
     /// A peer's NAK can arrive after its request to disconnect, and a flush would hide it. So the
     /// signaled sends get up to `grace` to end first.
@@ -85,6 +87,7 @@ impl<P: Send + 'static> SendQueue<P> {
     /// Completions that it takes are lost to both halves, and the memory stays with the QP. Fails
     /// with `EBUSY` while the completion queue has a [`crate::cq::Poller`].
     pub fn drain(&mut self, grace: Delta) -> Result<Option<WcError>> {
+        might_sleep();
         let waiter = Waiter::new(self.held.qp().completions.clone())?;
         self.chain.halt();
         self.reclaim();

@@ -7,7 +7,7 @@
 
 use super::{
     chain::SendFlags,
-    send::{Chunk, SendQueue},
+    send::{SendChunk, SendQueue},
 };
 use crate::dma::MappedSpan;
 use kernel::prelude::*;
@@ -34,7 +34,7 @@ impl<P: Send + 'static> SendQueue<P> {
         if self.is_open() || !self.has_free_wr() || least > chunk_size {
             return false;
         }
-        let fits = |chunk: &mut Chunk| chunk_size - chunk.used >= least.max(1);
+        let fits = |chunk: &mut SendChunk| chunk_size - chunk.used >= least.max(1);
         self.frame.frees_memory = false;
         if !self.held.chunks.last_mut().is_some_and(fits) && !self.add_chunk() {
             return false;
@@ -42,10 +42,11 @@ impl<P: Send + 'static> SendQueue<P> {
         let Some(chunk) = self.held.chunks.last_mut() else {
             return false;
         };
+        // INVARIANT: The rest of the newest chunk is unused, and a work request is free.
         self.frame.start = Some(chunk.buffer.after(chunk.used));
         self.frame.room = most.min(chunk_size - chunk.used);
         self.frame.written = 0;
-        self.frame.entries.count = 0;
+        self.frame.sges.count = 0;
         self.frame.extends_last = false;
         true
     }
@@ -57,7 +58,7 @@ impl<P: Send + 'static> SendQueue<P> {
         };
         self.frame.frees_memory = pool.free() == 0;
         self.was_busy |= pool.count() - pool.free() > pool.initial();
-        let chunk = Chunk {
+        let chunk = SendChunk {
             buffer,
             used: 0,
             busy_until: 0,
@@ -73,11 +74,11 @@ impl<P: Send + 'static> SendQueue<P> {
         let frame = &mut self.frame;
         let start = frame.start.filter(|_| (1..=frame.room).contains(&length));
         let place = start.ok_or(ENOSPC)?.after(frame.written);
-        let last = frame.entries.count.wrapping_sub(1);
-        match frame.entries.list.get_mut(last) {
+        let last = frame.sges.count.wrapping_sub(1);
+        match frame.sges.list.get_mut(last) {
             Some(entry) if frame.extends_last => entry.length += length as u32,
-            // There is a free entry, or there would be no room.
-            _ => frame.entries.push(place.dma, length as u32),
+            // There is a free SGE, or there would be no room.
+            _ => frame.sges.push(place.dma, length as u32),
         }
         frame.extends_last = true;
         frame.written += length;
@@ -86,13 +87,13 @@ impl<P: Send + 'static> SendQueue<P> {
         Ok(unsafe { place.bytes(length) })
     }
 
-    /// Whether [`Self::attach`] has an entry to use.
+    /// Whether [`Self::attach`] has an SGE to use.
     #[inline]
     pub fn can_attach(&self) -> bool {
-        self.frame.entries.count < self.frame.max_sge && self.frame.max_sge > 1
+        self.frame.sges.count < self.frame.max_sge && self.frame.max_sge > 1
     }
 
-    /// Adds `span` to the open frame, to be sent from its page. If that takes the last entry, the
+    /// Adds `span` to the open frame, to be sent from its page. If that takes the last SGE, the
     /// frame has no more room.
     pub fn attach(&mut self, span: PageSpan<'_>) -> Result {
         if !self.can_attach() || !(1..=self.frame.room).contains(&span.length()) {
@@ -103,10 +104,10 @@ impl<P: Send + 'static> SendQueue<P> {
         let (dma, until) = (mapped.dma, self.pushed() + 1);
         self.held.spans.push((until, mapped)).map_err(|_| ENOSPC)?;
         let frame = &mut self.frame;
-        frame.entries.push(dma, span.length() as u32);
+        frame.sges.push(dma, span.length() as u32);
         frame.extends_last = false;
         frame.room -= span.length();
-        if frame.entries.count == frame.max_sge {
+        if frame.sges.count == frame.max_sge {
             frame.room = 0;
         }
         Ok(())
@@ -127,9 +128,9 @@ impl<P: Send + 'static> SendQueue<P> {
         // adapter's, and a work request was kept for the frame.
         unsafe {
             self.held.pool.give_to_device(start, frame.written);
-            let (qp, entries) = (self.held.qp(), &frame.entries);
+            let (qp, sges) = (self.held.qp(), &frame.sges);
             self.chain
-                .push(qp, bindings::IB_WR_SEND, entries, flags, |_| ())
+                .push(qp, bindings::IB_WR_SEND, sges, flags, |_| ())
         }
     }
 }

@@ -7,6 +7,7 @@ use core::{marker::PhantomData, mem::ManuallyDrop};
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
+    task::might_sleep,
 };
 use os::bindings;
 
@@ -36,7 +37,7 @@ impl Handle {
         if raw.is_null() {
             return Ok(());
         }
-        kernel::task::might_sleep();
+        might_sleep();
         // SAFETY: The QP is ours. The driver succeeds only when the adapter has let go of it.
         to_result(unsafe { bindings::rust_ib_destroy_qp(raw) })
             .inspect_err(|error| pr_err!("a QP cannot be destroyed: {error:?}\n"))
@@ -101,6 +102,7 @@ impl<'a> QpInitAttr<'a> {
         if !on_one_device || has_private_flag {
             return Err(EINVAL);
         }
+        // INVARIANT: The caller vouches for the pointers, and the rest was just checked.
         Ok(Self {
             domain,
             attributes,
@@ -131,6 +133,7 @@ impl<'a> QpInitAttr<'a> {
 
     /// Makes the queue pair with the ordinary verb, in the reset state.
     pub fn create(mut self) -> Result<NewQp<'a>> {
+        might_sleep();
         if self.qp_type() == QpType::Other {
             return Err(EPROTOTYPE);
         }

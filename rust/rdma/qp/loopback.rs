@@ -4,7 +4,7 @@
 
 use super::QueuePair;
 use crate::gid::LocalGid;
-use kernel::{error::to_result, prelude::*};
+use kernel::{error::to_result, prelude::*, task::might_sleep};
 use os::bindings;
 
 /// About a second. Nothing is lost inside an adapter, but a software one can be kept waiting.
@@ -16,6 +16,7 @@ impl QueuePair {
     /// Takes a new QP to the ready-to-send state, joined to `other` on the port that has `gid`.
     /// That may be itself.
     pub fn connect_loopback(&self, other: &Self, gid: &LocalGid) -> Result {
+        might_sleep();
         let device = self.device();
         let place = gid.place_on(device).ok_or(ENODEV)?;
         let mut port = bindings::ib_port_attr::default();

@@ -39,6 +39,7 @@ use kernel::{
     error::to_result,
     prelude::*,
     sync::{atomic::Atomic, Arc},
+    task::might_sleep,
 };
 use os::bindings;
 
@@ -161,6 +162,7 @@ impl QueuePair {
         cap: QpCap,
         verb: impl for<'a> FnOnce(QpInitAttr<'a>) -> Result<NewQp<'a>>,
     ) -> Result<(Arc<Self>, SendHalf, ReceiveHalf)> {
+        might_sleep();
         if !(1..=MAX_SEND_SGE).contains(&cap.max_send_sge) {
             return Err(EINVAL);
         }
@@ -183,7 +185,13 @@ impl QueuePair {
             ..Default::default()
         };
         // SAFETY: The domain and the completion queue are valid, and the QP will hold both.
-        let created = verb(unsafe { QpInitAttr::new(domain.as_raw(), attributes) }?)?;
+        let init_attr = unsafe { QpInitAttr::new(domain.as_raw(), attributes) }?;
+        let created = verb(init_attr).inspect_err(|_| {
+            // `verb` may have made a QP and leaked it.
+            if completions.has_qp() {
+                mem::forget((completions.clone(), domain.clone()));
+            }
+        })?;
 
         // INVARIANT: The QP was made with this domain and this new queue, and nothing is posted.
         let qp = Self {
@@ -236,12 +244,14 @@ impl QueuePair {
     /// Has `handler` called for each event of the QP and of its completion queue. It may be called
     /// in any context, under the driver's locks. Fails with `EBUSY` if there is one already.
     pub fn on_event(&self, handler: impl Fn(QueueEvent) + Send + Sync + 'static) -> Result {
+        might_sleep();
         self.completions
             .set_event_handler(KBox::new(handler, GFP_KERNEL)?)
     }
 
     /// Asks the driver for the QP's attributes.
     pub fn query(&self) -> Result<QpAttr> {
+        might_sleep();
         let mut now = bindings::ib_qp_attr::default();
         let mut initial = bindings::ib_qp_init_attr::default();
         let mask = bindings::IB_QP_RETRY_CNT
@@ -273,6 +283,7 @@ impl QueuePair {
         attributes: &mut bindings::ib_qp_attr,
         mask: c_int,
     ) -> Result {
+        might_sleep();
         // SAFETY: The QP is valid, and the caller vouches for the attributes.
         to_result(unsafe { bindings::ib_modify_qp(self.handle.0, attributes, mask) })
     }

@@ -6,15 +6,17 @@ use super::{
     wc::{wr_id_of, WcError, RECEIVE_BIT},
     Held, QueuePair, ReceiveHalf, CHAIN_LENGTH,
 };
-use crate::dma::{self, Buffer, Growth, Pool};
+use crate::dma::{Buffer, BufferPool, Growth};
 use core::{ops::Deref, ptr};
 use kernel::{
+    dma::DataDirection,
     error::to_result,
     prelude::*,
     sync::{
         atomic::{Relaxed, Release},
         Arc,
     },
+    task::might_sleep,
 };
 use os::{bindings, fifo::Fifo};
 
@@ -48,19 +50,20 @@ struct Slot {
 // SAFETY: It points into the pool that it is kept with.
 unsafe impl Send for Slot {}
 
-struct Memory {
+struct RecvMemory {
     slots: Fifo<Slot>,
-    pool: Pool,
+    pool: BufferPool,
 }
 
 /// The receiving half of a queue pair. Its methods may be called in any context.
 ///
 /// # Invariants
 ///
-/// `slots` has the buffers of the last of the `posted` work requests, and fits the QP's receive queue.
-/// The first `ready` of them have completed and belong to the CPU, and the others to the adapter.
+/// `slots` has the buffers of the last of the `posted` work requests, and fits the QP's receive
+/// queue. The first `ready` of them have completed and belong to the CPU, and the others to the
+/// adapter.
 pub struct ReceiveQueue {
-    held: Held<Memory, 1>,
+    held: Held<RecvMemory, 1>,
     ready: usize,
     posted: u64,
     chain: KVec<RecvWr>,
@@ -73,16 +76,18 @@ unsafe impl Send for ReceiveQueue {}
 impl ReceiveQueue {
     /// A queue with buffers of `size` bytes, of which none is posted yet.
     pub fn new(half: ReceiveHalf, size: usize, mut buffers: Growth) -> Result<Self> {
+        might_sleep();
         let qp = &half.0;
         buffers.most = buffers.most.min(qp.cap.max_recv_wr);
-        let memory = Memory {
+        let memory = RecvMemory {
             slots: Fifo::new(buffers.most)?,
-            pool: Pool::new(qp.domain.device(), size, buffers, dma::FROM_DEVICE)?,
+            pool: BufferPool::new(qp.domain.device(), size, buffers, DataDirection::FromDevice)?,
         };
         let mut request = RecvWr::default();
         request.raw.num_sge = 1;
         request.entry.length = size.try_into()?;
         request.entry.lkey = qp.domain.local_key();
+        // INVARIANT: Nothing is posted, and the pool is no larger than the receive queue.
         Ok(Self {
             ready: 0,
             posted: 0,
@@ -120,7 +125,8 @@ impl ReceiveQueue {
         self.held.pool.grown()
     }
 
-    /// Gives those back. A posted buffer cannot be withdrawn, so each goes once a frame has used it.
+    /// Gives those back. A posted buffer cannot be withdrawn, so each goes once a frame has used
+    /// it.
     pub fn shrink(&mut self) {
         self.held.pool.shrink();
     }
@@ -145,7 +151,7 @@ impl ReceiveQueue {
     }
 
     fn post_chain(&mut self) -> Result {
-        let Memory { slots, pool } = &mut *self.held;
+        let RecvMemory { slots, pool } = &mut *self.held;
         let mut first = ptr::null_mut();
         let mut link = &raw mut first;
         for request in &mut self.chain {
@@ -213,7 +219,7 @@ impl ReceiveQueue {
             return Ok(());
         }
 
-        let Memory { slots, pool } = &mut *self.held;
+        let RecvMemory { slots, pool } = &mut *self.held;
         let expected = self.posted - (slots.len() - self.ready) as u64;
         let length = completion.byte_len as usize;
         let slot = slots
@@ -223,6 +229,7 @@ impl ReceiveQueue {
         // SAFETY: The completion ends the adapter's use of the buffer, and `length` was checked.
         unsafe { pool.take_from_device(slot.buffer, length) };
         slot.length = length;
+        // INVARIANT: The next buffer in order has completed, and was passed to the CPU.
         self.ready += 1;
         polled.receives += 1;
         Ok(())

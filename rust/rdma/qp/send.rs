@@ -7,36 +7,36 @@ use super::{
     wr::RdmaWr,
     Held, SendHalf,
 };
-use crate::dma::{self, Buffer, Growth, MappedList, MappedSpan, Pool};
-use kernel::{prelude::*, sync::atomic::Acquire};
+use crate::dma::{self, Buffer, BufferPool, Growth, MappedList, MappedSpan};
+use kernel::{dma::DataDirection, prelude::*, sync::atomic::Acquire, task::might_sleep};
 use os::fifo::Fifo;
 
 /// The most RDMA operations and atomics under way at once.
 const MAX_TRANSFERS: usize = 64;
 
-/// A buffer of the pool. Its first `used` bytes belong to the adapter until `busy_until` work requests
-/// have completed, and the rest to the CPU.
-pub(super) struct Chunk {
+/// A buffer of the pool. Its first `used` bytes belong to the adapter until `busy_until` work
+/// requests have completed, and the rest to the CPU.
+pub(super) struct SendChunk {
     pub(super) buffer: Buffer,
     pub(super) used: usize,
     pub(super) busy_until: u64,
 }
 
 // SAFETY: It points into the pool that it is kept with.
-unsafe impl Send for Chunk {}
+unsafe impl Send for SendChunk {}
 
 /// The frame that is being built.
 ///
 /// # Invariants
 ///
-/// It is open if `start` is set, which is then the CPU's part of the newest chunk. `written +
-/// room` bytes fit there. `entries` names the written bytes and the spans of the next work request, and
-/// ends with written bytes if `extends_last`.
+/// It is open if `start` is set, which is then the CPU's part of the newest chunk. `written + room`
+/// bytes fit there. `sges` names the written bytes and the spans of the next work request, and ends
+/// with written bytes if `extends_last`.
 pub(super) struct Frame {
     pub(super) start: Option<Buffer>,
     pub(super) written: usize,
     pub(super) room: usize,
-    pub(super) entries: SgList,
+    pub(super) sges: SgList,
     pub(super) max_sge: usize,
     pub(super) extends_last: bool,
     /// Whether its completion is all that will give the pool a chunk back.
@@ -49,11 +49,12 @@ unsafe impl Send for Frame {}
 
 impl Frame {
     pub(super) fn new(max_sge: usize) -> Self {
+        // INVARIANT: It is not open.
         Self {
             start: None,
             written: 0,
             room: 0,
-            entries: SgList::default(),
+            sges: SgList::default(),
             max_sge,
             extends_last: false,
             frees_memory: false,
@@ -74,14 +75,14 @@ pub(super) struct Transfer<P> {
     pub(super) busy_until: Option<u64>,
 }
 
-/// What the adapter may be using. Each item knows how many work requests must have completed for it to be
-/// free, and each queue is in that order.
-pub(super) struct Memory<P> {
+/// What the adapter may be using. Each item knows how many work requests must have completed for it
+/// to be free, and each queue is in that order.
+pub(super) struct SendMemory<P> {
     pub(super) transfers: Fifo<Transfer<P>>,
     pub(super) spans: Fifo<(u64, MappedSpan)>,
     /// Frames are cut from the newest.
-    pub(super) chunks: Fifo<Chunk>,
-    pub(super) pool: Pool,
+    pub(super) chunks: Fifo<SendChunk>,
+    pub(super) pool: BufferPool,
 }
 
 /// The sending half of a queue pair. Its methods may be called in any context.
@@ -90,10 +91,10 @@ pub(super) struct Memory<P> {
 ///
 /// # Invariants
 ///
-/// The adapter has finished with the first `completed` work requests, and the rest fit the QP's send queue,
-/// with one to spare while `frame` is open.
+/// The adapter has finished with the first `completed` work requests, and the rest fit the QP's
+/// send queue, with one to spare while `frame` is open.
 pub struct SendQueue<P: Send + 'static> {
-    pub(super) held: Held<Memory<P>, 0>,
+    pub(super) held: Held<SendMemory<P>, 0>,
     pub(super) chain: WrChain,
     pub(super) frame: Frame,
     pub(super) completed: u64,
@@ -103,23 +104,25 @@ pub struct SendQueue<P: Send + 'static> {
 impl<P: Send + 'static> SendQueue<P> {
     /// A queue with so many `chunks`. It needs two to send frames, and none for transfers.
     pub fn new(half: SendHalf, chunks: Growth) -> Result<Self> {
+        might_sleep();
         let qp = &half.0;
         let cap = qp.cap;
         let spans = match cap.max_send_sge {
             1 => 0,
-            entries => cap.max_send_wr * entries,
+            sges => cap.max_send_wr * sges,
         };
-        let memory = Memory {
+        let memory = SendMemory {
             transfers: Fifo::new(cap.max_send_wr.min(MAX_TRANSFERS))?,
             spans: Fifo::new(spans)?,
             chunks: Fifo::new(chunks.most)?,
-            pool: Pool::new(
+            pool: BufferPool::new(
                 qp.domain.device(),
                 chunks.chunk.bytes,
                 chunks,
-                dma::TO_DEVICE,
+                DataDirection::ToDevice,
             )?,
         };
+        // INVARIANT: Nothing has been pushed.
         Ok(Self {
             chain: WrChain::new(qp)?,
             frame: Frame::new(cap.max_send_sge),
@@ -185,6 +188,7 @@ impl<P: Send + 'static> SendQueue<P> {
         let completed = self.held.qp().sends_completed.load(Acquire);
         let completed = completed.min(self.pushed());
         if completed > self.completed {
+            // INVARIANT: The QP's count comes from a completion.
             self.completed = completed;
             self.reclaim_frames();
         }

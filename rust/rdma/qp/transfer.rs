@@ -10,8 +10,8 @@ use super::{
     wc::WcError,
     wr::{describe, opcode_of, Opcode, RdmaWr},
 };
-use crate::dma::{self, MappedList};
-use kernel::prelude::*;
+use crate::dma::MappedList;
+use kernel::{dma::DataDirection, prelude::*};
 use os::pages::Scatterlist;
 
 impl<P: Scatterlist + Send + 'static> SendQueue<P> {
@@ -36,8 +36,8 @@ impl<P: Scatterlist + Send + 'static> SendQueue<P> {
             return Err((EBUSY, pages));
         }
         let direction = match wr.opcode {
-            Opcode::Write => dma::TO_DEVICE,
-            _ if pages.is_writable() => dma::FROM_DEVICE,
+            Opcode::Write => DataDirection::ToDevice,
+            _ if pages.is_writable() => DataDirection::FromDevice,
             _ => return Err((EACCES, pages)),
         };
         let (entries, count) = pages.entries();
@@ -79,12 +79,12 @@ impl<P: Scatterlist + Send + 'static> SendQueue<P> {
         let transfer = self.held.transfers.last_mut().ok_or(EINVAL)?;
         let wr = transfer.wr;
 
-        let mut entries = SgList::default();
+        let mut sges = SgList::default();
         while let Some((start, length)) = transfer.mapped.segment(transfer.next_segment) {
             // Pages that are neighbours on the bus, as those of a huge page are, need one SGE.
-            match entries.list.get_mut(entries.count.wrapping_sub(1)) {
+            match sges.list.get_mut(sges.count.wrapping_sub(1)) {
                 Some(last) if last.addr + u64::from(last.length) == start => last.length += length,
-                _ if entries.count < most => entries.push(start, length),
+                _ if sges.count < most => sges.push(start, length),
                 _ => break,
             }
             transfer.next_segment += 1;
@@ -99,10 +99,11 @@ impl<P: Scatterlist + Send + 'static> SendQueue<P> {
             ..Default::default()
         };
         let qp = self.held.qp();
-        // SAFETY: There is a free work request, and the transfer keeps the pages mapped past its last.
+        // SAFETY: There is a free work request, and the transfer keeps the pages mapped past its
+        // last.
         unsafe {
             self.chain
-                .push(qp, opcode_of(wr.opcode), &entries, flags, |work| {
+                .push(qp, opcode_of(wr.opcode), &sges, flags, |work| {
                     describe(work, wr)
                 })
         }

@@ -9,7 +9,7 @@ import pytest
 
 from kbuild import checks
 from kbuild.kernel import Kernel, Obstacle
-from rig import debian_kernel, paths
+from rig import build, debian_kernel, kernels, paths
 
 VERSION_HEADER = "include/generated/uapi/linux/version.h"
 
@@ -66,3 +66,34 @@ def test_a_vendors_rdma_stack_is_refused(headers):
     (headers / kernel.release / "modules.dep").write_text("updates/dkms/ib_core.ko.xz: a.ko\n")
     with pytest.raises(Obstacle, match=r"updates/dkms/ib_core.*uninstall"):
         checks.check_rdma_stack(kernel, headers)
+
+
+def test_without_the_transport_the_kernel_needs_neither_rds_nor_its_source(headers, monkeypatch):
+    config = headers / ".config"
+    config.write_text(config.read_text().replace("CONFIG_RDS=m", ""))
+    (headers / "rust").mkdir()
+    (headers / "rust/libkernel.rmeta").touch()
+    assert not Kernel.at(headers).is_complete
+    monkeypatch.setenv("CONFIG_RUST_IB_RDS", "n")
+    checks.check_kernel(Kernel.at(headers))
+    assert Kernel.at(headers).is_complete
+
+
+def needs(module):
+    """The modules that it depends on, and the symbols that it leaves undefined."""
+    depends = re.search(rb"\0depends=([^\0]*)", module.read_bytes())[1].decode().split(",")
+    symbols = subprocess.check_output(["nm", "-u", "--format=just-symbols", module], text=True)
+    return set(depends), {name for name in symbols.split() if name.startswith("rds_")}
+
+
+def test_the_module_can_be_built_without_the_transport():
+    kernel = kernels.stock()
+    output = paths.BUILD / f"no-rds-{kernel.kdir.name}"
+    switch = ("CONFIG_RUST_IB_RDS=n", "RDS_HEADERS=/absent")
+    subprocess.run(build.kbuild(kernel, output, *switch), check=True)
+    depends, rds_symbols = needs(output / "rust_ib.ko")
+    assert "ib_core" in depends and "rds" not in depends and not rds_symbols
+    assert "net/rds" not in (output / "rust/bindings/.shims.o.cmd").read_text()
+
+    depends, rds_symbols = needs(build.module(kernel))
+    assert "rds" in depends and "rds_trans_register" in rds_symbols

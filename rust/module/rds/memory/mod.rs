@@ -41,7 +41,7 @@ use size::Size;
 /// How long a registration that was freed without invalidation waits for others to join it.
 const LAZY_DELAY: Delta = Delta::from_millis(10);
 
-struct Table {
+struct LeaseTable {
     /// A lease is absent once its adapter has gone.
     live: LiveKeys<Option<Lease>>,
     /// Freed, and yet to be invalidated. Each has its lease.
@@ -49,7 +49,7 @@ struct Table {
 }
 
 struct Leases {
-    table: Pin<KBox<SpinLockIrq<Table>>>,
+    table: Pin<KBox<SpinLockIrq<LeaseTable>>>,
     /// The MRs that are retired, or are being invalidated.
     pending: Atomic<usize>,
     keys: Keys,
@@ -73,7 +73,8 @@ impl Leases {
         user: u32,
         size: Size,
     ) -> Result<Mr> {
-        pool.open(adapter, gid)?;
+        let registrar = || Registrar::new(&adapter.domain, gid, |attr| adapter.create_qp(attr));
+        pool.open(registrar)?;
         if pool.obstacle(user, size).is_some() {
             self.invalidate_retired(adapter, pool);
             if let Some(limit) = pool.obstacle(user, size) {
@@ -81,9 +82,9 @@ impl Leases {
                 return Err(EAGAIN);
             }
             // A failed invalidation breaks the registrar.
-            pool.open(adapter, gid)?;
+            pool.open(registrar)?;
         }
-        pool.take(adapter, size, &self.keys, &self.counters)
+        pool.take(&adapter.domain, size, &self.keys, &self.counters)
     }
 
     fn invalidate_retired(&self, adapter: &Adapter, pool: &mut Pool) {
@@ -147,7 +148,7 @@ impl Memory {
             adapters: adapters.clone(),
             counters: counters.clone(),
         };
-        let table = Table {
+        let table = LeaseTable {
             live: LiveKeys::new()?,
             retired: RBTree::new(),
         };

@@ -8,18 +8,17 @@ use super::{
     stock::Stock,
 };
 use crate::rds::{
-    adapters::Adapter,
     counters::{Counters, Limit},
     ledger::Ledger,
     Limits,
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 use proto::rds::quota::Usage;
 use rdma::{
     device::{self, Device},
-    gid::LocalGid,
     mlx4::Mlx4,
     mr::{Access, Mr, RegisteredMr, Registrar},
+    pd::ProtectionDomain,
 };
 use rds::{OfferedPages, PinnedPages};
 
@@ -32,6 +31,7 @@ pub(super) struct Lease {
 pub(in crate::rds) struct Pool {
     /// Made for the first registration.
     registrar: Option<Registrar>,
+    adapter: device::Limits,
     limits: Cost,
     users: Ledger<u32, 4>,
     pub(super) stock: Stock,
@@ -52,6 +52,7 @@ impl Pool {
         let [small, large] = [Class::Small, Class::Large].map(|it| it.limit(limits, adapter));
         Ok(Self {
             registrar: None,
+            adapter: *adapter,
             limits: Usage([
                 small,
                 large,
@@ -77,16 +78,15 @@ impl Pool {
     }
 
     /// Sees to a working registrar for [`Self::register`].
-    pub(super) fn open(&mut self, adapter: &Adapter, gid: &LocalGid) -> Result {
+    pub(super) fn open(&mut self, make: impl FnOnce() -> Result<Registrar>) -> Result {
         if self.closed {
             return Err(ENODEV);
         }
-        if adapter.limits.max_fast_reg_pages == 0 {
+        if self.adapter.max_fast_reg_pages == 0 {
             return Err(EOPNOTSUPP);
         }
         if self.registrar.as_ref().is_none_or(Registrar::is_broken) {
-            let made = Registrar::new(&adapter.domain, gid, |plan| adapter.create_qp(plan))?;
-            self.registrar = Some(made);
+            self.registrar = Some(make()?);
         }
         Ok(())
     }
@@ -94,7 +94,7 @@ impl Pool {
     /// A free MR with a new key, which the caller must release.
     pub(super) fn take(
         &mut self,
-        adapter: &Adapter,
+        domain: &Arc<ProtectionDomain>,
         size: Size,
         keys: &Keys,
         counters: &Counters,
@@ -107,7 +107,7 @@ impl Pool {
         self.stock
             .shrink_to(self.limits.minus(self.users.all).minus(size.cost()));
         counters.count(events.made);
-        self.stock.make(adapter, size, keys, counters)
+        self.stock.make(domain, &self.adapter, size, keys, counters)
     }
 
     pub(super) fn register<'a>(

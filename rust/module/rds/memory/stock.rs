@@ -6,13 +6,10 @@ use super::{
     keys::Keys,
     size::{Cost, Size},
 };
-use crate::rds::{
-    adapters::Adapter,
-    counters::{Counters, Limit},
-};
-use kernel::{prelude::*, rbtree::RBTree};
+use crate::rds::counters::{Counters, Limit};
+use kernel::{prelude::*, rbtree::RBTree, sync::Arc};
 use proto::rds::{keys::QUARANTINE, quota::Usage};
-use rdma::mr::Mr;
+use rdma::{device::Limits, mr::Mr, pd::ProtectionDomain};
 
 /// The free MRs of one size.
 #[derive(Default)]
@@ -57,7 +54,8 @@ impl Stock {
     /// A new MR with a new key.
     pub(super) fn make(
         &mut self,
-        adapter: &Adapter,
+        domain: &Arc<ProtectionDomain>,
+        limits: &Limits,
         size: Size,
         keys: &Keys,
         counters: &Counters,
@@ -76,23 +74,16 @@ impl Stock {
             counters.refuse(Limit::AdapterRegions);
             EAGAIN
         };
-        let allocate =
-            |pages| {
-                Mr::new(&adapter.domain, pages).map_err(|error| {
-                    if error == ENOMEM {
-                        full()
-                    } else {
-                        error
-                    }
-                })
-            };
+        let allocate = |pages| {
+            Mr::new(domain, pages).map_err(|error| if error == ENOMEM { full() } else { error })
+        };
         loop {
-            let mut mr = allocate(size.capacity().min(adapter.limits.max_fast_reg_pages))?;
+            let mut mr = allocate(size.capacity().min(limits.max_fast_reg_pages))?;
             if keys.renew(&mut mr)? {
                 return Ok(mr);
             }
             drop(mr);
-            if self.placeholder_count >= adapter.limits.max_mr / 4 {
+            if self.placeholder_count >= limits.max_mr / 4 {
                 return Err(full());
             }
             let placeholder = allocate(1)?;
