@@ -9,23 +9,23 @@ use proto::exp::{
     sizing::{grant, Receives},
 };
 
-fn adapter(receive_entries: u32, max_recv_sge: u32) -> DeviceAttributes {
+fn adapter(max_rq_sg: u32, max_recv_sge: u32) -> DeviceAttributes {
     let base = BaseAttributes {
         max_recv_sge,
         ..Default::default()
     };
     let core = CoreCapabilities {
-        receive_entries,
+        max_rq_sg,
         doorbell_pages: 129,
         reserved_pages: 128,
     };
     describe(base, core)
 }
 
-/// The entries and the inline size, as wanted and as granted.
-fn granted(device: &DeviceAttributes, entries: u32, inline: u32) -> Option<(u32, u32)> {
-    let granted = grant(Receives { entries, inline }, true, device).ok()?;
-    Some((granted.entries, granted.inline))
+/// The SGEs and the inline size, as wanted and as granted.
+fn granted(device: &DeviceAttributes, sges: u32, inline: u32) -> Option<(u32, u32)> {
+    let granted = grant(Receives { sges, inline }, true, device).ok()?;
+    Some((granted.sges, granted.inline))
 }
 
 #[kunit_tests(rust_ib_exp)]
@@ -53,7 +53,7 @@ mod tests {
     }
 
     #[test]
-    fn the_size_is_clamped_but_the_entries_are_refused() {
+    fn the_size_is_clamped_but_the_sges_are_refused() {
         let device = adapter(32, 32);
         for inline in [512, 513, 1 << 31, u32::MAX] {
             assert_eq!(granted(&device, 1, inline), Some((32, 512)));
@@ -76,9 +76,9 @@ mod tests {
     fn no_request_or_no_receive_queue_gets_none() {
         let device = adapter(32, 32);
         assert_eq!(granted(&device, 3, 0), Some((3, 0)));
-        let (entries, inline) = (99, 100);
-        let shared = grant(Receives { entries, inline }, false, &device);
-        assert_eq!(shared, Ok(Receives { entries, inline: 0 }));
+        let (sges, inline) = (99, 100);
+        let shared = grant(Receives { sges, inline }, false, &device);
+        assert_eq!(shared, Ok(Receives { sges, inline: 0 }));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! The RDS core, as its InfiniBand transport sees it.
+//! `rds.ko`, as its InfiniBand transport sees it. In this crate, "the core" means that module.
 //!
 //! A [`Transport`] is put in a [`Registration`]. The core then makes a [`Connection`] for each pair
 //! of addresses, asks for it to be connected and shut down, and gives it [`Outgoing`] messages. The
@@ -36,7 +36,7 @@ mod transport;
 pub use connection::State;
 pub use incoming::Incoming;
 pub use keys::{FreedKey, LiveKey, LiveKeys};
-pub use operation::{Action, Announcement, Offered, Operation, RdmaStatus};
+pub use operation::{Action, RdmaInfo, Offered, Operation, RdmaStatus};
 pub use outgoing::Outgoing;
 pub use pages::{OfferedPages, PinnedPages};
 pub use registration::Registration;

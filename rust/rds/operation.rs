@@ -54,7 +54,7 @@ pub(super) enum Part {
 
 /// What the message's header says of its RDMA operation.
 #[derive(Clone, Copy, Debug)]
-pub struct Announcement {
+pub struct RdmaInfo {
     /// The peer's key.
     pub key: u32,
     /// The length.
@@ -63,11 +63,11 @@ pub struct Announcement {
     pub is_write: bool,
     /// Whether the message must wait for a read to finish.
     pub is_fenced: bool,
-    /// Whether the socket waits for a notice, which the message's acknowledgement gives it.
-    pub wants_notice: bool,
+    /// Whether the socket waits for a notification, which the message's acknowledgement gives it.
+    pub notifies: bool,
 }
 
-impl Announcement {
+impl RdmaInfo {
     /// # Safety
     ///
     /// `op` must be that of a queued message that the caller holds.
@@ -80,7 +80,7 @@ impl Announcement {
                 bytes: (*op).op_bytes,
                 is_write: RdmaOp::op_write_raw(op) != 0,
                 is_fenced: RdmaOp::op_fence_raw(op) != 0,
-                wants_notice: RdmaOp::op_notify_raw(op) != 0,
+                notifies: RdmaOp::op_notify_raw(op) != 0,
             })
         }
     }
@@ -256,7 +256,7 @@ impl Operation {
     }
 
     /// Whether its message is left unsent, so that the peer will never acknowledge it.
-    pub fn is_unannounced(&self) -> bool {
+    pub fn is_silent(&self) -> bool {
         // SAFETY: None of these fields changes while the message is held.
         unsafe {
             let parts = &raw const (*self.message).__bindgen_anon_1;
@@ -324,7 +324,7 @@ impl Drop for Operation {
                         0 => bindings::rust_ib_rds_count_rdma_read(bytes),
                         _ => bindings::rust_ib_rds_count_rdma_written(bytes),
                     }
-                    if failed || self.is_unannounced() {
+                    if failed || self.is_silent() {
                         bindings::rds_rdma_send_complete(message, status);
                     }
                 }

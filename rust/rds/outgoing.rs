@@ -2,7 +2,7 @@
 
 //! A message on its way out.
 
-use crate::{operation::Announcement, HEADER_SIZE};
+use crate::{operation::RdmaInfo, HEADER_SIZE};
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::sync::atomic::{atomic_load, Relaxed};
 use os::{
@@ -120,9 +120,9 @@ impl<'a> Outgoing<'a> {
 
     /// The RDMA operation that went before it.
     #[inline]
-    pub fn announcement(&self) -> Option<Announcement> {
+    pub fn rdma_info(&self) -> Option<RdmaInfo> {
         // SAFETY: The core holds the message.
-        unsafe { Announcement::of(&raw const (*self.raw).__bindgen_anon_1.rdma) }
+        unsafe { RdmaInfo::of(&raw const (*self.raw).__bindgen_anon_1.rdma) }
     }
 
     /// Whether nothing of it has been passed over.

@@ -21,7 +21,7 @@ static_assert!(abi::Query::NUMBER == kernel::ioctl::_IOWR::<abi::Query>(0x1b, 0x
 pub(super) fn of(device: &Device, mlx4: &Mlx4<'_>) -> DeviceAttributes {
     let caps = mlx4.core_caps();
     let core = CoreCapabilities {
-        receive_entries: caps.max_rq_sg,
+        max_rq_sg: caps.max_rq_sg,
         doorbell_pages: caps.num_uars,
         reserved_pages: caps.reserved_uars,
     };

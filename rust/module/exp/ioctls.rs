@@ -36,12 +36,12 @@ impl Provider {
         }
         let device = self.query_by_name(size.device.bytes().ok_or(EINVAL)?)?;
         let wanted = Receives {
-            entries: size.max_recv_sge,
+            sges: size.max_recv_sge,
             inline: size.max_inl_recv,
         };
         let has_queue = size.flags & SIZE_NO_RQ == 0;
         let granted = sizing::grant(wanted, has_queue, &device).map_err(|_| EINVAL)?;
-        (size.max_recv_sge, size.max_inl_recv) = (granted.entries, granted.inline);
+        (size.max_recv_sge, size.max_inl_recv) = (granted.sges, granted.inline);
         Ok(())
     }
 }

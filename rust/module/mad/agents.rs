@@ -105,8 +105,8 @@ impl Agents {
             qp: wanted.qp,
         };
         let qp = match wanted.qp {
-            Qp::Subnet => MadQp::Smi,
-            Qp::General => MadQp::Gsi,
+            Qp::Smi => MadQp::Smi,
+            Qp::Gsi => MadQp::Gsi,
         };
         let registered = Agent::register(&self.ib_port, qp, reg_req, rmpp, receiver);
         *slot = Some(registered.map_err(|error| match error {

@@ -12,7 +12,6 @@ use super::{
 use core::fmt;
 use kernel::{
     fs::{file::flags::O_NONBLOCK, File},
-    ioctl::{_IO, _IOW, _IOWR},
     prelude::*,
     seq_file::SeqFile,
     seq_print,
@@ -27,19 +26,11 @@ use os::chardev::{Group, Operations};
 use proto::mad::{
     abi::{Batch, QueueSizes, RegisterAgent, RegisterAgent2},
     head::HEAD_SIZE,
+    ioctl::{ENABLE_PKEY, RECEIVE_BATCH, REGISTER_AGENT, REGISTER_AGENT2, SEND_BATCH, SET_QUEUES, UNREGISTER_AGENT},
     ledger::Queue,
     registration::{Refusal, Registration},
 };
 use rdma::mad;
-
-const MAGIC: u32 = 0x1b;
-const REGISTER_AGENT: u32 = _IOWR::<RegisterAgent>(MAGIC, 0x01);
-const UNREGISTER_AGENT: u32 = _IOW::<u32>(MAGIC, 0x02);
-const ENABLE_PKEY: u32 = _IO(MAGIC, 0x03);
-const REGISTER_AGENT2: u32 = _IOWR::<RegisterAgent2>(MAGIC, 0x04);
-const SEND_BATCH: u32 = _IOW::<Batch>(MAGIC, 0xc0);
-const RECEIVE_BATCH: u32 = _IOW::<Batch>(MAGIC, 0xc1);
-const SET_QUEUES: u32 = _IOW::<QueueSizes>(MAGIC, 0xc2);
 
 pub(super) fn may_wait(file: &File) -> bool {
     file.flags() & O_NONBLOCK == 0

@@ -72,8 +72,8 @@ impl Unread {
     fn pop(&mut self) -> Option<ListArc<Message>> {
         self.first.0.pop_front().or_else(|| {
             self.turns.next(|qp| match qp {
-                Qp::Subnet => self.smi.0.pop_front(),
-                Qp::General => self.gsi.0.pop_front(),
+                Qp::Smi => self.smi.0.pop_front(),
+                Qp::Gsi => self.gsi.0.pop_front(),
             })
         })
     }
@@ -229,8 +229,8 @@ impl Queues {
         let state = &mut *guard;
         let (unread, totals) = (&mut state.unread, &mut state.totals);
         let (fifo, dropped, name) = match qp {
-            Qp::Subnet => (&mut unread.smi, &mut totals.dropped_qp0_full, "qp0_receive"),
-            Qp::General => (&mut unread.gsi, &mut totals.dropped_qp1_full, "qp1_receive"),
+            Qp::Smi => (&mut unread.smi, &mut totals.dropped_qp0_full, "qp0_receive"),
+            Qp::Gsi => (&mut unread.gsi, &mut totals.dropped_qp1_full, "qp1_receive"),
         };
         if state.ledger.is_full(charge.queue) {
             count(dropped);
@@ -312,7 +312,7 @@ impl Queues {
         if !state.unread.is_empty() {
             events |= POLLIN | POLLRDNORM;
         }
-        if !is_full(Qp::Subnet) && !is_full(Qp::General) {
+        if !is_full(Qp::Smi) && !is_full(Qp::Gsi) {
             events |= POLLOUT | POLLWRNORM;
         }
         events

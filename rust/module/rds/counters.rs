@@ -12,9 +12,9 @@ use proto::rds::counters::NAMES;
 pub(super) enum Limit {
     Connections,
     ReceiveMemory,
-    SmallRegions,
-    LargeRegions,
-    AdapterRegions,
+    SmallMrs,
+    LargeMrs,
+    AdapterMrs,
 }
 
 pub(super) struct Counters {
@@ -46,18 +46,18 @@ impl Counters {
                 "messages wait",
                 "net.rds.ib.max_recv_allocation",
             ),
-            Limit::SmallRegions => (
-                Counter::SmallRegionsDepleted,
+            Limit::SmallMrs => (
+                Counter::SmallMrsDepleted,
                 "registrations are refused",
                 "rds_ib_mr_8k_pool_size",
             ),
-            Limit::LargeRegions => (
-                Counter::LargeRegionsDepleted,
+            Limit::LargeMrs => (
+                Counter::LargeMrsDepleted,
                 "registrations are refused",
                 "rds_ib_mr_1m_pool_size",
             ),
-            Limit::AdapterRegions => (
-                Counter::AdapterRegionsDepleted,
+            Limit::AdapterMrs => (
+                Counter::AdapterMrsDepleted,
                 "registrations are refused",
                 "what the adapter can spare",
             ),

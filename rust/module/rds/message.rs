@@ -43,12 +43,12 @@ impl<'a> Message for Xmit<'a, '_> {
 
     #[inline]
     fn rdma_op(&self) -> Option<RdmaOp> {
-        self.0.announcement().map(|op| RdmaOp {
+        self.0.rdma_info().map(|op| RdmaOp {
             rkey: op.key,
             bytes: op.bytes,
             is_write: op.is_write,
             is_fenced: op.is_fenced,
-            notifies: op.wants_notice,
+            notifies: op.notifies,
         })
     }
 

@@ -71,14 +71,14 @@ parameter!(
 
 // Under rds_rdma's names, so that its options carry over.
 parameter!(
-    SMALL_REGIONS,
+    SMALL_MRS,
     "rds_ib_mr_8k_pool_size",
     348160,
     ANY,
     "Most registrations of up to 8 KiB on an adapter"
 );
 parameter!(
-    LARGE_REGIONS,
+    LARGE_MRS,
     "rds_ib_mr_1m_pool_size",
     4096,
     ANY,
@@ -106,7 +106,7 @@ pub(crate) struct Limits {
     pub(crate) local_delivery: bool,
     pub(crate) rendezvous_threshold: usize,
     /// The most small registrations on an adapter, and the most large ones.
-    pub(crate) regions: [usize; 2],
+    pub(crate) max_mrs: [usize; 2],
 }
 
 pub(crate) fn read() -> Result<Limits, OutOfRange<'static>> {
@@ -123,6 +123,6 @@ pub(crate) fn read() -> Result<Limits, OutOfRange<'static>> {
         packing: PACKING.get()? != 0,
         local_delivery: LOCAL_DELIVERY.get()? != 0,
         rendezvous_threshold: LOCAL_RENDEZVOUS_THRESHOLD.get()? as usize,
-        regions: [SMALL_REGIONS.get()? as usize, LARGE_REGIONS.get()? as usize],
+        max_mrs: [SMALL_MRS.get()? as usize, LARGE_MRS.get()? as usize],
     })
 }

@@ -13,7 +13,7 @@ use kernel::{
 };
 use os::{bytes::InlineBytes, span::SharedPiece};
 
-/// A message up to this size needs no allocation beside the core's own struct.
+/// A message up to this size needs no allocation beside `rds.ko`'s own struct.
 pub(crate) const INLINE_SIZE: usize = 256;
 
 /// A longer one is kept in blocks of this size, which can be had without sleeping.

@@ -25,7 +25,7 @@ impl queue::Operation for Op {
 
     #[inline]
     fn is_silent(&self) -> bool {
-        self.0.is_unannounced()
+        self.0.is_silent()
     }
 
     fn has_rdma(&self) -> bool {

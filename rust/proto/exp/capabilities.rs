@@ -3,7 +3,7 @@
 //! From what an adapter can do to what the query promises.
 
 use super::abi::{valid, BaseAttributes, DeviceAttributes, MaskedAtomics, CAP_EXT_ATOMICS};
-use super::sizing::ENTRY_SIZE;
+use super::sizing::SGE_SIZE;
 
 /// mlx4_core and mlx4_ib each keep a doorbell page. Each verbs context takes one of the rest.
 const DRIVERS_PAGES: u32 = 2;
@@ -15,7 +15,7 @@ const LOG_OPERAND_SIZE: u32 = 3;
 #[derive(Clone, Copy, Debug)]
 pub struct CoreCapabilities {
     /// The SGEs that fit a receive descriptor.
-    pub receive_entries: u32,
+    pub max_rq_sg: u32,
     /// The doorbell pages.
     pub doorbell_pages: u32,
     /// Those of them that the firmware and the event queues keep.
@@ -27,7 +27,7 @@ pub fn describe(base: BaseAttributes, core: CoreCapabilities) -> DeviceAttribute
     let mut all = DeviceAttributes {
         base,
         exp_comp_mask: valid::CAP_FLAGS2 | valid::INLINE_RECV_SZ | valid::MAX_DEVICE_CTX,
-        inline_recv_sz: core.receive_entries.saturating_mul(ENTRY_SIZE),
+        inline_recv_sz: core.max_rq_sg.saturating_mul(SGE_SIZE),
         max_device_ctx: core
             .doorbell_pages
             .saturating_sub(core.reserved_pages)

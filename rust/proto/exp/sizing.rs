@@ -7,35 +7,35 @@
 use super::abi::DeviceAttributes;
 
 /// The size of a scatter entry in a descriptor.
-pub const ENTRY_SIZE: u32 = 16;
+pub const SGE_SIZE: u32 = 16;
 
 /// A receive queue's descriptors, as wanted or as granted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receives {
     /// SGEs.
-    pub entries: u32,
+    pub sges: u32,
     /// The longest inline message, or 0 for none.
     pub inline: u32,
 }
 
 /// More SGEs were wanted than the adapter has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TooManyEntries;
+pub struct TooManySges;
 
 /// What to grant a QP. Too long an inline size is clamped, not refused.
 pub fn grant(
     wanted: Receives,
     has_receive_queue: bool,
     device: &DeviceAttributes,
-) -> Result<Receives, TooManyEntries> {
+) -> Result<Receives, TooManySges> {
     if !has_receive_queue {
         return Ok(Receives {
             inline: 0,
             ..wanted
         });
     }
-    if wanted.entries > device.base.max_recv_sge {
-        return Err(TooManyEntries);
+    if wanted.sges > device.base.max_recv_sge {
+        return Err(TooManySges);
     }
     if wanted.inline == 0 {
         return Ok(wanted);
@@ -43,15 +43,15 @@ pub fn grant(
 
     let limit = device.inline_recv_sz;
     let size_for = |bytes: u32| bytes.checked_next_power_of_two().unwrap_or(u32::MAX);
-    let for_sges = size_for(wanted.entries.max(1).saturating_mul(ENTRY_SIZE));
+    let for_sges = size_for(wanted.sges.max(1).saturating_mul(SGE_SIZE));
     let for_message = size_for(wanted.inline.min(limit));
-    let entries = if for_message > for_sges {
-        (for_message / ENTRY_SIZE).min(device.base.max_recv_sge)
+    let sges = if for_message > for_sges {
+        (for_message / SGE_SIZE).min(device.base.max_recv_sge)
     } else {
-        wanted.entries.max(1)
+        wanted.sges.max(1)
     };
     Ok(Receives {
-        entries,
+        sges,
         // The driver refuses more, even where rounding makes the descriptor larger.
         inline: for_sges.max(for_message).min(limit),
     })

@@ -20,11 +20,11 @@ libfuzzer_sys::fuzz_target!(|input: (u32, u32, &[u8])| {
         assert_eq!(Name::new(name).unwrap().bytes(), Some(name));
     }
     let wanted = Receives {
-        entries: request.max_recv_sge,
+        sges: request.max_recv_sge,
         inline: request.max_inl_recv,
     };
     if let Ok(granted) = grant(wanted, true, &device) {
-        assert!((wanted.entries..=device.base.max_recv_sge).contains(&granted.entries));
+        assert!((wanted.sges..=device.base.max_recv_sge).contains(&granted.sges));
         let least = wanted.inline.min(device.inline_recv_sz);
         assert!((least..=device.inline_recv_sz).contains(&granted.inline));
     }

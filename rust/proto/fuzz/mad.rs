@@ -31,7 +31,7 @@ libfuzzer_sys::fuzz_target!(|input: ([u8; 64], [u8; 64], usize, usize)| {
     for (result, (qpn, oui)) in registrations.into_iter().zip(expected) {
         assert_eq!(result == Err(Refusal::NotManagementQp(qpn)), qpn > 1);
         let Ok(registration) = result else { continue };
-        assert_eq!(registration.qp == Qp::Subnet, qpn == 0);
+        assert_eq!(registration.qp == Qp::Smi, qpn == 0);
         let widened = |[high, middle, low]: [u8; 3]| u32::from_be_bytes([0, high, middle, low]);
         let fitting = Some(oui).filter(|&oui| oui < 1 << 24);
         assert_eq!(registration.oui_bytes().ok().map(widened), fitting);

@@ -25,29 +25,29 @@ pub enum Queue {
 impl Queue {
     /// In the order of `struct rust_ib_mad_queues`.
     pub const ALL: [Self; 4] = [
-        Self::Send(Qp::Subnet),
-        Self::Receive(Qp::Subnet),
-        Self::Send(Qp::General),
-        Self::Receive(Qp::General),
+        Self::Send(Qp::Smi),
+        Self::Receive(Qp::Smi),
+        Self::Send(Qp::Gsi),
+        Self::Receive(Qp::Gsi),
     ];
 
     /// The name that users see.
     pub fn name(self) -> &'static str {
         match self {
-            Self::Send(Qp::Subnet) => "qp0_send",
-            Self::Receive(Qp::Subnet) => "qp0_receive",
-            Self::Send(Qp::General) => "qp1_send",
-            Self::Receive(Qp::General) => "qp1_receive",
+            Self::Send(Qp::Smi) => "qp0_send",
+            Self::Receive(Qp::Smi) => "qp0_receive",
+            Self::Send(Qp::Gsi) => "qp1_send",
+            Self::Receive(Qp::Gsi) => "qp1_receive",
         }
     }
 
     /// Room for a trap from each of 5,000 nodes, and for ten queries from each with the answers.
     pub fn default_bytes(self) -> usize {
         match self {
-            Self::Send(Qp::Subnet) => const { 16 * MIB },
-            Self::Receive(Qp::Subnet) => const { 4 * MIB },
-            Self::Send(Qp::General) => const { 64 * MIB },
-            Self::Receive(Qp::General) => const { 32 * MIB },
+            Self::Send(Qp::Smi) => const { 16 * MIB },
+            Self::Receive(Qp::Smi) => const { 4 * MIB },
+            Self::Send(Qp::Gsi) => const { 64 * MIB },
+            Self::Receive(Qp::Gsi) => const { 32 * MIB },
         }
     }
 }
@@ -152,20 +152,20 @@ impl Ledger {
     #[inline]
     pub fn level(&self, queue: Queue) -> &Level {
         match queue {
-            Queue::Send(Qp::Subnet) => &self.levels[0],
-            Queue::Receive(Qp::Subnet) => &self.levels[1],
-            Queue::Send(Qp::General) => &self.levels[2],
-            Queue::Receive(Qp::General) => &self.levels[3],
+            Queue::Send(Qp::Smi) => &self.levels[0],
+            Queue::Receive(Qp::Smi) => &self.levels[1],
+            Queue::Send(Qp::Gsi) => &self.levels[2],
+            Queue::Receive(Qp::Gsi) => &self.levels[3],
         }
     }
 
     #[inline]
     fn level_mut(&mut self, queue: Queue) -> &mut Level {
         match queue {
-            Queue::Send(Qp::Subnet) => &mut self.levels[0],
-            Queue::Receive(Qp::Subnet) => &mut self.levels[1],
-            Queue::Send(Qp::General) => &mut self.levels[2],
-            Queue::Receive(Qp::General) => &mut self.levels[3],
+            Queue::Send(Qp::Smi) => &mut self.levels[0],
+            Queue::Receive(Qp::Smi) => &mut self.levels[1],
+            Queue::Send(Qp::Gsi) => &mut self.levels[2],
+            Queue::Receive(Qp::Gsi) => &mut self.levels[3],
         }
     }
 
@@ -223,12 +223,12 @@ impl Turns {
     #[inline]
     pub fn next<T>(&mut self, mut pop: impl FnMut(Qp) -> Option<T>) -> Option<T> {
         let order = match self.subnet_went_last {
-            true => [Qp::General, Qp::Subnet],
-            false => [Qp::Subnet, Qp::General],
+            true => [Qp::Gsi, Qp::Smi],
+            false => [Qp::Smi, Qp::Gsi],
         };
         order.into_iter().find_map(|qp| {
             let message = pop(qp)?;
-            self.subnet_went_last = qp == Qp::Subnet;
+            self.subnet_went_last = qp == Qp::Smi;
             Some(message)
         })
     }

@@ -13,7 +13,7 @@ pub mod registration;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Qp {
     /// QP0, for subnet management.
-    Subnet,
+    Smi,
     /// QP1, for every other class.
-    General,
+    Gsi,
 }

@@ -68,8 +68,8 @@ impl fmt::Display for Refusal {
             Self::UnknownFlags(flags) => write!(f, "flags {flags:#x} are not all known"),
             Self::NoFreeId => write!(f, "the file already has {MAX_AGENTS} agents"),
             Self::WideOui => write!(f, "the OUI has more than 24 bits"),
-            Self::PortLacks(Qp::Subnet) => write!(f, "the port has no QP0; RoCE ports never do"),
-            Self::PortLacks(Qp::General) => write!(f, "the port has no QP1"),
+            Self::PortLacks(Qp::Smi) => write!(f, "the port has no QP0; RoCE ports never do"),
+            Self::PortLacks(Qp::Gsi) => write!(f, "the port has no QP1"),
             Self::RmppVersion(version) => write!(f, "RMPP version {version} is unknown"),
             Self::UserRmppWithoutClass => write!(f, "user RMPP needs a class"),
             Self::UnknownClass => write!(f, "the class or its version is out of range"),
@@ -83,8 +83,8 @@ impl fmt::Display for Refusal {
 
 fn qp(number: u32) -> Result<Qp, Refusal> {
     match number {
-        0 => Ok(Qp::Subnet),
-        1 => Ok(Qp::General),
+        0 => Ok(Qp::Smi),
+        1 => Ok(Qp::Gsi),
         _ => Err(Refusal::NotManagementQp(number)),
     }
 }
@@ -152,7 +152,7 @@ impl Registration {
             Refusal::NoOui
         } else if self.rmpp_version != 0 && !self.class.has_rmpp() {
             Refusal::NoRmppInClass
-        } else if self.class.is_subnet_management() != (self.qp == Qp::Subnet) {
+        } else if self.class.is_subnet_management() != (self.qp == Qp::Smi) {
             Refusal::WrongQp
         } else {
             Refusal::Owned

@@ -2,7 +2,7 @@
 
 //! One end of a connection, and its events.
 
-use super::{handshake::Handshake, notifier::Notifier, path_query::PathQuery, RESOLVE_TIMEOUT};
+use super::{handshake::Handshake, path_query::PathQuery, RESOLVE_TIMEOUT};
 use crate::device::Device;
 use core::{fmt, ptr, slice};
 use kernel::{
@@ -12,7 +12,7 @@ use kernel::{
 };
 use os::{
     bindings,
-    loan::{Lender, Loan},
+    loan::Loan,
     net::{Address, Namespace, SocketAddress},
 };
 
@@ -85,22 +85,29 @@ pub(super) unsafe fn private_data(event: &bindings::rdma_cm_event) -> &[u8] {
 #[pin_data]
 struct Context {
     handler: KBox<dyn EventHandler>,
-    notifier: Lender<Notifier>,
     #[pin]
     query: PathQuery,
 }
 
-/// One connection, or one attempt at it. Dropping it disconnects, and waits for its handler,
-/// for every loan of its [`Notifier`], and for the end of its query for a path.
+/// One connection, or one attempt at it. Dropping it disconnects, and waits for its handler
+/// and for the end of its query for a path.
 ///
 /// It holds its device. rdma_cm, which hears of a removal after its users, follows a null pointer
 /// if it then finds an id that is resolving a route while that id is being destroyed.
 ///
 /// # Invariants
 ///
-/// The notifier points to an id that only `drop` destroys. That id's context is this box, and its
-/// handler is `Self::dispatch`.
-pub struct Id(Pin<KBox<Context>>);
+/// `raw` is an id that only `drop` destroys. Its context is `context`, and its handler is
+/// `Self::dispatch`.
+pub struct Id {
+    raw: *mut bindings::rdma_cm_id,
+    context: Pin<KBox<Context>>,
+}
+
+// SAFETY: Any task may use or destroy an id, and its handler is `Send`.
+unsafe impl Send for Id {}
+// SAFETY: A shared reference allows nothing.
+unsafe impl Sync for Id {}
 
 impl Id {
     /// An id from which to [`Self::resolve_address`], which is expected to lead to `device`.
@@ -110,10 +117,9 @@ impl Id {
         // SAFETY: The context is what `dispatch` expects, and outlives the id.
         let raw =
             unsafe { bindings::rust_ib_create_id(net.as_raw(), Some(Self::dispatch), pointer) };
-        // SAFETY: `drop` detaches it before it destroys the id.
-        unsafe { context.notifier.attach(from_err_ptr(raw)?) };
+        let raw = from_err_ptr(raw)?;
         // INVARIANT: The id was just given this context and `dispatch`.
-        Ok(Self(context))
+        Ok(Self { raw, context })
     }
 
     /// Takes over the id of a connection request.
@@ -127,31 +133,23 @@ impl Id {
         handler: impl EventHandler,
     ) -> Result<Self> {
         let context = Self::context(device, handler)?;
-        // SAFETY: The CM reads these fields under the handler mutex, which the caller holds. `drop`
-        // detaches the notifier before it destroys the id.
+        // SAFETY: The CM reads these fields under the handler mutex, which the caller holds.
         unsafe {
-            context.notifier.attach(raw);
             (*raw).context = ptr::from_ref(&*context).cast_mut().cast();
             (*raw).event_handler = Some(Self::dispatch);
         }
         // INVARIANT: The id was just given this context and `dispatch`.
-        Ok(Self(context))
+        Ok(Self { raw, context })
     }
 
     fn context(device: Loan<Device>, handler: impl EventHandler) -> Result<Pin<KBox<Context>>> {
         might_sleep();
         let handler: KBox<dyn EventHandler> = KBox::new(handler, GFP_KERNEL)?;
-        let notifier = Lender::new(Notifier::new()?)?;
         let context = pin_init!(Context {
             handler,
-            notifier,
             query <- PathQuery::new(device),
         });
         KBox::pin_init(context, GFP_KERNEL)
-    }
-
-    fn as_raw(&self) -> *mut bindings::rdma_cm_id {
-        self.0.notifier.id()
     }
 
     /// Starts to find the device that leads from `local` to `remote`'s `port`.
@@ -164,17 +162,12 @@ impl Id {
         // SAFETY: The id is valid, and the addresses are copied.
         to_result(unsafe {
             bindings::rdma_resolve_addr(
-                self.as_raw(),
+                self.raw,
                 from.as_ptr(),
                 to.as_ptr(),
                 RESOLVE_TIMEOUT.as_millis() as c_ulong,
             )
         })
-    }
-
-    /// Lends the means to report early data. Any context.
-    pub fn notifier(&self) -> Loan<Notifier> {
-        self.0.notifier.lend()
     }
 
     /// Context: a task that may sleep, under the id's handler mutex.
@@ -220,11 +213,9 @@ impl Id {
 impl Drop for Id {
     fn drop(&mut self) {
         might_sleep();
-        self.0.query.close();
-        self.0.notifier.recall();
-        self.0.notifier.detach();
+        self.context.query.close();
         // SAFETY: The id is ours by the type invariant. Destroying it sends the peer a disconnect
         // or a rejection, as its state calls for.
-        unsafe { bindings::rdma_destroy_id(self.as_raw()) }
+        unsafe { bindings::rdma_destroy_id(self.raw) }
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! The RDMA connection manager, for reliable connections .
+//! The RDMA connection manager, for reliable connections.
 //!
 //! The QP is not attached to the id, so that it can come from anywhere. [`Handshake`] therefore
 //! takes it through its states.
@@ -10,13 +10,11 @@
 mod handshake;
 mod id;
 mod listener;
-mod notifier;
 mod path_query;
 
 pub use handshake::{ConnParam, Handshake, RnrTimer};
 pub use id::{Ending, Event, EventHandler, Id};
 pub use listener::{Acceptor, BoundPort, ConnectRequest, Listener};
-pub use notifier::Notifier;
 
 use kernel::time::Delta;
 

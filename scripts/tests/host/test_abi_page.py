@@ -46,9 +46,9 @@ def symbols():
 
 
 def ioctls(text):
-    """The number in each use of `_IO` or its relatives, or of their stand-in in rust/proto."""
+    """The number in each use of `_IO` or its relatives, or of their stand-ins in rust/proto."""
     macro = r"_IO[WR]*(?:::<[^(]+>)?\(\s*[\w:]+,"
-    stand_in = r"read_write::<[^(]+>\("
+    stand_in = r"(?:read_write::<\w+>\(|encode::<[\w()]+>\(\w+,)"
     found = re.findall(rf"\b(?:{macro}|{stand_in})\s*(0x[0-9a-f]+|\d+)", text)
     return {int(number, 0) for number in found}
 

@@ -70,9 +70,9 @@ impl Pool {
     pub(super) fn obstacle(&self, user: u32, size: Size) -> Option<Limit> {
         Some(
             match self.users.shortage(self.limits, &user, size.cost())? {
-                0 => Limit::SmallRegions,
-                1 => Limit::LargeRegions,
-                _ => Limit::AdapterRegions,
+                0 => Limit::SmallMrs,
+                1 => Limit::LargeMrs,
+                _ => Limit::AdapterMrs,
             },
         )
     }

@@ -36,7 +36,7 @@ impl Class {
     }
 
     pub(in crate::rds) fn limit(self, limits: &Limits, adapter: &device::Limits) -> usize {
-        let [small, large] = limits.regions;
+        let [small, large] = limits.max_mrs;
         let wanted = match self {
             Self::Small => small,
             Self::Large => large,
@@ -47,18 +47,18 @@ impl Class {
     pub(super) fn events(self) -> Events {
         match self {
             Self::Small => Events {
-                made: Counter::SmallRegionsMade,
-                freed: Counter::SmallRegionsFreed,
-                used: Counter::SmallRegionsUsed,
-                reused: Counter::SmallRegionsReused,
-                trimmed: Counter::SmallRegionsTrimmed,
+                made: Counter::SmallMrsMade,
+                freed: Counter::SmallMrsFreed,
+                used: Counter::SmallMrsUsed,
+                reused: Counter::SmallMrsReused,
+                trimmed: Counter::SmallMrsTrimmed,
             },
             Self::Large => Events {
-                made: Counter::LargeRegionsMade,
-                freed: Counter::LargeRegionsFreed,
-                used: Counter::LargeRegionsUsed,
-                reused: Counter::LargeRegionsReused,
-                trimmed: Counter::LargeRegionsTrimmed,
+                made: Counter::LargeMrsMade,
+                freed: Counter::LargeMrsFreed,
+                used: Counter::LargeMrsUsed,
+                reused: Counter::LargeMrsReused,
+                trimmed: Counter::LargeMrsTrimmed,
             },
         }
     }

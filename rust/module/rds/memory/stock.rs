@@ -71,7 +71,7 @@ impl Stock {
             self.placeholder_count -= 1;
         }
         let full = || {
-            counters.refuse(Limit::AdapterRegions);
+            counters.refuse(Limit::AdapterMrs);
             EAGAIN
         };
         let allocate = |pages| {

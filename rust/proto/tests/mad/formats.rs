@@ -24,7 +24,7 @@ fn both_layouts(qpn: u8, class: u8, methods: u128, oui: [u8; 3]) -> ([u8; 28], [
 #[test]
 fn each_invalid_registration_has_its_reason() {
     let sound = Registration {
-        qp: Qp::General,
+        qp: Qp::Gsi,
         class: Class(0x30),
         class_version: 1,
         methods: 2,
@@ -45,7 +45,7 @@ fn each_invalid_registration_has_its_reason() {
     assert_eq!(reason(|it| it.class.0 = 4), Refusal::NoRmppInClass);
     assert_eq!(reason(|it| it.rmpp_version = 2), Refusal::RmppVersion(2));
     assert_eq!(reason(|it| it.oui = 0), Refusal::NoOui);
-    assert_eq!(reason(|it| it.qp = Qp::Subnet), Refusal::WrongQp);
+    assert_eq!(reason(|it| it.qp = Qp::Smi), Refusal::WrongQp);
 }
 
 #[test]

@@ -97,7 +97,7 @@ proptest! {
 
     #[test]
     fn a_charge_covers_the_message(length in 0..=i32::MAX as usize) {
-        prop_assert!(Charge::send(Qp::General, length).bytes as usize > length);
+        prop_assert!(Charge::send(Qp::Gsi, length).bytes as usize > length);
     }
 
     #[test]
@@ -105,7 +105,7 @@ proptest! {
         let mut turns = Turns::default();
         let mut last = None;
         for [subnet, general] in waiting {
-            let has = |qp| if qp == Qp::Subnet { subnet } else { general };
+            let has = |qp| if qp == Qp::Smi { subnet } else { general };
             let served = turns.next(|qp| has(qp).then_some(qp));
             prop_assert_eq!(served.is_some(), subnet || general);
             prop_assert!(!(subnet && general) || served != last);

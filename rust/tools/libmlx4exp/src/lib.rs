@@ -106,7 +106,7 @@ unsafe fn create_qp(
     max_inl_recv: &mut u32,
 ) -> io::Result<*mut ibv_qp> {
     let wanted = Receives {
-        entries: attr.cap.max_recv_sge,
+        sges: attr.cap.max_recv_sge,
         inline: *max_inl_recv,
     };
     // SAFETY: The context is open.
@@ -131,7 +131,7 @@ unsafe fn create_qp(
         extra.inl_recv_sz = sized.inline;
     }
     let asked = attr.cap;
-    attr.cap.max_recv_sge = sized.entries;
+    attr.cap.max_recv_sge = sized.sges;
     // SAFETY: The provider has vouched that the context is mlx4's.
     let qp = unsafe { mlx4dv_create_qp(context, attr, &mut extra) };
     if qp.is_null() {
