@@ -28,8 +28,9 @@ mod tests {
         let watch = || -> Result<_> {
             let count = Arc::new(Atomic::new(0u32), GFP_KERNEL)?;
             let counted = count.clone();
-            let note =
-                move |event| counted.add(u32::from(event == DeviceEvent::PkeyChange(port)), Relaxed);
+            let note = move |event| {
+                counted.add(u32::from(event == DeviceEvent::PkeyChange(port)), Relaxed)
+            };
             Ok((EventWatch::new(device, note)?, count))
         };
         let ((dropped, missed), (_kept, heard)) = (watch()?, watch()?);

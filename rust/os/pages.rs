@@ -32,33 +32,56 @@ pub unsafe trait Scatterlist {
     fn is_writable(&self) -> bool;
 }
 
-/// A [`Scatterlist`] that is one run of bytes, with an entry for each page from its start.
+/// A [`Scatterlist`] that is one run of bytes, and can be mapped as whole pages.
+///
+/// A bounce buffer for part of a page does not keep that part's place in the page.
 ///
 /// # Safety
 ///
-/// [`Self::range`] must start in the first entry and end [`Self::tail`] bytes before the end of
-/// the last. [`Self::keep`] must give the owner of the same array.
+/// [`Self::whole_pages`] must be an array as for [`Scatterlist::entries`], with a whole page in
+/// each entry. [`Self::range`] must start in the first and end in the last. [`Self::keep`] must
+/// give the owner of the same array.
 pub unsafe trait PageRun: Scatterlist {
     /// What owns the pages for good.
     type Kept: Scatterlist + Send + 'static;
 
+    /// The array, and the number of its entries.
+    fn whole_pages(&self) -> (*mut bindings::scatterlist, usize);
+
     /// The bytes that are meant, from the start of the first page.
     fn range(&self) -> Range<usize>;
 
-    /// The bytes of the last entry that follow them.
-    fn tail(&self) -> usize;
-
     /// Takes the pages, which until now may have been only on offer.
     fn keep(self) -> Self::Kept;
+}
+
+type SgArray = KVVec<Opaque<bindings::scatterlist>>;
+
+/// An entry for each of `pages`, for `length` bytes that end in the last.
+fn describe(pages: &[Page], length: usize) -> Result<SgArray> {
+    let (mut entries, count) = (SgArray::new(), c_uint::try_from(pages.len())?);
+    for _ in pages {
+        entries.push(Opaque::zeroed(), GFP_KERNEL)?;
+    }
+    // SAFETY: The array has `count` entries, and `Opaque` is transparent.
+    unsafe { bindings::rust_ib_sg_init_table(Opaque::cast_into(entries.as_ptr()), count) };
+    for (at, (entry, page)) in entries.iter().zip(pages).enumerate() {
+        let size = PAGE_SIZE.min(length - at * PAGE_SIZE) as c_uint;
+        // SAFETY: The entry is initialised, and the bytes lie within the page.
+        unsafe { bindings::rust_ib_sg_set_page(entry.get(), page.as_ptr().cast(), size) };
+    }
+    Ok(entries)
 }
 
 /// Zeroed pages of the kernel's own. A device may change them, so they are reached by copying.
 ///
 /// # Invariants
 ///
-/// `entries` has an entry for each of `pages`, and together they have `length` bytes.
+/// Each array has an entry for each of `pages`. Those of `exact` have `length` bytes in all, and
+/// those of `whole` a page each.
 pub struct PageBuffer {
-    entries: KVVec<Opaque<bindings::scatterlist>>,
+    exact: SgArray,
+    whole: SgArray,
     pages: KVVec<Page>,
     length: usize,
 }
@@ -73,23 +96,14 @@ impl PageBuffer {
         if !(1..=SZ_2G).contains(&length) {
             return Err(EINVAL);
         }
-        let count = c_uint::try_from(length.div_ceil(PAGE_SIZE))?;
-        let (mut entries, mut pages) = (KVVec::new(), KVVec::new());
-        for _ in 0..count {
-            entries.push(Opaque::zeroed(), GFP_KERNEL)?;
+        let mut pages = KVVec::new();
+        for _ in 0..length.div_ceil(PAGE_SIZE) {
             pages.push(Page::alloc_page(GFP_KERNEL | __GFP_ZERO)?, GFP_KERNEL)?;
         }
-
-        // SAFETY: The array has `count` entries, and `Opaque` is transparent.
-        unsafe { bindings::rust_ib_sg_init_table(Opaque::cast_into(entries.as_ptr()), count) };
-        for (at, (entry, page)) in entries.iter().zip(&pages).enumerate() {
-            let size = PAGE_SIZE.min(length - at * PAGE_SIZE) as c_uint;
-            // SAFETY: The entry is initialised, and the bytes lie within the page.
-            unsafe { bindings::rust_ib_sg_set_page(entry.get(), page.as_ptr().cast(), size) };
-        }
-        // INVARIANT: Each entry was just given its page.
+        // INVARIANT: Both arrays are made from these pages, with these lengths.
         Ok(Self {
-            entries,
+            exact: describe(&pages, length)?,
+            whole: describe(&pages, pages.len() * PAGE_SIZE)?,
             pages,
             length,
         })
@@ -136,7 +150,7 @@ impl PageBuffer {
 // SAFETY: The array is on the heap and is set only by `new`, and the bytes are only ever copied.
 unsafe impl Scatterlist for PageBuffer {
     fn entries(&self) -> (*mut bindings::scatterlist, usize) {
-        (Opaque::cast_into(self.entries.as_ptr()), self.entries.len())
+        (Opaque::cast_into(self.exact.as_ptr()), self.exact.len())
     }
 
     fn is_writable(&self) -> bool {
@@ -144,7 +158,7 @@ unsafe impl Scatterlist for PageBuffer {
     }
 }
 
-// SAFETY: By the type invariant the entries hold exactly `length` bytes.
+// SAFETY: By the type invariant the array has whole pages, in the last of which `length` ends.
 unsafe impl PageRun for PageBuffer {
     type Kept = Self;
 
@@ -152,8 +166,8 @@ unsafe impl PageRun for PageBuffer {
         0..self.length
     }
 
-    fn tail(&self) -> usize {
-        0
+    fn whole_pages(&self) -> (*mut bindings::scatterlist, usize) {
+        (Opaque::cast_into(self.whole.as_ptr()), self.whole.len())
     }
 
     fn keep(self) -> Self {

@@ -74,8 +74,8 @@ unsafe impl PageRun for OfferedPages<'_> {
         self.range.clone()
     }
 
-    fn tail(&self) -> usize {
-        self.count * PAGE_SIZE - self.range.end
+    fn whole_pages(&self) -> (*mut bindings::scatterlist, usize) {
+        self.entries()
     }
 
     fn keep(self) -> PinnedPages {

@@ -75,9 +75,8 @@ impl MappedList {
         }
     }
 
-    /// Gives `mr` all but the first `head` bytes and the last `tail`.
-    ///
-    /// rdmavt fixes an MR's bounds here, and not when it is registered.
+    /// Gives `mr` exactly the bytes at `range`, which starts in the first of these whole pages and
+    /// ends in the last. rdmavt fixes an MR's bounds here, and not when it is registered.
     ///
     /// # Safety
     ///
@@ -85,12 +84,11 @@ impl MappedList {
     pub(crate) unsafe fn map_to(
         &mut self,
         mr: *mut bindings::ib_mr,
-        head: usize,
-        tail: usize,
+        range: Range<usize>,
     ) -> Result {
         let (_, length) = self.segment(self.segments - 1).ok_or(EINVAL)?;
-        let tail = u32::try_from(tail)?;
-        let (segments, mut offset) = (c_int::try_from(self.segments)?, c_uint::try_from(head)?);
+        let tail = (range.end.next_multiple_of(PAGE_SIZE) - range.end) as u32;
+        let (segments, mut offset) = (c_int::try_from(self.segments)?, range.start as c_uint);
         // SAFETY: The entry is mapped, and has its length again before anything else sees it.
         let taken = unsafe {
             let last = self.entries.add(self.segments - 1);

@@ -121,7 +121,7 @@ impl Registrar {
         access: Access,
     ) -> Result<RegisteredMr<P::Kept>, (Error, P)> {
         might_sleep();
-        let ((entries, count), range) = (pages.entries(), pages.range());
+        let ((entries, count), range) = (pages.whole_pages(), pages.range());
         let is_allowed = access == Access::Read || pages.is_writable();
         if !self.serves(&mr) || count > mr.capacity || !is_allowed {
             return Err((EINVAL, pages));
@@ -144,7 +144,7 @@ impl Registrar {
         // SAFETY: The MR is free and ours alone. The new address keeps its place in the page.
         let prepared = unsafe {
             mapped
-                .map_to(mr.raw, range.start, pages.tail())
+                .map_to(mr.raw, range.clone())
                 .map(|()| (*mr.raw).iova = range.start as u64)
         };
         let access = match prepared.and_then(|()| self.enable(&mr, &mapped, access)) {
