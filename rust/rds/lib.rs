@@ -36,7 +36,7 @@ mod transport;
 pub use connection::State;
 pub use incoming::Incoming;
 pub use keys::{FreedKey, LiveKey, LiveKeys};
-pub use operation::{Action, RdmaInfo, Offered, Operation, RdmaStatus};
+pub use operation::{Action, Offered, Operation, RdmaInfo, RdmaStatus};
 pub use outgoing::Outgoing;
 pub use pages::{OfferedPages, PinnedPages};
 pub use registration::Registration;

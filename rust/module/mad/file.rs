@@ -26,7 +26,10 @@ use os::chardev::{Group, Operations};
 use proto::mad::{
     abi::{Batch, QueueSizes, RegisterAgent, RegisterAgent2},
     head::HEAD_SIZE,
-    ioctl::{ENABLE_PKEY, RECEIVE_BATCH, REGISTER_AGENT, REGISTER_AGENT2, SEND_BATCH, SET_QUEUES, UNREGISTER_AGENT},
+    ioctl::{
+        ENABLE_PKEY, RECEIVE_BATCH, REGISTER_AGENT, REGISTER_AGENT2, SEND_BATCH, SET_QUEUES,
+        UNREGISTER_AGENT,
+    },
     ledger::Queue,
     registration::{Refusal, Registration},
 };
