@@ -45,12 +45,12 @@ pub fn size_receives(device: &[u8], wanted: Receives, has_queue: bool) -> Result
     let granted = call(SizeReceive {
         device: name(device)?,
         flags: if has_queue { 0 } else { abi::SIZE_NO_RQ },
-        max_recv_sge: wanted.entries,
+        max_recv_sge: wanted.sges,
         max_inl_recv: wanted.inline,
         reserved: 0,
     })?;
     Ok(Receives {
-        entries: granted.max_recv_sge,
+        sges: granted.max_recv_sge,
         inline: granted.max_inl_recv,
     })
 }
