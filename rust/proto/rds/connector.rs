@@ -198,6 +198,8 @@ impl Connector {
     }
 
     fn make_way(&mut self, connection: &impl Connection) -> Action {
+        // The peer may now leave connecting to us, so this is no time to park.
+        self.parking = Parking::default();
         let ends = connection.ends();
         let yields = ends.local > ends.remote;
         if yields {
@@ -247,6 +249,10 @@ impl Connector {
         match event {
             Event::Rejected if is_connecting && attempt.role == Role::Active => {
                 self.fallback = Some(attempt.terms.version.after_rejection(connection.tos()));
+                // The peer is back, and may be yielding. One that always rejects does so at once.
+                if attempt.seconds >= STALLED_SECONDS {
+                    self.parking = Parking::default();
+                }
                 Step::End
             }
             Event::Rejected | Event::Ended => Step::End,

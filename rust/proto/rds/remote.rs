@@ -30,6 +30,8 @@ pub enum Change {
 #[derive(Clone, Debug, Default)]
 pub struct Remote {
     is_local: bool,
+    /// Whether it has been removed from an interface since that was found out.
+    was_removed: bool,
     /// Whether the address's congestion map holds what another host has said.
     has_foreign_map: bool,
     /// The seconds since this host added it, until it is found to be usable or is removed.
@@ -64,7 +66,7 @@ impl Remote {
     /// Notes, before an attempt, whether the address is usable on this host. Returns false if the
     /// attempt must wait, since it soon will be.
     pub fn locate(&mut self, is_here: bool) -> bool {
-        self.is_local = is_here;
+        (self.is_local, self.was_removed) = (is_here, false);
         if is_here {
             self.tentative = None;
         }
@@ -87,7 +89,7 @@ impl Remote {
     pub fn change(&mut self, change: Change, far_end: Option<[u8; 16]>) -> bool {
         match change {
             Change::Added => {
-                let is_new = !replace(&mut self.is_local, true);
+                let is_new = !replace(&mut self.is_local, true) | take(&mut self.was_removed);
                 if is_new {
                     self.tentative = Some(0);
                 }
@@ -95,7 +97,7 @@ impl Remote {
             }
             // Connecting again finds out whether another interface has it.
             Change::Removed => {
-                self.tentative = None;
+                (self.tentative, self.was_removed) = (None, true);
                 self.is_local
             }
             // A former owner that runs rds_rdma keeps the connection, and acknowledges all.

@@ -6,6 +6,7 @@
 mod common;
 mod congestion;
 mod connect;
+mod connector;
 mod credit;
 mod frames;
 mod idle;

@@ -47,6 +47,16 @@ fn a_tentative_address_is_waited_for_but_not_for_ever() {
 }
 
 #[test]
+fn an_address_that_is_removed_and_added_again_is_tentative_again() {
+    let mut remote = Remote::default();
+    assert!(remote.locate(true));
+    assert!(!remote.change(Change::Added, None), "a second interface");
+    assert!(remote.change(Change::Removed, None));
+    assert!(remote.change(Change::Added, None));
+    assert!(!remote.locate(false));
+}
+
+#[test]
 fn only_a_neighbour_that_has_moved_away_from_the_far_end_resets() {
     let (old, new) = ([1; 16], [2; 16]);
     let mut remote = Remote::default();

@@ -214,7 +214,10 @@ pub fn run(seed: u64, bug: Option<Bug>, is_tracing: bool) -> Result<Tally, Strin
     let allowances = [0, 1].map(|side| match () {
         // Having missed our REJ, it rejects every REQ until its REP has timed out.
         _ if has_rds_rdma => SERIES,
-        _ if senders.len() == 2 || has_sent(side) => 0,
+        _ if senders.len() == 2 => 0,
+        // A probe needs a credit too.
+        _ if settings.iter().any(|it| it.flow_control) => Time::from(PEER_TIMEOUT) * SECOND,
+        _ if has_sent(side) => 0,
         _ => PROBE_FAILS_WITHIN,
     });
     settle(&cluster, end, allowances.map(|it| RESUMES_WITHIN + it));
