@@ -178,12 +178,6 @@ impl<'a> Outgoing<'a> {
         self.remaining
     }
 
-    /// Whether the header and all of the payload have been passed over.
-    #[inline]
-    pub fn is_done(&self) -> bool {
-        self.header_sent && self.remaining == 0
-    }
-
     /// Passes over the header, unless that has been done, and up to `most` bytes of payload,
     /// stopping at the end of a page.
     #[inline(always)]

@@ -80,11 +80,6 @@ impl<Q: RecvQueue, I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Receiver<
         }
     }
 
-    /// The queue, for draining it.
-    pub fn queue(&mut self) -> &mut Q {
-        &mut self.queue
-    }
-
     /// Handles a bounded number of completions, and acts once on all that they said.
     #[inline]
     pub fn poll<C>(&mut self, connection: &C) -> Outcome<Next, Q>
