@@ -2,16 +2,9 @@
 
 //! Which sends raise a completion here, and which an interrupt at the peer.
 
-/// The flags of one send.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Marks {
-    /// It completes, and so frees its buffer and all earlier ones.
-    pub signaled: bool,
-    /// It wakes a peer that, like `rds_rdma`, waits for solicited frames only.
-    pub solicited: bool,
-}
+use super::queue::SendFlags;
 
-/// Marks as few sends as keeps a ring moving.
+/// Signals as few sends as keeps a ring moving.
 #[derive(Clone, Debug)]
 pub struct Pacer {
     interval: usize,
@@ -28,28 +21,30 @@ impl Pacer {
         }
     }
 
-    /// Marks an ack-only frame, whose completion allows the next one.
+    /// The flags of an ack-only frame, whose completion allows the next one.
     #[inline]
-    pub fn ack(&mut self) -> Marks {
+    pub fn ack(&mut self) -> SendFlags {
         self.unsignaled = 0;
-        Marks {
+        SendFlags {
             signaled: true,
             solicited: true,
+            fenced: false,
         }
     }
 
-    /// Marks a frame of a message.
+    /// The flags of a frame of a message.
     #[inline]
-    pub fn next(&mut self, ends_message: bool) -> Marks {
+    pub fn next(&mut self, ends_message: bool) -> SendFlags {
         self.unsignaled = self.unsignaled.saturating_add(1);
         let signaled = self.unsignaled >= self.interval;
         if signaled {
             self.unsignaled = 0;
         }
-        Marks {
+        SendFlags {
             signaled,
             // Within a long message too, or it could use up a sleeping peer's receive buffers.
             solicited: ends_message || signaled,
+            fenced: false,
         }
     }
 }

@@ -19,7 +19,7 @@ use super::idle::Idle;
 use super::inbox::Heard;
 use super::liveness::{Liveness, Sign, Verdict};
 use super::operations::{self, Start};
-use super::pacing::{Marks, Pacer};
+use super::pacing::Pacer;
 use super::queue::{Gather, RdmaQueue, SendFlags};
 use core::mem::take;
 
@@ -316,21 +316,21 @@ impl<Q: RdmaQueue> Sender<Q> {
 
     #[inline]
     fn close(&mut self, ends_message: bool, signaled: bool) -> Result<(), Q::Error> {
-        let mut marks = self.pacer.next(ends_message);
-        marks.signaled |= signaled;
-        if self.close_with(marks)? {
+        let mut flags = self.pacer.next(ends_message);
+        flags.signaled |= signaled;
+        if self.close_with(flags)? {
             self.awaited = self.queue.queued();
         }
         Ok(())
     }
 
     #[inline]
-    fn close_with(&mut self, marks: Marks) -> Result<bool, Q::Error> {
+    fn close_with(&mut self, flags: SendFlags) -> Result<bool, Q::Error> {
         self.progress.closed = self.progress.written;
         self.queue.close(SendFlags {
-            signaled: marks.signaled,
+            signaled: flags.signaled,
             // Only a peer that is awake grants more.
-            solicited: marks.solicited || !self.credits.allow_frame(),
+            solicited: flags.solicited || !self.credits.allow_frame(),
             fenced: take(&mut self.fence),
         })
     }
@@ -478,8 +478,8 @@ impl<Q: RdmaQueue> Sender<Q> {
         }
         let ack = self.acks.take();
         self.write_header(connection, Header::ack_only(), ack)?;
-        let marks = self.pacer.ack();
-        self.close_with(marks)?;
+        let flags = self.pacer.ack();
+        self.close_with(flags)?;
         self.last_ack = self.queue.queued();
         connection.count(Counter::AcksSent);
         Ok(())
