@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .errors import RigError
+from .guest import COMMAND_SECONDS
+from .waiting import PATIENCE
 
 LIMITS = ("-N", "6000", "-S", "800", "-P", "40000")
-PATIENCE = 600
 
 Port = tuple[int, int]
 
@@ -112,7 +113,7 @@ class Simulator:
             cwd=self.folder,
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=COMMAND_SECONDS,
             check=False,
         )
 

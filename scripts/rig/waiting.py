@@ -7,10 +7,13 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+# Seconds to wait for anything. So long that it only ends a test that has failed.
+PATIENCE = 180
 
-def eventually(condition: Callable[[], T], what: object, *, seconds: float) -> T:
+
+def eventually(condition: Callable[[], T], what: object) -> T:
     """Wait until `condition` returns something true, and return that."""
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
         time.sleep(0.1)

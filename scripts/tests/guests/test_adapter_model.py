@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from rig import build, paths
+from rig.waiting import eventually
 from support import programs
-from support.hosts import eventually
 from support.rigs import SEED
 from support.traffic import Exchange
 

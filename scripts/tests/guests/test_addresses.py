@@ -3,9 +3,10 @@
 
 import pytest
 
+from rig.waiting import eventually
 from support.endpoint import endpoint
 from support.faults import RENEW_SOFT_ROCE
-from support.hosts import NO_TIMEOUTS, eventually
+from support.hosts import NO_TIMEOUTS
 from support.traffic import conform, free_ports
 
 

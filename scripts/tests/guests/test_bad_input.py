@@ -7,8 +7,8 @@ import zlib
 
 import pytest
 
+from rig.waiting import eventually
 from support import programs
-from support.hosts import eventually
 from support.raw_peer import ACK_REQUIRED, MAP, MESSAGE, PACKING, RETRANSMITTED, Frame, connect_data
 from support.rigs import ADDR1, ADDR2, SEED
 

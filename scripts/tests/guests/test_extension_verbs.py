@@ -7,8 +7,8 @@ import re
 import pytest
 
 from rig import build
+from rig.waiting import eventually
 from support import programs
-from support.hosts import eventually
 from support.traffic import Exchange
 
 ALWAYS = 1 << 3 | 1 << 6 | 1 << 15

@@ -3,8 +3,9 @@
 
 import pytest
 
+from rig.waiting import eventually
 from support import programs
-from support.hosts import NO_TIMEOUTS, eventually
+from support.hosts import NO_TIMEOUTS
 from support.rigs import ADDR1, ADDR2
 from support.traffic import Exchange, unread
 

@@ -5,9 +5,10 @@ import re
 
 import pytest
 
+from rig.waiting import eventually
 from support import injection
 from support.endpoint import endpoint
-from support.hosts import NO_TIMEOUTS, eventually
+from support.hosts import NO_TIMEOUTS
 from support.rigs import ADDR1, ADDR2
 from support.traffic import Exchange, unread
 

@@ -3,7 +3,7 @@
 
 import pytest
 
-from support.hosts import eventually
+from rig.waiting import eventually
 from support.rigs import ADDR1, ADDR2
 from support.traffic import Exchange
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import pytest
 
 from rig import build
+from rig.waiting import eventually
 from support import programs
-from support.hosts import eventually
 from support.rigs import SEED
 
 # ib_umad is absent, and OpenSM runs on our device.

@@ -3,8 +3,9 @@
 
 import pytest
 
+from rig.waiting import eventually
 from support import programs
-from support.hosts import NO_TIMEOUTS, eventually
+from support.hosts import NO_TIMEOUTS
 from support.traffic import Exchange, free_ports, unread
 
 EDGES = "0,1,255,256,257,4095,4096,4097,8192,8193,65536"

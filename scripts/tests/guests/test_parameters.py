@@ -3,7 +3,7 @@
 
 import pytest
 
-from support.hosts import eventually
+from rig.waiting import eventually
 from support.traffic import Exchange
 
 DEFAULTS = {"path_retry": "7", "rnr_retry": "7", "max_sgl": "1", "packet_lifetime": "0"}

@@ -10,8 +10,9 @@ from dataclasses import replace
 import pytest
 
 from rig import cluster, paths
+from rig.waiting import eventually
 from support.guest_managers import OPENSM_SETTINGS, RUST_IBSM, SAQUERY, STATUS, lid, status
-from support.hosts import Hosts, eventually
+from support.hosts import Hosts
 from support.rigs import ON_MLX4
 from support.traffic import traffic
 

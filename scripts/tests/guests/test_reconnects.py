@@ -6,8 +6,9 @@ import time
 
 import pytest
 
+from rig.waiting import eventually
 from support.faults import MLX4_DRIVER
-from support.hosts import NO_TIMEOUTS, eventually
+from support.hosts import NO_TIMEOUTS
 from support.traffic import Exchange, free_ports, traffic
 
 

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import pytest
 
+from rig.waiting import eventually
 from support import injection, programs
 from support.dialogue import Dialogue
 from support.endpoint import endpoint
 from support.faults import RENEW_SOFT_ROCE
-from support.hosts import eventually
 from support.rigs import ADDR1, ADDR2
 from support.traffic import conform
 

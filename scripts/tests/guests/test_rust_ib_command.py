@@ -8,8 +8,8 @@ from functools import partial
 
 import pytest
 
+from rig.waiting import eventually
 from support import programs
-from support.hosts import eventually
 from support.rigs import ADDR1, ADDR2
 
 FOUND_A_FAULT = 3

@@ -7,8 +7,9 @@ from dataclasses import replace
 import pytest
 
 from rig import cluster, paths
+from rig.waiting import eventually
 from support.guest_managers import OPENSM_SETTINGS, RUST_IBSM, SAQUERY, lid, status
-from support.hosts import Hosts, eventually
+from support.hosts import Hosts
 from support.rigs import ADDR1, ADDR2, ON_MLX4
 from support.traffic import traffic
 

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
+from rig.waiting import eventually
 from support import injection
-from support.hosts import eventually
 from support.rigs import ADDR1, ADDR2
 from support.traffic import Exchange
 

@@ -3,7 +3,7 @@
 
 import pytest
 
-from support.hosts import eventually
+from rig.waiting import eventually
 from support.raw_peer import (
     ACK_REQUIRED,
     HEADER,

@@ -4,7 +4,7 @@
 import os
 import time
 
-from .hosts import PATIENCE
+from rig.waiting import PATIENCE
 
 
 class Dialogue:

@@ -8,8 +8,10 @@ from collections.abc import Callable
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from rig.waiting import eventually
+
 from . import injection
-from .hosts import eventually, rising
+from .hosts import rising
 from .load import Load
 
 MLX4_DRIVER = "/sys/bus/auxiliary/drivers/mlx4_core.ib"

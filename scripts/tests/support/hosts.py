@@ -4,19 +4,16 @@
 import itertools
 import shlex
 from contextlib import contextmanager, suppress
-from functools import partial
 
-from rig import cluster, cx3, paths, waiting
+from rig import cluster, cx3, paths
 from rig.errors import RigError
+from rig.waiting import eventually
 
-PATIENCE = 180
 # Parameters for a test that allows no reset, so that no timer can cause one.
 NO_TIMEOUTS = "peer_timeout=0 packet_lifetime=24"
 POST_MORTEM = """
 echo w > /proc/sysrq-trigger
 cat /sys/kernel/debug/rust_ib/connections; rdma resource show cm_id; dmesg | tail -n 30"""
-
-eventually = partial(waiting.eventually, seconds=PATIENCE)
 
 _unused_addresses = itertools.cycle(range(100, 250))
 

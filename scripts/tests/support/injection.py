@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from rig import build
-
-from .hosts import eventually
+from rig.waiting import eventually
 
 VERB = "/sys/module/failing_verbs/parameters"
 ALLOCATORS = ("failslab", "fail_page_alloc")

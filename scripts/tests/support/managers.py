@@ -4,18 +4,14 @@
 import json
 import re
 from contextlib import contextmanager, suppress
-from functools import partial
 
-from rig import ibsim, waiting
+from rig import ibsim
+from rig.waiting import PATIENCE, eventually
 
-PATIENCE = 60
 # A busy machine must not look like a silent node.
 RUST_IBSM = ("rust-ibsm", "--timeout=2000")
 OPENSM = ("opensm", "--log_file=opensm.log", "--timeout=2000")
 QUICK_POLLS = ("--polling-interval=300", "--polling-retries=2", "--sweep-interval=1")
-
-
-eventually = partial(waiting.eventually, seconds=PATIENCE)
 
 
 class Running:

@@ -5,9 +5,10 @@ import socket
 import struct
 from typing import NamedTuple
 
+from rig.waiting import eventually
+
 from . import programs
 from .dialogue import Dialogue
-from .hosts import eventually
 from .rigs import ADDR1, ADDR2
 
 MAP, ACK_REQUIRED, RETRANSMITTED = 1, 2, 4

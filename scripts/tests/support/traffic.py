@@ -5,8 +5,7 @@ import itertools
 from contextlib import contextmanager
 
 from rig.guest import COMMAND_SECONDS
-
-from .hosts import eventually
+from rig.waiting import eventually
 
 _ports = itertools.cycle(range(10000, 20000, 2))
 
