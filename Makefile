@@ -10,7 +10,7 @@ export CONFIG_RUST_IB_RDS ?= y
 PREFIX ?= /usr/local
 export DESTDIR PREFIX
 
-.PHONY: modules clean install uninstall deb demo test check bench tools format soak
+.PHONY: modules clean install uninstall deb demo test test-slow check bench tools format soak
 
 modules:
 	+@PYTHONPATH='$(CURDIR)/scripts' python3 -B -m kbuild '$(KDIR)' '$(CURDIR)/build/kernel' \
@@ -28,7 +28,7 @@ install:
 uninstall:
 	@scripts/uninstall
 
-deb demo test check bench tools format:
+deb demo test test-slow check bench tools format:
 	@scripts/rig/launch tasks $@
 
 # Usage: $(call option,name,VARIABLE)

@@ -37,6 +37,8 @@ class Config:
     nodes: int = 1
     parameters: Sequence[str] = ()
     shares: Sequence[Path] = ()
+    # Whether the guests may cache the shares. Programs start faster, but an edit goes unseen.
+    cached: bool = False
     # These two are for the first guest.
     kernel_arguments: Sequence[str] = ()
     memory: str = MEMORY
@@ -73,7 +75,8 @@ def _setup_script(config: Config, node: int, machine: Machine) -> str:
     profile = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
     profile += f"cd {shlex.quote(str(paths.CHECKOUT))}\n"
     mounts = [(paths.CACHE, "cache", "cache=loose,ro")]
-    mounts += [(folder, f"share{at}", "cache=mmap") for at, folder in enumerate(machine.shares)]
+    of_shares = "cache=loose" if config.cached else "cache=mmap"
+    mounts += [(folder, f"share{at}", of_shares) for at, folder in enumerate(machine.shares)]
     lines = ["set -e"]
     for folder, tag, caching in sorted(mounts):
         options = f"{caching},trans=virtio,version=9p2000.L,msize=512000"

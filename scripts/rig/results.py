@@ -60,6 +60,7 @@ class Tally:
         for failure in failures:
             print(f"FAILED {failure.name}")
         clean, passed = (sum(it.passed for it in group) for group in (self.linters, self.tests))
-        print(f"{clean} of {len(self.linters)} linters found nothing")
+        if self.linters:
+            print(f"{clean} of {len(self.linters)} linters found nothing")
         print(f"{passed} passed, {len(self.tests) - passed} failed")
         return int(bool(failures))

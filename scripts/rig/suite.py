@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
-"""`make check` and `make test`.
+"""`make check`, `make test` and `make test-slow`.
 
 Guests and simulators keep the host's time, so a busy core fires their timers. All that compiles
 therefore comes first, and then the tests run one at a time.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,8 @@ from .results import Result, Tally
 
 LOGS = paths.BUILD / "logs/test"
 TIMES = paths.BUILD / "logs/test-times.tsv"
+# A run of some hours, with far more on the debug kernel.
+THOROUGH = os.environ.get("RUST_IB_TESTS") == "all"
 CARGO_TEST = ["cargo", "test", "--locked", "--no-fail-fast", lint.CARGO_MANIFEST]
 # The harness tells each test's time only as an unstable option. The compiler never sees this.
 TIMED_HARNESS = """--config=target.'cfg(all())'.runner=["env", "RUSTC_BOOTSTRAP=1"]"""
@@ -58,18 +61,22 @@ def _cargo_tests(tally: Tally) -> None:
         tally.add_run(runner, found, done.returncode)
 
 
-def _pytest(tally: Tally, folder: str) -> None:
+def _pytest(tally: Tally, folder: str, markers: str = "") -> None:
     report = LOGS / f"{folder}.xml"
     command = ["python3", "-m", "pytest", f"--junit-xml={report}", f"scripts/tests/{folder}"]
-    status = subprocess.run(command, check=False).returncode
+    status = subprocess.run([*command, "-m", markers], check=False).returncode
     tally.add_run(f"pytest {folder}", list(results.of_junit(report)), status)
+
+
+def _begin() -> Tally:
+    shutil.rmtree(LOGS, ignore_errors=True)
+    LOGS.mkdir(parents=True)
+    return Tally()
 
 
 def _without_guests(kernel: Callable[[], kernels.Kernel]) -> Tally:
     """`kernel` is the one whose configuration the kernel crates are linted with."""
-    shutil.rmtree(LOGS, ignore_errors=True)
-    LOGS.mkdir(parents=True)
-    tally = Tally()
+    tally = _begin()
     with _stage("Compiling and linting"), ThreadPoolExecutor() as pool:
         debian_kernel.ensure()
         # Each of the two leaves a core idle at times.
@@ -97,5 +104,12 @@ def check() -> int:
 def test() -> int:
     tally = _without_guests(kernels.debug)
     with _stage("Tests in guests"):
-        _pytest(tally, "guests")
+        _pytest(tally, "guests", "" if THOROUGH else "not slow")
+    return _close(tally)
+
+
+def test_slow() -> int:
+    tally = _begin()
+    with _stage("Slow tests in guests"):
+        _pytest(tally, "guests", "slow or every_run")
     return _close(tally)

@@ -20,6 +20,7 @@ TASKS = {
     "deb": deb.run,
     "demo": demo.run,
     "test": suite.test,
+    "test-slow": suite.test_slow,
     "check": suite.check,
     "bench": bench.run,
     "tools": _tools,

@@ -3,9 +3,10 @@
 
 import pytest
 
+from rig.suite import THOROUGH
 from support.lab import Lab
 from support.raw_peer import RawPeer
-from support.rigs import DEBUG_TWINS, RIGS, THOROUGH, TWINS
+from support.rigs import DEBUG_TWINS, QUICK, RIGS, TWINS
 
 PASSED = pytest.StashKey[bool]()
 
@@ -29,7 +30,12 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("hosts", cases, indirect=True)
 
 
+# Before -m selects.
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "hosts" in item.fixturenames and item.callspec.params["hosts"] not in QUICK:
+            item.add_marker("slow")
     if not THOROUGH:
         left_out = [item for item in items if item.get_closest_marker("thorough")]
         config.hook.pytest_deselected(items=left_out)

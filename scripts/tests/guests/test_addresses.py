@@ -25,6 +25,7 @@ def hardware_address(host, link):
     return host.run(f"cat /sys/class/net/{link}/address").strip()
 
 
+@pytest.mark.slow
 @pytest.mark.on("pair", both_fabrics=True, fresh=False)
 @pytest.mark.parametrize("service", ["192.0.2.88", "2001:db8::88"])
 def test_messages_and_congestion_follow_an_address_to_the_peer_and_back(hosts, service):
@@ -58,6 +59,7 @@ def test_messages_and_congestion_follow_an_address_to_the_peer_and_back(hosts, s
 
 
 # rds_rdma keeps the connections to an address that it has had.
+@pytest.mark.slow
 @pytest.mark.last
 @pytest.mark.on("cx3", "cx3-mixed")
 def test_what_is_sent_while_nobody_has_an_address_reaches_its_next_owner(hosts):
@@ -85,6 +87,7 @@ def test_what_is_sent_while_nobody_has_an_address_reaches_its_next_owner(hosts):
     change(peer, "del", service)
 
 
+@pytest.mark.slow
 @pytest.mark.last
 @pytest.mark.on("cx3-mixed")
 def test_a_tentative_address_is_not_sought_at_its_former_owner(hosts):

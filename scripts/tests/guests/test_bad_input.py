@@ -97,6 +97,7 @@ def arbitrary_frame(rng, sequence):
     return frame._replace(**{field: rng.choice(edges[field]) for field in changes})
 
 
+@pytest.mark.slow
 @pytest.mark.on("pair", "cx3-debug", only=True)
 def test_arbitrary_frames_and_terms_harm_no_other_connection(hosts, raw):
     ours, rng = hosts[0], random.Random(SEED)
@@ -116,6 +117,7 @@ def test_arbitrary_frames_and_terms_harm_no_other_connection(hosts, raw):
     assert ours.connections()[:2] == bystanders
 
 
+@pytest.mark.slow
 def test_a_resent_message_is_acknowledged_but_not_delivered_twice(hosts, raw):
     ours = hosts[0]
     before = ours.counters()
@@ -132,6 +134,7 @@ def test_a_resent_message_is_acknowledged_but_not_delivered_twice(hosts, raw):
     assert after["recv_drop_no_sock"] == before["recv_drop_no_sock"] + 1
 
 
+@pytest.mark.slow
 @pytest.mark.on("cx3")
 def test_a_long_message_arrives_and_a_longer_one_holds_up_nothing(hosts, raw):
     ours = hosts[0]
@@ -157,6 +160,7 @@ def test_a_long_message_arrives_and_a_longer_one_holds_up_nothing(hosts, raw):
     assert "last_reset" not in ours.connection(ADDR2)
 
 
+@pytest.mark.slow
 def test_packed_frames_are_as_documented_and_bad_ones_are_refused(hosts, raw):
     ours = hosts[0]
     request = connect_data(extensions=b"RI\x81\x0d")
@@ -190,6 +194,7 @@ def test_a_bad_request_is_rejected_and_leaves_nothing(hosts, raw):
     assert reply[:32] == connect_data(ADDR1, ADDR2, version=(4, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.on("cx3")
 def test_a_flood_of_bad_requests_is_counted_but_not_all_logged(hosts, raw):
     ours = hosts[0]
@@ -206,6 +211,7 @@ def test_a_flood_of_bad_requests_is_counted_but_not_all_logged(hosts, raw):
     assert ours.counters()["ib_connect_bad_data"] == sent
 
 
+@pytest.mark.slow
 def test_a_bad_reply_is_refused_and_a_rejection_changes_the_version(hosts, raw):
     ours = hosts[0]
     ping = ours.start(f"rds-check ping {ADDR1} {ADDR2}")

@@ -145,6 +145,7 @@ def test_the_transport_uses_the_provider_unless_that_is_left_out(hosts):
     assert "without exp=0" in failure(bare, "rust-ib query")
 
 
+@pytest.mark.slow
 @pytest.mark.on("cx3-debug")
 def test_removal_in_the_midst_of_calls(hosts):
     host, other = hosts

@@ -6,9 +6,10 @@ import itertools
 import pytest
 
 from rig import paths
+from rig.suite import THOROUGH
 from support import injection, programs
 from support.load import operations
-from support.rigs import SEED, THOROUGH
+from support.rigs import SEED
 from support.traffic import free_ports
 
 # Which allocations of a first use fail. They reach from the first socket to the first operations.
@@ -28,6 +29,7 @@ CALLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.on("debug", "cx3-debug", fresh=False)
 def test_a_load_without_memory_fails_cleanly(hosts):
     host = hosts[0]
@@ -51,6 +53,7 @@ def first_use(host):
     return f"rds-check load {near} {far} --once {operations(host, host)}"
 
 
+@pytest.mark.slow
 @pytest.mark.on("debug", "cx3-debug", fresh=False)
 @pytest.mark.parametrize("allocator", ALLOCATIONS)
 def test_a_first_use_outlasts_a_failing_allocation(hosts, allocator):
@@ -78,6 +81,7 @@ def first_use_fails_call(host, verb, nth):
     return injection.disarm(host)
 
 
+@pytest.mark.slow
 @pytest.mark.on("stock-single", fresh=False)
 @pytest.mark.parametrize("verb", CALLS)
 def test_a_first_use_outlasts_a_failing_verb(hosts, verb):
@@ -99,6 +103,7 @@ def test_a_first_use_outlasts_each_of_its_calls_failing(hosts):
     assert failed >= set(CALLS)
 
 
+@pytest.mark.slow
 @pytest.mark.on("stock-single")
 def test_nothing_follows_a_post_that_failed(hosts):
     """A later request's completion would pass for that of the lost ones."""

@@ -41,6 +41,7 @@ def cases():
             yield pytest.param(rig, name, marks=marks)
 
 
+@pytest.mark.slow
 @pytest.mark.on(fresh=False)
 @pytest.mark.parametrize(("hosts", "name"), list(cases()), indirect=["hosts"])
 def test_the_traffic_outlasts(hosts, name):

@@ -10,6 +10,8 @@ import pytest
 from rig import build, cache, deb, debian_kernel, kernels, paths
 from support.clean_host import APT, CleanHost
 
+pytestmark = pytest.mark.slow
+
 EXCHANGE = """rust-ib stress --server --local $ADDR2 --once > /dev/null &
 rust-ib stress $ADDR2 --local $ADDR1 --count 200 --json; wait"""
 PING = """python3 -c '

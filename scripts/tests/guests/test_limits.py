@@ -42,6 +42,7 @@ def test_a_connection_that_nobody_reads_leaves_memory_to_the_others(hosts):
         assert Exchange(sender, reader, "--count 20 --sizes 9000", v6=True).finish() == [20, 20]
 
 
+@pytest.mark.slow
 @pytest.mark.on("cx3", fresh=False)
 def test_a_user_leaves_connections_to_others_and_they_stop_trying_with_it(hosts):
     ours, peer = hosts
@@ -63,6 +64,7 @@ def test_a_user_leaves_connections_to_others_and_they_stop_trying_with_it(hosts)
     peer.run(f"ip address del {UNUSED}/24 dev ib0")
 
 
+@pytest.mark.slow
 @pytest.mark.on("cx3", fresh=False)
 def test_connections_that_failed_calls_have_made_stop_counting(hosts):
     ours, peer = hosts
@@ -87,6 +89,7 @@ def test_the_users_of_a_namespace_share_its_makers_connections(hosts):
         assert user("connect_all", UNUSED, 18) == "0 ENOSPC"
 
 
+@pytest.mark.slow
 @pytest.mark.on("cx3", fresh=False)
 def test_a_peer_leaves_connections_to_others(hosts):
     ours, peer = hosts
@@ -112,6 +115,7 @@ def burst(sender, call, reader):
     return grown(reader)
 
 
+@pytest.mark.slow
 @pytest.mark.on("cx3", "cx3-mixed", fresh=False)
 def test_buffers_that_grew_in_a_burst_return_without_a_reset(hosts):
     ours, peer = hosts
@@ -151,6 +155,7 @@ def test_no_large_allocation_of_a_connect_may_wake_the_oom_killer(hosts):
     assert all("__GFP_NORETRY" in each for each in flags)
 
 
+@pytest.mark.slow
 @pytest.mark.on("cx3-debug", "cx3-debug-mixed")
 def test_a_host_without_large_free_blocks_connects(hosts):
     ours, peer = hosts

@@ -4,12 +4,15 @@
 import json
 import subprocess
 
+import pytest
+
 from rig import cluster, cx3, paths
 from support.rigs import SEED
 
 CHECK = "rust-ib chassis check IS5100 --timeout 20"
 
 
+@pytest.mark.slow
 def test_a_chassis_is_checked_whole_and_with_a_link_cut(tmp_path):
     export = ["rust-ib", "chassis", "topology", "IS5100", "--host", "node1=L4/P2,L1/P1"]
     (tmp_path / "chassis.net").write_bytes(subprocess.check_output(export))

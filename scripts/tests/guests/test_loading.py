@@ -76,6 +76,7 @@ def test_a_socket_holds_the_module_and_a_peer_does_not(hosts):
     exchange.jobs[0].kill()
 
 
+@pytest.mark.slow
 @pytest.mark.on("cx3-debug")
 def test_several_tasks_destroy_the_connections_at_unloading(hosts):
     ours, peer = hosts
@@ -133,6 +134,7 @@ def test_a_bind_to_a_used_port_holds_the_module_no_more_than_it_does_rds_tcp(hos
 
 
 @pytest.mark.last
+@pytest.mark.every_run
 @pytest.mark.on("debug-mixed", "cx3-debug-mixed", fresh=False)
 def test_nothing_has_leaked_and_the_checkers_still_run(hosts):
     hosts.unload_and_check_for_leaks()

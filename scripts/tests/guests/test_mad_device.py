@@ -160,6 +160,7 @@ def test_a_request_that_fails_after_its_write_is_reported(hosts):
     assert hosts[0].run(str(build.c_program("mad_abort"))) == "passed\n"
 
 
+@pytest.mark.slow
 @alone
 def test_a_stopped_manager_under_a_flood(hosts):
     (host,) = hosts
@@ -204,6 +205,7 @@ def test_a_stopped_manager_under_a_flood(hosts):
         assert slab() - before < 4 * MIB
 
 
+@pytest.mark.slow
 @on_both_kernels
 def test_a_killed_manager_leaves_nothing_and_restarts_at_once(hosts):
     host = hosts[0]
@@ -220,6 +222,7 @@ def test_a_killed_manager_leaves_nothing_and_restarts_at_once(hosts):
     assert "no agent" not in host.log()
 
 
+@pytest.mark.slow
 @on_both_kernels
 def test_a_roce_port_comes_and_goes(hosts):
     host = hosts[0]
@@ -295,6 +298,7 @@ def test_mad_0_leaves_the_device_out(hosts):
         host.run("test -d /proc/sys/net/rds/ib; rmmod rust_ib; modprobe rust_ib")
 
 
+@pytest.mark.slow
 @alone
 @pytest.mark.last
 def test_removing_the_adapter_wakes_all_who_wait(hosts):
@@ -306,6 +310,7 @@ def test_removing_the_adapter_wakes_all_who_wait(hosts):
         assert waiting.finish().endswith("passed\n")
 
 
+@pytest.mark.slow
 @pytest.mark.on("cx3-debug", fresh=False)
 def test_arbitrary_calls_on_every_node(hosts):
     host = hosts[0]

@@ -102,6 +102,7 @@ def test_rnr_retry_decides_whether_the_peer_waits(hosts, rnr_retry):
     assert exchange.finish() == [10, 10]
 
 
+@pytest.mark.slow
 @pytest.mark.on("stock-single")
 def test_a_value_out_of_range_is_refused_by_name(hosts):
     (host,) = hosts

@@ -16,6 +16,8 @@ from support.hosts import Hosts
 from support.rigs import ON_MLX4
 from support.traffic import traffic
 
+pytestmark = pytest.mark.slow
+
 FULL = 0x8000
 DEFAULT = 0x7FFF
 # The guests are full members of the first partition, and limited members of the second.

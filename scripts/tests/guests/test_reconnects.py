@@ -31,6 +31,7 @@ def test_simultaneous_connects_end_in_one_connection(hosts):
     assert peer.run("rdma resource show qp").count("type RC state RTS") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.on("cx3", fresh=False)
 def test_data_stands_in_for_a_lost_confirmation(hosts):
     passive, active = hosts
@@ -69,6 +70,7 @@ def test_a_refusal_leaves_the_peer_a_second_to_disconnect(hosts):
     peer.ping(ours)
 
 
+@pytest.mark.slow
 @pytest.mark.on("mixed")
 def test_an_outage_loses_and_repeats_nothing(hosts):
     ours, peer = hosts
@@ -129,6 +131,7 @@ def test_removing_the_adapter_loses_nothing(hosts):
         flows()
 
 
+@pytest.mark.slow
 @pytest.mark.on("cx3")
 def test_a_catastrophic_error_loses_nothing(hosts):
     peer, ours = hosts
@@ -137,6 +140,7 @@ def test_a_catastrophic_error_loses_nothing(hosts):
         flows()
 
 
+@pytest.mark.slow
 @pytest.mark.on("cx3")
 def test_an_attempt_is_over_before_rdma_cm_loses_the_adapter(hosts):
     """The kernel can fault if it cancels a path query, or a removal meets an id that resolves."""

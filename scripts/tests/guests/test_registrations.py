@@ -70,6 +70,7 @@ def test_short_lived_sockets_make_nothing_on_the_adapter(hosts):
     injection.disarm(host)
 
 
+@pytest.mark.slow
 @pytest.mark.on("cx3")
 def test_no_key_comes_back_though_the_driver_repeats_its_part(hosts):
     """mlx4 gives a destroyed MR's index to the next, in 32 variants of 256 keys."""
@@ -90,6 +91,7 @@ def test_no_key_comes_back_on_an_adapter_that_starts_afresh(hosts):
     assert len(set(keys)) == 1200
 
 
+@pytest.mark.slow
 @pytest.mark.on("cx3")
 def test_a_user_leaves_registrations_to_others_and_idle_ones_go(hosts):
     peer, ours = hosts

@@ -122,6 +122,7 @@ def serving_within_160_mib(host):
     host.run(f"rmdir {group} {top}/limited; umount {top}")
 
 
+@pytest.mark.slow
 @pytest.mark.on("stock-single")
 def test_a_servers_clients_share_a_quarter_of_its_memory(hosts):
     (host,) = hosts
@@ -154,6 +155,7 @@ def test_a_server_gives_back_what_a_client_took(hosts):
             assert taken() < 1024
 
 
+@pytest.mark.slow
 @pytest.mark.on("pair")
 def test_stress_makes_do_with_a_small_pool_and_names_a_full_one(hosts):
     client, server = hosts
@@ -219,6 +221,7 @@ def test_doctor_names_the_module_the_namespace_and_the_address(hosts):
     assert "rds_rdma holds the slot" in host.run("rust-ib doctor")
 
 
+@pytest.mark.slow
 @pytest.mark.last
 @pytest.mark.on("cx3")
 def test_doctor_names_the_peer_the_cable_and_the_manager(hosts):

@@ -13,6 +13,8 @@ from support.hosts import Hosts
 from support.rigs import ADDR1, ADDR2, ON_MLX4
 from support.traffic import traffic
 
+pytestmark = pytest.mark.slow
+
 # systemd as process 1 of a namespace, with no unit but ours.
 SYSTEMD = f"""mkdir -p /run/units /run/sbin; ln -s "$(command -v rust-ibsm)" /run/sbin
 sed s,@PREFIX@,/run, {paths.CHECKOUT}/scripts/system/rust-ibsm.service.in \

@@ -51,6 +51,7 @@ def test_a_peer_whose_adapter_alone_answers_is_given_up(hosts, raw):
     answer_ping(raw, ping)
 
 
+@pytest.mark.slow
 @pytest.mark.on("cx3-mixed")
 def test_an_idle_connection_lasts_for_as_long_as_its_peer(hosts):
     ours, peer = impatient(hosts[0], "path_retry=1 packet_lifetime=16"), hosts[1]

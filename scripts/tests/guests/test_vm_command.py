@@ -27,6 +27,7 @@ def test_a_bad_option_is_named(arguments, complaint):
     assert complaint in result.stderr
 
 
+@pytest.mark.slow
 def test_input_output_status_shares_and_parameters_pass(tmp_path):
     script = f"""cat /sys/module/rust_ib/parameters/max_sgl -
         echo aside > /dev/stderr; peer hostname > {tmp_path}/name; exit 3"""
@@ -37,6 +38,7 @@ def test_input_output_status_shares_and_parameters_pass(tmp_path):
     assert (tmp_path / "name").read_text() == "guest2\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "complaint"),
     [

@@ -8,11 +8,9 @@ from rig import cluster, cx3
 from rig.cluster import Config
 
 SEED = int(os.environ.get("RUST_IB_SEED", "1"))
-# A run of some hours, with far more on the debug kernel.
-THOROUGH = os.environ.get("RUST_IB_TESTS") == "all"
 ADDR1, ADDR2 = cluster.ADDRESSES["ADDR1"], cluster.ADDRESSES["ADDR2"]
 
-ON_MLX4 = Config(fabric="cx3", nodes=2, model=cx3.Options(strict=SEED))
+ON_MLX4 = Config(fabric="cx3", nodes=2, model=cx3.Options(strict=SEED), cached=True)
 # The debug kernel is many times slower, so only the first guest runs it.
 DEBUG = Config(kernel="debug", stock_peer=True, nodes=2)
 # Each DMA buffer of the first guest has a second copy, and its kernel checks each use of the API.
@@ -42,9 +40,11 @@ RIGS = {
     "cx3-debug-mixed": replace(DEBUG_ON_MLX4, transport="mixed"),
 }
 # Those reload rust_ib for each test, which a manager on its MAD device would prevent.
-RIGS = {name: replace(config, umad=True) for name, config in RIGS.items()}
+RIGS = {name: replace(config, umad=True, cached=True) for name, config in RIGS.items()}
 # One guest without ib_umad, as scripts/vm boots it
-RIGS["cx3-mad"] = Config(fabric="cx3", model=cx3.Options(strict=SEED))
+RIGS["cx3-mad"] = replace(ON_MLX4, nodes=1)
+# The four boots of `make test`. Every test on another rig is slow.
+QUICK = {"stock-single", "cx3", "cx3-mixed", "cx3-debug", "cx3-debug-mixed", "cx3-mad"}
 # A test for a pair of guests on Soft-RoCE runs on the adapter model too, unless it says `only`.
 TWINS = {"pair": "cx3", "mixed": "cx3-mixed"}
 # Only a thorough run has both, unless the test says `both_fabrics`. It also has these.

@@ -36,7 +36,8 @@ class Exchange:
             f"[{host.address_v6}]:{port + at}" if v6 else f"{host.address}:{port + at}"
             for at, host in enumerate((initiator, answerer))
         ]
-        command = "rds-check exchange {} {} {} " + options
+        # Endless traffic would take all of a guest's time, and draw its other commands out.
+        command = "nice -n 19 rds-check exchange {} {} {} " + options
         self.hosts = [initiator, answerer]
         answering = answerer.start(command.format(*ends[::-1], f"--answer {own_options[1]}"))
         answering.expect("ready")
