@@ -191,24 +191,26 @@ impl Connector {
         }
         let is_awaited = connection.state() == State::Connecting && take(&mut self.awaits_request);
         if !is_awaited && !connection.begin_accepting() {
-            return Answer::Reject(self.make_way(connection));
+            return Answer::Reject(self.make_way(connection, is_stray));
         }
         self.begin(Role::Passive, Terms::plain(theirs.version, theirs.tos));
         Answer::Accept
     }
 
-    fn make_way(&mut self, connection: &impl Connection) -> Action {
+    fn make_way(&mut self, connection: &impl Connection, is_stray: bool) -> Action {
         // The peer may now leave connecting to us, so this is no time to park.
         self.parking = Parking::default();
         let ends = connection.ends();
-        let yields = ends.local > ends.remote;
+        let is_stalled = self.attempt.is_some_and(|it| it.seconds >= STALLED_SECONDS);
+        // Our own adapter has had its time, and another try on it would keep the peer out again.
+        let yields = ends.local > ends.remote || (is_stray && is_stalled);
         if yields {
             self.yield_seconds = YIELD_SECONDS;
         }
         match (connection.state(), &self.attempt) {
             (State::Connecting, Some(ours)) if ours.role == Role::Active => {
                 connection.count(Counter::ConnectRaced);
-                match yields || ours.seconds >= STALLED_SECONDS {
+                match yields || is_stalled {
                     true => Action::Reset(Cause::Overtaken),
                     false => Action::Wait,
                 }

@@ -77,3 +77,20 @@ fn a_request_on_another_adapter_is_accepted_after_five_seconds() {
     }
     assert_eq!(request(&mut connector, State::Down, true), Answer::Accept);
 }
+
+#[test]
+fn a_request_on_another_adapter_is_accepted_while_ours_go_unanswered() {
+    let (mut connector, connecting) = (Connector::default(), Idle(State::Connecting));
+    assert!(connector.initiate(&connecting));
+    for _ in 0..5 {
+        let answer = request(&mut connector, State::Connecting, true);
+        assert_eq!(answer, Answer::Reject(Action::Wake));
+        connector.tick(&connecting, 30);
+    }
+    let answer = request(&mut connector, State::Connecting, true);
+    assert_eq!(answer, Answer::Reject(Action::Reset(Cause::Overtaken)));
+    connector.shut_down();
+    assert!(!connector.initiate(&connecting));
+    let answer = request(&mut connector, State::Connecting, true);
+    assert_eq!(answer, Answer::Accept);
+}
