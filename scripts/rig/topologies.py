@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
-"""Subnets for ibsim. Hosts are H0, H1 and so on."""
+"""Subnets for ibsim and the adapter model. Only a host's name begins with H."""
 
 import itertools
 import random

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from rig import build, paths
+from rig.topologies import Topology
 from rig.waiting import eventually
 from support import programs
 from support.rigs import SEED
@@ -230,18 +231,19 @@ def test_the_driver_recovers_from_a_catastrophic_error(hosts):
 @pytest.mark.thorough
 def test_hundreds_of_nodes_and_the_basic_capabilities(tmp_path):
     leaves, hosts_each = 10, 30
-    lines = ['Hca 2 "guest"', '[1] "spine"[35]', '[2] "spine"[36]', 'Switch 36 "spine"']
-    for leaf in range(1, leaves + 1):
-        lines += [f'Switch 36 "leaf{leaf}"', f'[36] "spine"[{leaf}]']
-        for port in range(1, hosts_each + 1):
-            lines += [f'Hca 1 "host{leaf}-{port}"', f'[1] "leaf{leaf}"[{port}]']
-    (tmp_path / "tree.net").write_text("\n".join(lines))
+    tree = Topology()
+    for _ in range(2):
+        tree.link("Here", "spine")
+    for leaf in range(leaves):
+        tree.link(f"L{leaf}", "spine")
+        tree.add_hosts(f"L{leaf}", hosts_each)
+    (tmp_path / "tree.net").write_text(str(tree))
 
     script = "saquery --timeout 60000; ibv_devinfo -v; rds-check ping $ADDR1 $ADDR2"
     options = ["--fabric=cx3", f"--strict={SEED}", "--capabilities=basic"]
     command = [paths.CHECKOUT / "scripts/vm", *options, f"--topology={tmp_path}/tree.net"]
     output = subprocess.check_output([*command, "--", "sh", "-ec", script], text=True)
-    assert len(re.findall(r"NodeDescription\.+host", output)) == leaves * hosts_each
+    assert len(re.findall(r"NodeDescription\.+H\d", output)) == leaves * hosts_each
     attributes = fields(output)
     assert (attributes["atomic_cap"], attributes["max_sge"]) == ("ATOMIC_NONE (0)", "16")
     assert "hca_core_clock" not in attributes
