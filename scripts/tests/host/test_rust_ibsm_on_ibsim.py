@@ -10,7 +10,6 @@ import pytest
 
 from rig import ibsim
 from rig.topologies import random_graph, three_levels, torus, two_levels
-from rig.waiting import eventually
 from support.managers import (
     OPENSM,
     QUICK_POLLS,
@@ -18,6 +17,7 @@ from support.managers import (
     assert_sound,
     await_master,
     await_standby,
+    eventually,
     master,
     port_info,
     running,

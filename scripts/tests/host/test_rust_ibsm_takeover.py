@@ -10,11 +10,11 @@ import pytest
 
 from rig import ibsim
 from rig.topologies import two_levels
-from rig.waiting import eventually
 from support.managers import (
     OPENSM,
     QUICK_POLLS,
     RUST_IBSM,
+    eventually,
     master,
     port_info,
     running,

@@ -4,14 +4,19 @@
 import json
 import re
 from contextlib import contextmanager, suppress
+from functools import partial
 
-from rig import ibsim
-from rig.waiting import PATIENCE, eventually
+from rig import ibsim, waiting
 
+# Nothing here is emulated, so a manager gets less time than a guest.
+PATIENCE = 60
 # A busy machine must not look like a silent node.
 RUST_IBSM = ("rust-ibsm", "--timeout=2000")
 OPENSM = ("opensm", "--log_file=opensm.log", "--timeout=2000")
 QUICK_POLLS = ("--polling-interval=300", "--polling-retries=2", "--sweep-interval=1")
+
+
+eventually = partial(waiting.eventually, seconds=PATIENCE)
 
 
 class Running:
