@@ -15,6 +15,6 @@ pub mod hca;
 mod layout;
 pub mod model;
 mod packet;
-mod pci;
+pub mod pci;
 pub mod server;
 mod strict;

@@ -60,6 +60,7 @@ impl Hca {
         strictness: Strictness,
     ) -> Self {
         fabric.reset_adapter(node);
+        let name = fabric.nodes[node].record.name.clone();
         Self {
             config: ConfigSpace::new(),
             command_words: Default::default(),
@@ -67,10 +68,13 @@ impl Hca {
             firmware: Firmware::default(),
             qps: QueuePairs::default(),
             chip: Chip {
-                name: fabric.nodes[node].record.name.clone(),
                 node,
                 capabilities,
-                memory: Memory::default(),
+                memory: Memory {
+                    dma: Dma::new(&name),
+                    icm: Default::default(),
+                },
+                name,
                 msix: Msix::default(),
                 eqs: EventQueues::default(),
                 cqs: CompletionQueues::default(),
@@ -131,11 +135,14 @@ impl Hca {
     }
 
     pub fn counters(&self) -> Vec<(&'static str, u64)> {
-        self.chip.counters.list()
+        let mut all = self.chip.counters.list();
+        all.extend(self.chip.memory.dma.counters());
+        all
     }
 
     pub fn clear_counters(&mut self) {
         self.chip.counters = Counters::default();
+        self.dma().clear_counters();
     }
 
     pub fn deliver(&mut self, fabric: &mut Fabric, port: PortId, delivery: Delivery) {

@@ -17,7 +17,6 @@ pub const ENTRY_BYTES: usize = 32;
 const OWNER: Field = Field::bit(7);
 
 /// The host's memory, with the tables that govern the adapter's access to it.
-#[derive(Default)]
 pub struct Memory {
     pub dma: Dma,
     pub icm: Icm,

@@ -4,4 +4,5 @@
 
 pub mod config;
 pub mod dma;
+pub mod mappings;
 pub mod msix;

@@ -2,6 +2,7 @@
 
 //! Connects the model to the world: a socket for each guest, the control socket, and a clock.
 
+mod memory;
 mod shared;
 mod vfio;
 

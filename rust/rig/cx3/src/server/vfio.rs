@@ -8,21 +8,21 @@ use std::fs::File;
 use std::io;
 use std::io::ErrorKind;
 use std::path::Path;
-use std::sync::Arc;
 
 use vfio_bindings::bindings::vfio::{
-    vfio_region_info, VFIO_IRQ_INFO_EVENTFD, VFIO_IRQ_SET_ACTION_TRIGGER,
+    vfio_region_info, VFIO_DMA_UNMAP_FLAG_ALL, VFIO_IRQ_INFO_EVENTFD, VFIO_IRQ_SET_ACTION_TRIGGER,
     VFIO_PCI_BAR0_REGION_INDEX, VFIO_PCI_BAR2_REGION_INDEX, VFIO_PCI_CONFIG_REGION_INDEX,
     VFIO_PCI_ERR_IRQ_INDEX, VFIO_PCI_MSIX_IRQ_INDEX, VFIO_PCI_NUM_IRQS, VFIO_PCI_NUM_REGIONS,
     VFIO_REGION_INFO_FLAG_READ, VFIO_REGION_INFO_FLAG_WRITE,
 };
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, Error, IrqInfo, Server, ServerBackend, ServerRegion};
-use vm_memory::{FileOffset, GuestAddress, GuestRegionMmap};
 
+use super::memory::MemoryFiles;
 use super::shared::Shared;
 use crate::fabric::Fabric;
 use crate::hca::registers::Bar;
 use crate::hca::Hca;
+use crate::pci::mappings::{Mapping, Rights};
 use crate::pci::{config, msix};
 
 fn bar(region: u32) -> io::Result<Bar> {
@@ -81,7 +81,11 @@ pub fn listen(path: &Path, adapter: &Hca) -> Result<Server, Error> {
 
 /// Serves one guest. To the subnet, its end is a loss of power.
 pub(super) fn run(server: Server, shared: &Shared, index: usize) -> Result<(), Error> {
-    let mut function = Function { shared, index };
+    let mut function = Function {
+        shared,
+        index,
+        files: MemoryFiles::default(),
+    };
     let outcome = server.run(&mut function);
     function.with(|adapter, fabric| {
         adapter.reset(fabric);
@@ -98,6 +102,7 @@ pub(super) fn run(server: Server, shared: &Shared, index: usize) -> Result<(), E
 struct Function<'a> {
     shared: &'a Shared,
     index: usize,
+    files: MemoryFiles,
 }
 
 impl Function<'_> {
@@ -136,23 +141,27 @@ impl ServerBackend for Function<'_> {
         size: u64,
         file: Option<File>,
     ) -> io::Result<()> {
-        // ROMs come without a file or without write access, and no driver does DMA to them.
-        let Some(file) = file.filter(|_| flags.contains(DmaMapFlags::READ_WRITE)) else {
+        // ROMs come without a file, and no driver does DMA to them.
+        let Some(file) = file else {
             return Ok(());
         };
-        let region = GuestRegionMmap::from_range(
-            GuestAddress(address),
-            size as usize,
-            Some(FileOffset::new(file, offset)),
-        );
-        let region = Arc::new(region.map_err(io::Error::other)?);
-        self.with(|adapter, _| adapter.dma().map(region))
+        let mapping = Mapping {
+            memory: self.files.memory_of(file)?,
+            offset,
+            length: size,
+            rights: Rights {
+                read: flags.contains(DmaMapFlags::READ),
+                write: flags.contains(DmaMapFlags::WRITE),
+            },
+        };
+        self.with(|adapter, _| adapter.dma().map(address, mapping))
             .map_err(io::Error::other)
     }
 
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
         self.with(|adapter, _| {
-            if flags.contains(DmaUnmapFlags::UNMAP_ALL) {
+            // QEMU sends the kernel's bit, which is not the crate's `UNMAP_ALL`.
+            if flags.bits() & VFIO_DMA_UNMAP_FLAG_ALL != 0 {
                 adapter.dma().unmap_all()
             } else {
                 adapter.dma().unmap(address, size)

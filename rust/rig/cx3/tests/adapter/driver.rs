@@ -10,7 +10,8 @@ use std::time::Duration;
 use cx3::hca::capabilities::Profile;
 use cx3::hca::registers::Bar;
 use cx3::model::Model;
-use vm_memory::{GuestAddress, GuestRegionMmap};
+use cx3::pci::mappings::{Mapping, Rights};
+use vm_memory::{Bytes, MmapRegion, VolatileMemory};
 
 pub const A: usize = 0;
 pub const B: usize = 1;
@@ -69,6 +70,7 @@ pub struct Progress {
 
 pub struct Pair {
     pub model: Model,
+    memory: [Arc<MmapRegion>; 2],
     pub now: Duration,
     pub progress: [Progress; 2],
     pub log_cq_entries: u32,
@@ -79,31 +81,45 @@ impl Pair {
         let topology = "Hca 1 \"a\"\n[1] \"b\"[1]\nHca 1 \"b\"".parse().unwrap();
         let mut model = Model::new(topology, 2, profile, seed).unwrap();
         for adapter in &mut model.adapters {
-            let memory = GuestRegionMmap::from_range(GuestAddress(0), MEMORY_BYTES as usize, None);
-            adapter.dma().map(Arc::new(memory.unwrap())).unwrap();
             adapter.write_config(4, &[0b110, 0]);
         }
-        Self {
+        let mut pair = Self {
             model,
+            memory: [A, B].map(|_| Arc::new(MmapRegion::new(MEMORY_BYTES as usize).unwrap())),
             now: Duration::ZERO,
             progress: Default::default(),
             log_cq_entries: 0,
+        };
+        for host in [A, B] {
+            pair.remap(host, 0, MEMORY_BYTES, Some(Rights::ALL));
+        }
+        pair
+    }
+
+    /// Changes what the adapter may do with a range of memory. Without rights it is unmapped.
+    pub fn remap(&mut self, host: usize, address: u32, length: u32, rights: Option<Rights>) {
+        let dma = self.model.adapters[host].dma();
+        dma.unmap(address.into(), length.into());
+        if let Some(rights) = rights {
+            let mapping = Mapping {
+                memory: Arc::clone(&self.memory[host]),
+                offset: address.into(),
+                length: length.into(),
+                rights,
+            };
+            dma.map(address.into(), mapping).unwrap();
         }
     }
 
     pub fn poke(&mut self, host: usize, address: u32, data: &[u8]) {
-        self.model.adapters[host]
-            .dma()
-            .write(address.into(), data)
-            .unwrap();
+        let memory = self.memory[host].as_volatile_slice();
+        memory.write_slice(data, address as usize).unwrap();
     }
 
     pub fn peek(&mut self, host: usize, address: u32, length: usize) -> Vec<u8> {
         let mut data = vec![0; length];
-        self.model.adapters[host]
-            .dma()
-            .read(address.into(), &mut data)
-            .unwrap();
+        let memory = self.memory[host].as_volatile_slice();
+        memory.read_slice(&mut data, address as usize).unwrap();
         data
     }
 
