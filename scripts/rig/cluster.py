@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import build, cx3, fabrics, kernels, paths, sandbox
+from .errors import RigError
 from .guest import BOOT_SECONDS, MEMORY, Guest, Machine
 
 # Ranges reserved for documentation. No packet leaves the guests.
@@ -43,12 +44,20 @@ class Config:
     kernel_arguments: Sequence[str] = ()
     memory: str = MEMORY
     icount: bool = False
+    # Whether an IOMMU translates the DMA of every guest's adapter.
+    iommu: bool = False
     # Whether a guest's CPUs run in parallel even if the host lacks a core for each.
     parallel: bool = False
     terminal: bool = False
     model: cx3.Options = cx3.DEFAULTS
     # The first guest also gets the next adapter of the modelled subnet.
     second_adapter: bool = False
+
+    def __post_init__(self) -> None:
+        if self.iommu and self.fabric != "cx3":
+            raise RigError("--iommu needs --fabric cx3, since Soft-RoCE does no DMA")
+        if self.iommu and self.kernel != "stock":
+            raise RigError("--iommu needs --kernel stock, since only that has the IOMMU's driver")
 
     def runs_c(self, node: int) -> bool:
         return self.transport == "c" or (self.transport == "mixed" and node == 2)
@@ -129,6 +138,7 @@ def boot(config: Config, logs: Path) -> Iterator[list[Guest]]:
                 kernel_arguments=config.kernel_arguments if node == 1 else (),
                 memory=config.memory if node == 1 else MEMORY,
                 icount=config.icount,
+                iommu=config.iommu,
                 parallel=not config.icount and (config.parallel or has_cores),
                 terminal=config.terminal and node == 1,
             )

@@ -106,6 +106,13 @@ def control(guest: Guest, command: str) -> dict[str, int]:
         return connection(command)
 
 
+def check_dma(logs: Path) -> None:
+    """Fail if an adapter has broken a mapping. Unlike the counter, the log cannot be cleared."""
+    faults = [line for line in (logs / LOG).read_text().splitlines() if "DMA fault" in line]
+    if faults:
+        raise RigError(f"an adapter's DMA failed; see {logs / LOG}\n{faults[0]}")
+
+
 def _is_asleep(pid: int) -> bool:
     """Whether no thread of a process is running, or waiting for a CPU."""
     try:

@@ -43,6 +43,9 @@ KERNEL_ARGUMENTS = (
 # APIC, though, and so has no MSI-X for the adapter model.
 NO_ACPI_ROUTING = ("acpi=noirq", "pci=noacpi")
 
+# Only in caching mode does a guest announce each new mapping, which QEMU must pass to the model.
+IOMMU = "intel-iommu,caching-mode=on,intremap=off"
+
 # Emulated CPUs take turns, and a debug kernel's work takes minutes. The defaults call that a stall.
 # A real one is still reported before a command's time is up.
 STALL_DETECTORS = (
@@ -74,6 +77,7 @@ class Machine:
     kernel_arguments: Sequence[str] = ()
     memory: str = MEMORY
     icount: bool = False
+    iommu: bool = False
     # Whether its CPUs run at the same time, or take turns on one host thread.
     parallel: bool = False
     terminal: bool = False
@@ -166,6 +170,8 @@ def _qemu_command(machine: Machine, console: Path, agent: int, monitor: int) -> 
         *("-kernel", str(machine.kernel.image), "-initrd", str(initramfs.ensure(machine.kernel))),
         *("-append", _kernel_arguments(machine)),
         *("-serial", f"file:{console}"),
+        # It must precede the devices behind it. Those of virtio bypass it.
+        *(("-device", IOMMU) if machine.iommu else ()),
         *("-device", "virtio-serial-pci,max_ports=3"),
         *("-chardev", f"socket,id=agent,fd={agent}"),
         *("-device", "virtserialport,chardev=agent,name=agent"),

@@ -19,7 +19,8 @@ from .in_guest import channel
 EPILOG = """\
 In a guest, $ADDR1 and $ADDR2 hold the two addresses, and `peer CMD` runs CMD where $ADDR2 is.
 With --fabric cx3, `model COMMAND` gives the adapter model a command.
-The exit status is CMD's, or 125 after a kernel warning, an oops or the time limit.
+The exit status is CMD's, or 125 after a kernel warning, an oops, the time limit, or a DMA fault
+behind the IOMMU.
 Consoles are kept in build/logs/vm/.
 
 example: scripts/vm --nodes 2 -- sh -c 'peer qperf & sleep 3; qperf $ADDR2 rds_lat'
@@ -102,6 +103,7 @@ def _parse() -> argparse.Namespace:
     model("--strict", metavar="SEED", type=int, help="take time wherever hardware may")
     model("--topology", metavar="FILE", type=_topology, help="a subnet in ibsim's format")
     model("--capabilities", choices=("full", "basic"), help="default: full")
+    model("--iommu", action="store_true", help="put each adapter behind an IOMMU")
     option("command", metavar="CMD", nargs="*", help="the default is a shell")
     options = parser.parse_args()
     if options.transport == "mixed" and options.nodes == 1:
@@ -152,12 +154,14 @@ def main() -> int:
         parameters=options.set,
         shares=shares,
         icount=options.icount,
+        iommu=options.iommu,
         terminal=terminal,
         model=options.model,
     )
+    logs = paths.BUILD / "logs/vm"
     with (
         _terminal_restored() if terminal else nullcontext(),
-        cluster.boot(config, paths.BUILD / "logs/vm") as guests,
+        cluster.boot(config, logs) as guests,
     ):
         if terminal:
             status = _shell(guests[0])
@@ -170,6 +174,8 @@ def main() -> int:
         for guest in guests:
             guest.run("sync")
             guest.check_kernel()
+        if config.iommu:
+            cx3.check_dma(logs)
     return status
 
 
