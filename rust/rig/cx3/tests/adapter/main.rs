@@ -5,6 +5,7 @@
 mod commands;
 mod driver;
 mod holds;
+mod mappings;
 mod notification;
 mod protection;
 mod strict;

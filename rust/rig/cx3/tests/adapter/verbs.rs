@@ -31,6 +31,7 @@ pub mod status {
     pub const MEMORY_MANAGEMENT: u8 = 0x06;
     pub const REMOTE_INVALID: u8 = 0x12;
     pub const REMOTE_ACCESS: u8 = 0x13;
+    pub const REMOTE_OPERATION: u8 = 0x14;
     pub const RETRIES: u8 = 0x15;
     pub const RNR_RETRIES: u8 = 0x16;
 }
