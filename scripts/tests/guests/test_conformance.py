@@ -32,7 +32,7 @@ def against(target, cases):
     return [case for case in cases if not (may_lose_refusals and case in WITH_A_REFUSAL)]
 
 
-@pytest.mark.on("pair", both_fabrics=True)
+@pytest.mark.on("pair", "cx3-iommu", both_fabrics=True)
 def test_between_two_hosts(hosts):
     first, second = hosts
     conform(first, second, everything(first))
@@ -90,13 +90,13 @@ def test_between_hosts_whose_cpus_run_in_parallel(hosts):
         assert load.finish()["operations"] >= 60
 
 
-@pytest.mark.on("mixed", both_fabrics=True)
+@pytest.mark.on("mixed", "cx3-iommu-mixed", both_fabrics=True)
 def test_as_the_initiator_against_rds_rdma(hosts):
     ours, peer = hosts
     conform(ours, peer, against(peer, PLAIN + RDMA + AS_INITIATOR))
 
 
-@pytest.mark.on("mixed", both_fabrics=True)
+@pytest.mark.on("mixed", "cx3-iommu-mixed", both_fabrics=True)
 def test_as_the_target_of_rds_rdma(hosts):
     ours, peer = hosts
     # It posts only masked atomics, which Soft-RoCE lacks.

@@ -18,7 +18,7 @@ def in_roles(hosts, role):
     return hosts if role == "active" else hosts[::-1]
 
 
-@pytest.mark.on("pair", "mixed", both_fabrics=True, fresh=False)
+@pytest.mark.on("pair", "mixed", "cx3-iommu", "cx3-iommu-mixed", both_fabrics=True, fresh=False)
 @pytest.mark.parametrize(("role", "family"), [("active", "ipv4"), ("passive", "ipv6")])
 def test_every_size_arrives_in_order(hosts, role, family):
     hosts.reload(NO_TIMEOUTS, NO_TIMEOUTS)

@@ -18,6 +18,8 @@ def vm(*arguments, stdin=""):
     [
         (["--transport", "mixed", "--nodes", "1"], "needs two guests"),
         (["--set", "max_sgl"], "is not NAME=VALUE"),
+        (["--iommu"], "needs --fabric cx3"),
+        (["--iommu", "--fabric", "cx3", "--kernel", "debug"], "needs --kernel stock"),
         (["--share", "/no/such/folder"], "no such folder"),
     ],
 )

@@ -17,6 +17,8 @@ DEBUG = Config(kernel="debug", stock_peer=True, nodes=2)
 DEBUG_ON_MLX4 = replace(
     ON_MLX4, kernel="debug", stock_peer=True, memory="5G", kernel_arguments=["swiotlb=force"]
 )
+# A mapping ends as soon as it is removed, so that any later use of it faults.
+BEHIND_IOMMU = replace(ON_MLX4, iommu=True, kernel_arguments=["iommu.strict=1"])
 
 # A mixed rig has rds_rdma on its second guest, and takes over the guests of the rig before it.
 RIGS = {
@@ -34,6 +36,8 @@ RIGS = {
     "cx3-parallel": replace(ON_MLX4, parallel=True),
     "cx3-c": replace(ON_MLX4, transport="c"),
     "cx3-two-adapters": replace(ON_MLX4, second_adapter=True),
+    "cx3-iommu": BEHIND_IOMMU,
+    "cx3-iommu-mixed": replace(BEHIND_IOMMU, transport="mixed"),
     "cx3-basic": Config(fabric="cx3", model=cx3.Options(strict=SEED, capabilities="basic")),
     "cx3-debug-unbounced": replace(DEBUG_ON_MLX4, kernel_arguments=[]),
     "cx3-debug": DEBUG_ON_MLX4,
