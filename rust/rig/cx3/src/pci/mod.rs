@@ -2,7 +2,7 @@
 
 //! The PCI function: configuration space, DMA and interrupts.
 
-pub mod config;
+pub(crate) mod config;
 pub mod dma;
 pub mod mappings;
-pub mod msix;
+pub(crate) mod msix;
