@@ -3,6 +3,7 @@
 
 #include <linux/if_arp.h>
 #include <linux/inetdevice.h>
+#include <linux/irq_poll.h>
 #include <linux/mlx4/device.h>
 #include <linux/module.h>
 #include <linux/nospec.h>

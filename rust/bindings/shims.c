@@ -196,9 +196,6 @@ SHIM(void, set_work_class,
      lockdep_init_map(&work->work.lockdep_map, name, key, 0))
 SHIM(void, might_flush, (struct delayed_work *work),
      lock_map_acquire(&work->work.lockdep_map); lock_map_release(&work->work.lockdep_map))
-SHIM(void, init_bh_work, (struct work_struct *work, work_func_t function),
-     INIT_WORK(work, function))
-SHIM(void, queue_bh_work, (struct work_struct *work), queue_work(system_bh_wq, work))
 SHIM(void, queue_delayed_work, (struct delayed_work *work, unsigned long delay),
      queue_delayed_work(system_dfl_wq, work, delay))
 SHIM(void, mod_delayed_work, (struct delayed_work *work, unsigned long delay),
@@ -208,6 +205,7 @@ SHIM(bool, may_sleep, (void), return preemptible() && !rcu_preempt_depth())
 SHIM(void, timer_setup, (struct timer_list *timer, void (*function)(struct timer_list *)),
      timer_setup(timer, function, 0))
 SHIM(void, timer_next_jiffy, (struct timer_list *timer), timer_reduce(timer, jiffies + 1))
+SHIM(void, timer_cancel, (struct timer_list *timer), if (timer_pending(timer)) timer_delete(timer))
 SHIM(void, spin_lock_bh, (spinlock_t *lock), spin_lock_bh(lock))
 SHIM(void, spin_unlock_bh, (spinlock_t *lock), spin_unlock_bh(lock))
 SHIM(bool, spin_trylock_bh, (spinlock_t *lock), return spin_trylock_bh(lock))

@@ -10,8 +10,9 @@ use kernel::{
     container_of,
     error::from_err_ptr,
     prelude::*,
+    processor::cpu_relax,
     sync::{
-        atomic::{atomic_load, Atomic, Full, Relaxed, Release},
+        atomic::{atomic_load, Acquire, Atomic, Full, Relaxed, Release},
         Arc, SetOnce,
     },
     task::might_sleep,
@@ -19,6 +20,9 @@ use kernel::{
     types::Opaque,
 };
 use os::{bindings, loan::Loan};
+
+/// What a run that uses up its budget counts for, of the softirq's 256.
+const WEIGHT: c_int = 64;
 
 /// When a [`CompletionHandler`] wants to run again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,17 +50,18 @@ pub trait CompletionHandler: Send + 'static {
 /// # Invariants
 ///
 /// `raw` is null only before `new` has returned, and otherwise a queue that only `drop` destroys.
-/// `work` is disabled unless a [`Poller`] exists. Only `work` touches `handler` while it is
-/// enabled.
+/// `iop` is disabled unless a [`Poller`] exists. While it is enabled, only a run of it touches
+/// `handler`, and only until that completes it. `runs` counts those that have yet to return.
 #[pin_data(PinnedDrop)]
 pub struct CompletionQueue {
     raw: Atomic<*mut bindings::ib_cq>,
     #[pin]
-    work: Opaque<bindings::work_struct>,
+    iop: Opaque<bindings::irq_poll>,
+    runs: Atomic<u32>,
     #[pin]
     tick: Opaque<bindings::timer_list>,
     handler: UnsafeCell<Option<KBox<dyn CompletionHandler>>>,
-    /// Completed by `work` while there is no handler. The `kernel` crate's has no time limit.
+    /// Completed by `iop` while there is no handler. The `kernel` crate's has no time limit.
     #[pin]
     completion: Opaque<bindings::completion>,
     has_poller: Atomic<bool>,
@@ -79,10 +84,11 @@ impl CompletionQueue {
             pin_init!(Self {
                 raw: Atomic::new(ptr::null_mut()),
                 // SAFETY: The slot is pinned, and is initialised before it is disabled.
-                work <- Opaque::ffi_init(|work| unsafe {
-                    bindings::rust_ib_init_bh_work(work, Some(Self::run));
-                    bindings::disable_work_sync(work);
+                iop <- Opaque::ffi_init(|iop| unsafe {
+                    bindings::irq_poll_init(iop, WEIGHT, Some(Self::run));
+                    bindings::irq_poll_disable(iop);
                 }),
+                runs: Atomic::new(0),
                 // SAFETY: The slot is pinned, and `drop` stops the timer.
                 tick <- Opaque::ffi_init(|tick| unsafe {
                     bindings::rust_ib_timer_setup(tick, Some(Self::ticked));
@@ -115,7 +121,7 @@ impl CompletionQueue {
                 &attributes,
             )
         })?;
-        // INVARIANT: The queue was just made, and the work has been disabled from the start.
+        // INVARIANT: The queue was just made, and polling has been disabled from the start.
         this.raw.store(raw, Relaxed);
         Ok(this)
     }
@@ -133,7 +139,7 @@ impl CompletionQueue {
 
     /// What [`Self::interrupt`] and [`Self::event`] expect.
     pub(crate) fn context(&self) -> *mut c_void {
-        self.work.get().cast()
+        self.iop.get().cast()
     }
 
     /// Fails with `EBUSY` the second time.
@@ -152,8 +158,8 @@ impl CompletionQueue {
     pub(crate) unsafe extern "C" fn event(event: *mut bindings::ib_event, context: *mut c_void) {
         // SAFETY: Destroying either waits for this call, and the event is valid during it.
         let (this, event) = unsafe {
-            let work = Opaque::cast_from(context.cast::<bindings::work_struct>());
-            (&*container_of!(work, Self, work), &*event)
+            let iop = Opaque::cast_from(context.cast::<bindings::irq_poll>());
+            (&*container_of!(iop, Self, iop), &*event)
         };
         if let (Some(handler), Some(event)) = (this.on_event.as_ref(), QueueEvent::of(event)) {
             handler(event);
@@ -169,8 +175,8 @@ impl CompletionQueue {
 
     #[inline]
     fn schedule(&self) {
-        // SAFETY: The work is initialised, and does nothing unless it is enabled.
-        unsafe { bindings::rust_ib_queue_bh_work(self.work.get()) }
+        // SAFETY: It is initialised, and does nothing unless it is enabled.
+        unsafe { bindings::irq_poll_sched(self.iop.get()) }
     }
 
     /// Context: any, perhaps under the driver's lock of the queue.
@@ -178,33 +184,43 @@ impl CompletionQueue {
     /// # Safety
     ///
     /// Only the driver may call it, with the context that `new` gave.
-    unsafe extern "C" fn interrupt(_: *mut bindings::ib_cq, work: *mut c_void) {
-        // SAFETY: Destroying the queue waits for this call, and comes before the work is freed.
-        unsafe { bindings::rust_ib_queue_bh_work(work.cast()) }
+    unsafe extern "C" fn interrupt(_: *mut bindings::ib_cq, iop: *mut c_void) {
+        // SAFETY: Destroying the queue waits for this call, and comes before `iop` is freed.
+        unsafe { bindings::irq_poll_sched(iop.cast()) }
     }
 
-    /// Context: softirq. A work item never runs on two CPUs at once.
+    /// Context: softirq.
     ///
     /// # Safety
     ///
-    /// Only the workqueue may call it, for the `work` of a queue.
-    unsafe extern "C" fn run(work: *mut bindings::work_struct) {
-        // SAFETY: The poller keeps the queue alive until it has disabled the work and waited.
-        let this = unsafe { &*container_of!(Opaque::cast_from(work), Self, work) };
+    /// Only `irq_poll` may call it, for the `iop` of a queue.
+    unsafe extern "C" fn run(iop: *mut bindings::irq_poll, weight: c_int) -> c_int {
+        // SAFETY: The poller keeps the queue alive until `iop` is complete and `runs` is 0.
+        let this = unsafe { &*container_of!(Opaque::cast_from(iop), Self, iop) };
         // SAFETY: By the type invariant, nothing else touches the handler now.
-        let Some(handler) = (unsafe { &mut *this.handler.get() }) else {
+        let next = unsafe { &mut *this.handler.get() }.as_mut().map(|it| it.poll());
+        match next {
+            Some(Next::Soon) => return weight,
+            // SAFETY: The timer is initialised.
+            Some(Next::OnCompletion) => unsafe { bindings::rust_ib_timer_cancel(this.tick.get()) },
+            _ => {}
+        }
+        // An interrupt is ignored until `iop` is complete, so the queue is armed after that.
+        this.runs.add(1, Relaxed);
+        // SAFETY: It is being run, and the result is less than its weight.
+        unsafe { bindings::irq_poll_complete(iop) };
+        match next {
             // SAFETY: The completion is initialised.
-            return unsafe { bindings::complete(this.completion.get()) };
-        };
-        match handler.poll() {
-            Next::OnCompletion => this.arm(),
-            Next::OnCompletionOrTick => {
+            None => unsafe { bindings::complete(this.completion.get()) },
+            Some(Next::OnCompletion) => this.arm(),
+            Some(Next::OnCompletionOrTick) => {
                 this.start_tick();
                 this.arm();
             }
-            Next::Soon => this.schedule(),
-            Next::Never => {}
+            Some(Next::Soon | Next::Never) => {}
         }
+        this.runs.fetch_sub(1, Release);
+        1
     }
 
     /// Has the handler run at the next completion, or now if one was missed.
@@ -267,12 +283,12 @@ impl Poller {
         if queue.has_poller.xchg(true, Full) {
             return Err(EBUSY);
         }
-        // SAFETY: With no other poller the work is disabled, so the handler is ours to set.
+        // SAFETY: With no other poller `iop` is disabled, so the handler is ours to set.
         unsafe {
             *queue.handler.get() = handler;
-            bindings::enable_work(queue.work.get());
+            bindings::irq_poll_enable(queue.iop.get());
         }
-        // INVARIANT: The work is enabled for as long as the result exists.
+        // INVARIANT: It is enabled for as long as the result exists.
         Ok(Self(queue))
     }
 }
@@ -280,10 +296,14 @@ impl Poller {
 impl Drop for Poller {
     fn drop(&mut self) {
         might_sleep();
-        // SAFETY: Once the work is disabled and has finished, the handler is ours to take.
+        // SAFETY: Once `iop` is disabled, the handler is ours to take.
         unsafe {
-            bindings::disable_work_sync(self.0.work.get());
+            bindings::irq_poll_disable(self.0.iop.get());
             *self.0.handler.get() = None;
+        }
+        // That does not wait for the last few instructions of a run on another CPU.
+        while self.0.runs.load(Acquire) != 0 {
+            cpu_relax();
         }
         self.0.has_poller.store(false, Release);
     }
