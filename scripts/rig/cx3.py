@@ -2,7 +2,6 @@
 """Running the ConnectX-3 model beside the guests, and giving it commands."""
 
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -19,7 +18,6 @@ from .guest import COMMAND_SECONDS, Guest, Hardware
 
 LOG = "cx3.log"
 CONTROL = "cx3.sock"
-IDLE_POLL_SECONDS = 0.0003
 
 
 @dataclass(frozen=True)
@@ -111,36 +109,3 @@ def check_dma(logs: Path) -> None:
     faults = [line for line in (logs / LOG).read_text().splitlines() if "DMA fault" in line]
     if faults:
         raise RigError(f"an adapter's DMA failed; see {logs / LOG}\n{faults[0]}")
-
-
-def _is_asleep(pid: int) -> bool:
-    """Whether no thread of a process is running, or waiting for a CPU."""
-    try:
-        stats = [Path(task.path, "stat").read_text() for task in os.scandir(f"/proc/{pid}/task")]
-    except (FileNotFoundError, ProcessLookupError):
-        return False  # A thread has just ended.
-    return all(stat.rpartition(") ")[2].startswith("S") for stat in stats)
-
-
-def count_instructions(guest: Guest, script: str) -> int:
-    """Run a command in a single guest booted with `icount`, and return what that took.
-
-    How much work one interrupt finds depends on when it comes, and so on the host's scheduler.
-    Here the model keeps each one back until the guest has nothing else to do.
-    """
-    deadline = time.monotonic() + COMMAND_SECONDS
-    with closing(Control(guest)) as model:
-        # Work passes from thread to thread while they are being looked at, so look twice.
-        processes = [guest.pid, model.model_pid] * 2
-        model("interrupts node1 hold")
-        before = guest.instructions()
-        job = guest.start(script)
-        while not guest.wait_for(lambda: job.status is not None, IDLE_POLL_SECONDS):
-            if time.monotonic() > deadline:
-                break
-            if all(map(_is_asleep, processes)):
-                model("interrupts node1 hold")
-        count = guest.instructions() - before
-        model("interrupts node1 pass")
-    job.finish(0)
-    return count

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from .. import cluster, cx3, paths
+from .. import cluster, paths
 from ..guest import Guest
 
 RUNS = 3
@@ -49,17 +49,6 @@ def switch(guest: Guest, module: str) -> None:
     """Put another transport in place of whichever is loaded."""
     print(f"measuring {module} on {guest.name}", file=sys.stderr, flush=True)
     guest.run(f"{paths.CHECKOUT}/scripts/rig/in_guest/unload-transports; modprobe {module}")
-
-
-def count_on_model(guest: Guest, command: str, many: int, few: int) -> list[int]:
-    """Return the instructions that each run of `command many` takes beyond one of `command few`."""
-    guest.run(f"{command} {many}")
-    # The connections are made now, and the manager's sweeps would only add noise.
-    guest.run("kill -STOP $(pidof opensm)")
-    start_up = min(cx3.count_instructions(guest, f"{command} {few}") for _ in range(RUNS))
-    costs = [cx3.count_instructions(guest, f"{command} {many}") - start_up for _ in range(RUNS)]
-    guest.run("kill -CONT $(pidof opensm)")
-    return costs
 
 
 def median(runs: Runs) -> int:

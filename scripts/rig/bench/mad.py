@@ -2,7 +2,8 @@
 """Guest instructions per management request, beside ib_umad and the bare MAD core."""
 
 from .. import build, cluster
-from .common import Runs, boot, count_on_model, figure, print_table, ratio, spread
+from .common import Runs, boot, figure, print_table, ratio, spread
+from .counting import count_beyond, manager_stopped
 
 MADS = 2000
 WINDOW = 32
@@ -12,7 +13,9 @@ def run() -> None:
     with boot("mad", cluster.Config(fabric="cx3", umad=True, icount=True)) as (guest,):
 
         def count(command: str) -> Runs:
-            return [run // MADS for run in count_on_model(guest, command, MADS + 1, 1)]
+            guest.run(f"{command} {MADS + 1}")
+            with manager_stopped(guest):
+                return [run // MADS for run in count_beyond({guest: command}, MADS + 1, 1)]
 
         stock = build.c_program("mad_bench", "ibumad")
         theirs = {window: count(f"{stock} {window}") for window in (1, WINDOW)}

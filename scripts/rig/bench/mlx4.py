@@ -11,7 +11,6 @@ from .common import (
     Runs,
     Work,
     boot,
-    count_on_model,
     figure,
     median,
     print_table,
@@ -19,6 +18,7 @@ from .common import (
     spread,
     switch,
 )
+from .counting import count_beyond, count_instructions, manager_stopped
 
 FEWEST_MESSAGES = 5
 
@@ -39,10 +39,12 @@ def _measure(guest: Guest, work: Work, addresses: str = "$ADDR1 $ADDR2") -> Cost
     command = f"rds-check bench {work.arguments} {addresses} --count"
     # It sends a fifth more than it is asked to, as a warm-up.
     messages = (work.count - FEWEST_MESSAGES) * 6 // 5
-    runs = count_on_model(guest, command, work.count, FEWEST_MESSAGES)
+    guest.run(f"{command} {work.count}")
+    with manager_stopped(guest):
+        runs = count_beyond({guest: command}, work.count, FEWEST_MESSAGES)
     completed = _send_completions(guest)
     cx3.control(guest, "counters node1 --clear")
-    cx3.count_instructions(guest, f"{command} {work.count}")
+    count_instructions({guest: f"{command} {work.count}"})
     events = cx3.control(guest, "counters node1")
     counts = (events["send_doorbells"], events["interrupts"], _send_completions(guest) - completed)
     each = [count / (work.count * 6 // 5) for count in counts]
