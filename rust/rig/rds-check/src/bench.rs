@@ -5,7 +5,7 @@
 use anyhow::{anyhow, Context, Result};
 use rds_traffic::{
     control::{Control, USE_ONCE, WRITE},
-    memory::{iovec_of, Memory},
+    memory::{iovec_of, scatter, Memory},
     pattern::Pattern,
     peer::Peer,
 };
@@ -88,11 +88,17 @@ impl<'a> End<'a> {
             peer.socket.reserve(options.size, RECEIVE_BUFFER)?;
             Ok(peer)
         };
+        let mut pattern = Pattern::new(0, options.size);
+        let mut buffer = Memory::new(options.size + 1);
+        if options.work == Work::Rdma {
+            pattern.scatter()?;
+            scatter(buffer.bytes())?;
+        }
         Ok(Self {
             options,
             peers: (0..options.connections).map(open).collect::<Result<_>>()?,
-            pattern: Pattern::new(0, options.size),
-            buffer: Memory::new(options.size + 1),
+            pattern,
+            buffer,
         })
     }
 

@@ -2,7 +2,9 @@
 
 //! Message contents that expose a lost, repeated, reordered or misplaced piece.
 
+use crate::memory;
 use anyhow::{bail, ensure, Result};
+use std::io;
 
 /// How many messages pass before one has the same contents again. It is prime, so that no ring's
 /// length divides it.
@@ -17,6 +19,11 @@ impl Pattern {
         let mut noise = vec![0; largest + PERIOD];
         fastrand::Rng::with_seed(seed.into()).fill(&mut noise);
         Self(noise)
+    }
+
+    /// See [`memory::scatter`].
+    pub fn scatter(&mut self) -> io::Result<()> {
+        memory::scatter(&mut self.0)
     }
 
     pub fn message(&self, number: usize, size: usize) -> &[u8] {
