@@ -12,6 +12,7 @@ LIBRARIES = {
     "mad_cases": (),
     "mad_load": (),
     "mad_sequence": (),
+    "rds_bench": (),
     "verbs": ("ibverbs", "mlx4"),
     "wild_calls": (),
 }
