@@ -6,7 +6,6 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 from .. import cx3
 from ..guest import COMMAND_SECONDS, Guest, Job
@@ -23,13 +22,23 @@ def node_of(guest: Guest) -> str:
     return guest.name.replace("guest", "node")
 
 
-def _is_asleep(pid: int) -> bool:
-    """Whether no thread of a process is running, or waiting for a CPU."""
+def _state(pid: int, thread: str) -> bytes:
+    file = os.open(f"/proc/{pid}/task/{thread}/stat", os.O_RDONLY)
     try:
-        stats = [Path(task.path, "stat").read_text() for task in os.scandir(f"/proc/{pid}/task")]
+        return os.read(file, 128).rpartition(b") ")[2][:1]
+    finally:
+        os.close(file)
+
+
+def _is_asleep(pid: int) -> bool:
+    """Whether no thread of a process is running, or waiting for a CPU.
+
+    It must be quick. A waiting guest's clock runs on, and its timer ticks add to the count.
+    """
+    try:
+        return all(_state(pid, thread) == b"S" for thread in os.listdir(f"/proc/{pid}/task"))
     except (FileNotFoundError, ProcessLookupError):
         return False  # A thread has just ended.
-    return all(stat.rpartition(") ")[2].startswith("S") for stat in stats)
 
 
 def _start(scripts: Scripts) -> list[Job]:
