@@ -2,13 +2,26 @@
 """`make bench`: every benchmark beside its peer. `RUST_IB_BENCH="mlx4 scale"` picks some."""
 
 import os
+from collections.abc import Callable
 
 from ..errors import RigError
-from . import chassis, mad, mlx4, profile, scale, soft_roce, subnet_manager, two_guests
+from . import (
+    c_peer,
+    chassis,
+   
+    mad,
+    mlx4,
+    profile,
+    scale,
+    soft_roce,
+    subnet_manager,
+    two_guests,
+)
 
-SECTIONS = {
+SECTIONS: dict[str, Callable[[], None]] = {
     "soft-roce": soft_roce.run,
     "mlx4": mlx4.run,
+    "c-peer": c_peer.run,
     "two-guests": two_guests.run,
     "scale": scale.run,
     "profile": profile.run,

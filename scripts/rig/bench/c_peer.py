@@ -1,0 +1,59 @@
+# SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
+"""Instructions per message between two guests on the adapter model, with rds_rdma at one end."""
+
+from .. import cluster
+from ..guest import Guest
+from .common import Runs, boot, figure, print_table, ratio, spread, switch
+from .counting import count_instructions, with_count
+from .model import EVERYTHING, Choice, Row, connected, install_clients, instructions
+
+ADDRESSES = {"guest1": "$ADDR1", "guest2": "$ADDR2"}
+
+
+def _measure(leader: Guest, follower: Guest, choice: Choice) -> dict[Row, Runs]:
+    def measure(row: Row) -> Runs:
+        addresses = f"{ADDRESSES[leader.name]} {ADDRESSES[follower.name]}"
+        scripts = {
+            leader: row.script(f"{addresses} --role leader"),
+            follower: row.script(f"{addresses} --role follower"),
+        }
+        count_instructions(with_count(scripts, row.work.count))
+        return instructions(row, scripts, choice.runs)
+
+    return {row: measure(row) for row in choice.rows()}
+
+
+def run(choice: Choice = EVERYTHING) -> None:
+    rows = choice.rows()
+    config = cluster.Config(
+        fabric="cx3",
+        transport="mixed",
+        nodes=2,
+        umad=True,
+        icount=True,
+        parameters=choice.parameters,
+    )
+    both_c: dict[Row, Runs] = {}
+    with boot("c-peer", config) as (first, second):
+        for guest in (first, second):
+            install_clients(guest)
+        with connected(first):
+            to_c, from_c = _measure(first, second, choice), _measure(second, first, choice)
+        if choice.baselines:
+            switch(first, "rds_rdma")
+            with connected(first):
+                both_c = _measure(first, second, choice)
+        for guest in (first, second):
+            guest.check_kernel()
+
+    lines = [["Work", "client", "to C", "from C", "rds_rdma", "ratio to", "ratio from", "spread"]]
+    for row in rows:
+        runs = sending, receiving, c = to_c[row], from_c[row], both_c.get(row, ())
+        ratios = ratio(c, sending), ratio(c, receiving)
+        lines.append([row.work.name, row.client, *map(figure, runs), *ratios, spread(*runs)])
+    print_table(
+        "Instructions per message of two guests together, on mlx4 and the adapter model. To C and\n"
+        "from C have rds_rdma at the receiving end, and at the sending end. Each ratio is the\n"
+        "cost with rds_rdma at both ends to that one." + choice.note,
+        lines,
+    )
