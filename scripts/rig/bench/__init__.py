@@ -8,7 +8,7 @@ from ..errors import RigError
 from . import (
     c_peer,
     chassis,
-   
+    iommu,
     mad,
     mlx4,
     profile,
@@ -22,6 +22,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "soft-roce": soft_roce.run,
     "mlx4": mlx4.run,
     "c-peer": c_peer.run,
+    "iommu": iommu.run,
     "two-guests": two_guests.run,
     "scale": scale.run,
     "profile": profile.run,
