@@ -5,6 +5,7 @@ from collections import Counter
 
 from .. import cluster, paths
 from ..guest import Guest
+from . import model
 from .common import THROUGH_THE_ADAPTER, WORKS, Work, boot, print_table, switch
 
 PROFILER = paths.CHECKOUT / "scripts/tests/programs/profile.py"
@@ -23,8 +24,9 @@ OWNERS = {
 COLUMNS = ["transport", "driver", "rds.ko", "kernel", "program"]
 
 
-def _shares(guest: Guest, work: Work, more: int) -> list[str]:
-    count = work.count * (more if work.count >= 1000 else 1)
+def _shares(guest: Guest, work: Work, path: str) -> list[str]:
+    # On Soft-RoCE a few large messages are enough to outweigh the client's start.
+    count = work.count * (MORE[path] if work.count >= 1000 or path == "cx3" else 1)
     command = f"rds-check bench {work.arguments} $ADDR1 $ADDR2 --count {count}"
     samples: Counter[str] = Counter()
     for line in guest.run(f"python3 {PROFILER} {PERIOD} {command}").splitlines():
@@ -38,9 +40,10 @@ def run() -> None:
     for fabric, path in (("rxe", "Soft-RoCE"), ("cx3", "mlx4")):
         with boot("profile", cluster.Config(fabric=fabric, umad=True, icount=True)) as (guest,):
             if fabric == "rxe":
-                rows += [[w.name, "one host", *_shares(guest, w, MORE["local"])] for w in WORKS[:2]]
+                rows += [[w.name, "one host", *_shares(guest, w, "local")] for w in WORKS[:2]]
             switch(guest, f"rust_ib {THROUGH_THE_ADAPTER}")
-            rows += [[work.name, path, *_shares(guest, work, MORE[fabric])] for work in WORKS]
+            works = model.WORKS if fabric == "cx3" else WORKS
+            rows += [[work.name, path, *_shares(guest, work, fabric)] for work in works]
             guest.check_kernel()
     print_table(
         "Shares of the guest's instructions under rust_ib, by the innermost module on the call\n"
