@@ -114,12 +114,16 @@ unsafe impl Scatterlist for PinnedPages {
 impl Drop for PinnedPages {
     fn drop(&mut self) {
         might_sleep();
-        // SAFETY: The pins and the array are ours. A peer may have written to any of the pages.
+        let pages = self.entries.cast::<*mut bindings::page>();
+        // SAFETY: The pins and the array are ours, and the array is not used as a list again. A
+        // pointer is smaller than an entry, so each overwrites only entries that have been read.
         unsafe {
             for at in 0..self.count {
-                let mut page = bindings::rust_ib_sg_page(self.entries.add(at));
-                bindings::unpin_user_pages_dirty_lock(&mut page, 1, true);
+                let page = bindings::rust_ib_sg_page(self.entries.add(at));
+                pages.add(at).write(page);
             }
+            // One call lets go of a large folio at once. A peer may have written to any page.
+            bindings::unpin_user_pages_dirty_lock(pages, self.count, true);
             kernel::bindings::kfree(self.entries.cast());
         }
     }
