@@ -20,7 +20,7 @@ const IPOIB_PKEY_OFFSET: usize = 8;
 
 /// The GID under which an adapter would know one of this host's IP addresses.
 ///
-/// RegisteredMr a CM id would tell the same, but destroying one takes locks that a caller may
+/// Binding a CM id would tell the same, but destroying one takes locks that a caller may
 /// already be inside.
 #[derive(Clone)]
 pub struct LocalGid {
@@ -125,11 +125,11 @@ impl LocalGid {
 
     /// Whether a port of `device` has this GID.
     pub fn is_on(&self, device: &Device) -> bool {
-        self.place_on(device).is_some()
+        self.find_on(device).is_some()
     }
 
-    /// Where `device` has it.
-    pub fn place_on(&self, device: &Device) -> Option<Place> {
+    /// The port, and the index in its table.
+    fn find_on(&self, device: &Device) -> Option<(u32, u8)> {
         let device = device.as_raw();
         let entry = self.types.iter().find_map(|&kind| {
             // SAFETY: The device is registered, and a null interface matches any.
@@ -143,6 +143,12 @@ impl LocalGid {
             bindings::rdma_put_gid_attr(entry);
             place
         };
+        Some((port, index.try_into().ok()?))
+    }
+
+    /// Where `device` has it.
+    pub fn place_on(&self, device: &Device) -> Option<Place> {
+        let ((port, index), device) = (self.find_on(device)?, device.as_raw());
         let mut pkey_index = 0;
         if let Some(pkey) = self.pkey {
             // SAFETY: The device has this port. Without such a key the index stays the default's.
@@ -150,7 +156,7 @@ impl LocalGid {
         }
         Some(Place {
             port,
-            index: index.try_into().ok()?,
+            index,
             pkey_index,
         })
     }
