@@ -18,7 +18,7 @@ use kernel::{
 use os::pages::PageBuffer;
 use rdma::{
     event::QueueEvent,
-    mr::{Access, Mr, RegisteredMr, Registrar},
+    mr::{Access, Batch, Mr, RegisteredMr, Registrar},
     qp::{Opcode, QueuePair, RdmaWr, ReceiveQueue, SendQueue, WcError},
     Growth,
 };
@@ -54,7 +54,7 @@ impl Loopback {
         })
     }
 
-    fn register(&mut self, bytes: &[u8], access: Access) -> Result<RegisteredMr<PageBuffer>> {
+    fn register(&self, bytes: &[u8], access: Access) -> Result<RegisteredMr<PageBuffer>> {
         let mr = Mr::new(&self.adapter.domain, bytes.len().div_ceil(PAGE_SIZE))?;
         self.registrar
             .register(mr, buffer(bytes)?, access)
@@ -208,13 +208,55 @@ mod tests {
     fn invalidating_gives_the_pages_back_and_ends_access() -> Result {
         let mut qps = Loopback::new()?;
         let target = qps.register(b"mine", Access::Read)?;
-        let (key, mut batch, mut parts) = (target.mr().key(), KVec::new(), None);
-        batch.push(target, GFP_KERNEL)?;
-        qps.registrar
-            .invalidate(&mut batch, |mr, pages| parts = Some((mr, pages)));
-        let (_mr, pages) = parts.ok_or(EIO)?;
+        let (key, mut batch) = (target.mr().key(), Batch::new()?);
+        batch.push_with(|| Some((target, ())));
+        qps.registrar.invalidate(&mut batch)?;
+        let (_mr, pages) = batch.pop().and_then(|(parts, ())| parts).ok_or(EIO)?;
         assert!(holds(&pages, 0, b"mine")?);
         qps.start(Opcode::Read, key, 0, &[0; 4])?;
+        assert!(qps.is_refused()?);
+        Ok(())
+    }
+
+    #[test]
+    fn a_registration_invalidates_a_full_batch_on_its_way() -> Result {
+        let (mut qps, mut batch) = (Loopback::new()?, Batch::new()?);
+        let (mut count, mut old_key) = (0, 0);
+        while batch.push_with(|| {
+            let old = qps.register(b"old", Access::Read).ok();
+            old_key = old.as_ref().map_or(0, |old| old.mr().key());
+            old.map(|old| (old, count))
+        }) {
+            assert!(old_key != 0);
+            count += 1;
+        }
+        let (mr, pages) = (Mr::new(&qps.adapter.domain, 1)?, buffer(b"new")?);
+        let new = qps
+            .registrar
+            .register_after(Some(&mut batch), mr, pages, Access::Read)
+            .map_err(|(error, _)| error)?;
+        qps.start(Opcode::Read, new.mr().key(), 0, &[0; 3])?;
+        assert!(holds(&qps.succeed()?, 0, b"new")?);
+        qps.start(Opcode::Read, old_key, 0, &[0; 3])?;
+        assert!(qps.is_refused()?);
+        for tag in (0..count).rev() {
+            assert!(matches!(batch.pop(), Some((Some(_), found)) if found == tag));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_batch_frees_what_joined_it_after_the_invalidation() -> Result {
+        let (mut qps, mut batch) = (Loopback::new()?, Batch::new()?);
+        let early = qps.register(b"early", Access::Read)?;
+        let late = qps.register(b"late", Access::Read)?;
+        let late_key = late.mr().key();
+        batch.push_with(|| Some((early, ())));
+        qps.registrar.invalidate(&mut batch)?;
+        batch.push_with(|| Some((late, ())));
+        assert!(matches!(batch.pop(), Some((None, ()))));
+        assert!(matches!(batch.pop(), Some((Some(_), ()))));
+        qps.start(Opcode::Read, late_key, 0, &[0; 4])?;
         assert!(qps.is_refused()?);
         Ok(())
     }

@@ -29,6 +29,9 @@ SHIM(int, post_send,
 SHIM(int, post_recv, (struct ib_qp *qp, const struct ib_recv_wr *wr),
      return ib_post_recv(qp, wr, NULL))
 SHIM(int, dereg_mr, (struct ib_mr *mr), return ib_dereg_mr(mr))
+SHIM(void, cancel_delayed_work, (struct delayed_work *work), cancel_delayed_work(work))
+SHIM(bool, dma_need_unmap, (struct ib_device *device),
+     return !ib_uses_virt_dma(device) && dma_need_unmap(device->dma_device))
 SHIM(void, update_key, (struct ib_mr *mr, u8 key), ib_update_fast_reg_key(mr, key))
 SHIM(enum rdma_ah_attr_type, ah_type, (struct ib_device *device, u32 port),
      return rdma_ah_find_type(device, port))

@@ -66,6 +66,12 @@ impl<J: Job> Deferred<J> {
         unsafe { bindings::rust_ib_queue_delayed_work(self.0.work.get(), jiffies(delay)) }
     }
 
+    /// Calls off a run that has not begun. Any context.
+    pub fn cancel(&self) {
+        // SAFETY: The work is initialised by the type invariant.
+        unsafe { bindings::rust_ib_cancel_delayed_work(self.0.work.get()) }
+    }
+
     /// Waits for a run that has begun, and allows no other.
     pub fn stop(&self) {
         might_sleep();

@@ -35,7 +35,7 @@ pub(crate) fn copy(
     from: &[u8],
     to: &mut [u8],
 ) -> Result {
-    let mut registrar = Registrar::new(domain, gid, |attr| attr.create())?;
+    let registrar = Registrar::new(domain, gid, |attr| attr.create())?;
     let (mr, pages) = (Mr::new(domain, 1)?, PageBuffer::new(from.len())?);
     let target = registrar
         .register(mr, pages, Access::ReadWrite)

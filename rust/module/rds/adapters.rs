@@ -27,7 +27,7 @@ use rdma::{
 use rds::PathInfo;
 
 pub(super) struct Adapter {
-    pub(super) pool: Pin<KBox<Mutex<Pool>>>,
+    pub(super) pool: Pin<KBox<Pool>>,
     pub(super) domain: Arc<ProtectionDomain>,
     pub(super) limits: Limits,
     /// Present if it serves this adapter.
@@ -45,9 +45,8 @@ impl Adapter {
     ) -> Result<Self> {
         let extended = provider.and_then(|provider| provider.limits(device.identity()).ok());
         let limits = extended.unwrap_or_else(|| device.limits());
-        let pool = Pool::new(wanted, &device, &limits)?;
         Ok(Self {
-            pool: KBox::pin_init(new_mutex!(pool), GFP_KERNEL)?,
+            pool: Pool::new(wanted, &device, &limits)?,
             limits,
             provider: extended.and(provider).cloned(),
             _gids: EventWatch::new(&device, move |event| {
@@ -137,13 +136,14 @@ impl Adapters {
         self.first(|other| other == device).ok_or(ENODEV)
     }
 
-    /// Holds no lock between steps, and so may miss one while another is removed.
+    /// Holds no lock between steps. It goes backwards, so that a removal meanwhile can make it
+    /// repeat an adapter, but not miss one.
     pub(super) fn each(&self) -> impl Iterator<Item = Arc<Adapter>> + '_ {
-        (0..).map_while(|at: usize| self.0.lock().get(at).cloned())
-    }
-
-    /// Misses none, but keeps others from the list meanwhile.
-    pub(super) fn for_each(&self, mut visit: impl FnMut(&Adapter)) {
-        self.0.lock().iter().for_each(|adapter| visit(adapter));
+        let mut at = usize::MAX;
+        core::iter::from_fn(move || {
+            let all = self.0.lock();
+            at = at.min(all.len()).checked_sub(1)?;
+            all.get(at).cloned()
+        })
     }
 }

@@ -17,8 +17,8 @@
 //! | the others | queues, adapters, memory and limits, with no knowledge of connections |
 //!
 //! Locks, outermost first: a CM id's handler mutex, a peer's `control`, the list of adapters or the
-//! slots, an adapter's `pool`, a peer's `route`, its `remote`, and then those that guard nothing
-//! but data.
+//! slots, the `batch` of an adapter's pool, the pool's other mutexes or its registrar's, a peer's
+//! `route`, its `remote`, and then those that guard nothing but data.
 
 mod acceptor;
 mod adapters;

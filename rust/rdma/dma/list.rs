@@ -29,6 +29,8 @@ pub(crate) struct MappedList {
 
 // SAFETY: Any context may sync and unmap a list.
 unsafe impl Send for MappedList {}
+// SAFETY: `&self` only reads the array, and the DMA API allows syncs side by side.
+unsafe impl Sync for MappedList {}
 
 impl MappedList {
     /// Maps a list. If `synced`, that passes it to the adapter and dropping it passes it back.
@@ -102,17 +104,25 @@ impl MappedList {
         (taken == segments).then_some(()).ok_or(EINVAL)
     }
 
-    /// Keeps the mapping and the pages for good, for an adapter that may never let go of them.
-    pub(crate) fn leak(self) {
+    /// Keeps the pages for good, for an adapter that may never let go of them.
+    pub(crate) fn leak_pages(&self) {
         for at in 0..self.count as usize {
             // SAFETY: The entry is within the array, and its page is pinned.
             unsafe { bindings::rust_ib_get_page(bindings::rust_ib_sg_page(self.entries.add(at))) };
         }
-        core::mem::forget(self);
+    }
+
+    /// Whether the mapping is only arithmetic, with nothing to sync and nothing to undo.
+    fn is_stateless(&self) -> bool {
+        // SAFETY: The device is valid, and the list has been mapped, as the answer requires.
+        !unsafe { bindings::rust_ib_dma_need_unmap(self.device.as_raw()) }
     }
 
     /// Whether the CPU sees what the adapter writes without a sync, unlike on bounce buffers.
     pub(crate) fn is_coherent(&self) -> bool {
+        if self.is_stateless() {
+            return true;
+        }
         let mut runs = (0..).map_while(|index| self.segment(index));
         // SAFETY: Each address is of a mapping for the device.
         !runs.any(|(start, _)| unsafe {
@@ -135,10 +145,6 @@ impl MappedList {
     /// The rest of the first and last page is left alone. A bounce buffer would otherwise
     /// overwrite what the process keeps there.
     pub(crate) fn sync(&self, range: Range<usize>, for_device: bool) {
-        // DMA debugging would also take a page that is mapped twice at one address for unmapped.
-        if self.is_coherent() {
-            return;
-        }
         let sync = if for_device {
             bindings::rust_ib_dma_sync_for_device
         } else {
@@ -168,6 +174,9 @@ impl MappedList {
 
 impl Drop for MappedList {
     fn drop(&mut self) {
+        if self.is_stateless() {
+            return;
+        }
         // SAFETY: This is the mapping of `new`, with which the adapter has finished.
         unsafe {
             bindings::rust_ib_dma_unmap_sg(

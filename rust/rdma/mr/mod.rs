@@ -7,21 +7,22 @@
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
+mod channel;
+mod mapping;
 mod registrar;
 
-pub use registrar::Registrar;
+pub use mapping::Syncer;
+pub use registrar::{Batch, Registrar};
 
-use crate::{dma::MappedList, pd::ProtectionDomain};
-use core::{
-    mem::{self, ManuallyDrop},
-    ops::Range,
-};
+use crate::pd::ProtectionDomain;
+use core::mem::{self, ManuallyDrop};
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
     sync::Arc,
     task::might_sleep,
 };
+use mapping::Mapping;
 use os::bindings;
 
 /// What peers may do with an MR.
@@ -120,7 +121,7 @@ impl Drop for Mr {
 
 /// Pages, and their mapping, which goes first.
 struct MappedPages<P> {
-    mapped: MappedList,
+    mapping: Mapping,
     pages: P,
 }
 
@@ -133,7 +134,6 @@ struct MappedPages<P> {
 pub struct RegisteredMr<P> {
     mr: ManuallyDrop<Mr>,
     memory: ManuallyDrop<MappedPages<P>>,
-    range: Range<usize>,
     access: Access,
 }
 
@@ -155,7 +155,12 @@ impl<P> RegisteredMr<P> {
 
     /// Has the CPU see what peers wrote, or the adapter what the CPU did. Any context.
     pub fn sync(&self, for_device: bool) {
-        self.memory.mapped.sync(self.range.clone(), for_device);
+        self.memory.mapping.sync(for_device);
+    }
+
+    /// A way to sync without `self`, unless there is never anything to do. Any context.
+    pub fn syncer(&self) -> Option<Syncer> {
+        self.memory.mapping.syncer()
     }
 
     /// # Safety

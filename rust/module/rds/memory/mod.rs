@@ -4,8 +4,12 @@
 //!
 //! A socket holds only a key. What is behind it belongs to the table here, so that an adapter's
 //! removal can take it away without waiting for anyone.
+//!
+//! A freed registration is retired until a task that holds its adapter's batch invalidates it. That
+//! is the next to register there, one that must see it dead, or else a worker.
 
 mod keys;
+mod maker;
 mod pool;
 mod size;
 mod stock;
@@ -30,10 +34,10 @@ use kernel::{
 };
 use keys::Keys;
 use os::work::{Deferred, Job};
-use pool::Lease;
+use pool::{Claim, Ending, Lease};
 use rdma::{
     gid::LocalGid,
-    mr::{Mr, Registrar},
+    mr::{Access, Registrar},
 };
 use rds::{FreedKey, Invalidation, LiveKey, LiveKeys, OfferedPages};
 use size::Size;
@@ -48,9 +52,25 @@ struct LeaseTable {
     retired: RBTree<u32, Option<Lease>>,
 }
 
+impl LeaseTable {
+    /// Fills `batch` with what `adapter` has retired, from the key `from`. Returns the key at which
+    /// there was no more room.
+    fn take_retired(&mut self, adapter: &Adapter, from: u32, batch: &mut Ending) -> Option<u32> {
+        let mut at = self.retired.cursor_lower_bound_mut(&from)?;
+        loop {
+            let (&key, lease) = at.current_mut();
+            at = match is_on(lease, adapter) {
+                true if !batch.push_with(|| lease.take().map(Lease::end)) => return Some(key),
+                true => at.remove_current().0?,
+                false => at.move_next()?,
+            };
+        }
+    }
+}
+
 struct Leases {
     table: Pin<KBox<SpinLockIrq<LeaseTable>>>,
-    /// The MRs that are retired, or are being invalidated.
+    /// The MRs that are retired or in a batch. While it is 0, no freed key works.
     pending: Atomic<usize>,
     keys: Keys,
     adapters: Adapters,
@@ -64,47 +84,41 @@ fn is_on(lease: &Option<Lease>, adapter: &Adapter) -> bool {
 }
 
 impl Leases {
-    /// Finds an MR with a new key, if `user` may have one more.
-    fn prepare(
+    /// Charges `user` for one more registration, if need be in the place of retired ones.
+    fn claim<'a>(
         &self,
-        adapter: &Adapter,
-        pool: &mut Pool,
+        adapter: &'a Adapter,
         gid: &LocalGid,
         user: u32,
         size: Size,
-    ) -> Result<Mr> {
+    ) -> Result<Claim<'a>> {
         let registrar = || Registrar::new(&adapter.domain, gid, |attr| adapter.create_qp(attr));
-        pool.open(registrar)?;
-        if pool.obstacle(user, size).is_some() {
-            self.invalidate_retired(adapter, pool);
-            if let Some(limit) = pool.obstacle(user, size) {
-                self.counters.refuse(limit);
-                return Err(EAGAIN);
-            }
-            // A failed invalidation breaks the registrar.
-            pool.open(registrar)?;
+        if let Ok(claim) = adapter.pool.claim(user, size, registrar)? {
+            return Ok(claim);
         }
-        pool.take(&adapter.domain, size, &self.keys, &self.counters)
+        self.invalidate_retired(adapter);
+        adapter.pool.claim(user, size, registrar)?.map_err(|limit| {
+            self.counters.refuse(limit);
+            EAGAIN
+        })
     }
 
-    fn invalidate_retired(&self, adapter: &Adapter, pool: &mut Pool) {
-        while self.pending.load(Acquire) != 0 {
-            let mut table = self.table.lock();
-            let mut cursor = table.retired.cursor_front_mut();
-            while let Some(at) = cursor.take_if(|_| pool.batch.len() < Registrar::BATCH) {
-                if !is_on(at.current().1, adapter) {
-                    cursor = at.move_next();
-                    continue;
-                }
-                let (next, node) = at.remove_current();
-                pool.add_to_batch(node.to_key_value().1);
-                cursor = next;
+    /// Empties a batch of `adapter`.
+    fn invalidate(&self, adapter: &Adapter, registrar: Option<&Registrar>, batch: &mut Ending) {
+        let count = adapter.pool.invalidate(registrar, batch, &self.counters);
+        self.pending.fetch_sub(count, Release);
+    }
+
+    /// Returns once all that `adapter` had retired is dead, also if another task had taken it.
+    fn invalidate_retired(&self, adapter: &Adapter) {
+        let mut batch = adapter.pool.batch.lock();
+        // One pass over the keys, so that it ends however many are freed meanwhile.
+        let mut next_key = Some(0);
+        while let Some(from) = next_key {
+            next_key = self.table.lock().take_retired(adapter, from, &mut batch);
+            if !batch.is_empty() {
+                self.invalidate(adapter, adapter.pool.registrar().as_deref(), &mut batch);
             }
-            drop(table);
-            match pool.invalidate_batch(&self.counters) {
-                0 => break,
-                count => self.pending.fetch_sub(count, Release),
-            };
         }
     }
 }
@@ -112,9 +126,9 @@ impl Leases {
 impl Job for Leases {
     fn run(&self) {
         if self.pending.load(Acquire) != 0 {
-            // The pool's lock also waits for a batch that another task has taken.
             self.adapters
-                .for_each(|adapter| self.invalidate_retired(adapter, &mut adapter.pool.lock()));
+                .each()
+                .for_each(|adapter| self.invalidate_retired(&adapter));
         }
     }
 }
@@ -130,9 +144,7 @@ impl Job for Trimmer {
 
     fn run(&self) {
         for adapter in self.adapters.each() {
-            adapter.pool.lock().stock.age();
-            // The lock is dropped after each, so that registering goes on.
-            while adapter.pool.lock().stock.trim(&self.counters) {}
+            adapter.pool.trim(&self.counters);
         }
     }
 }
@@ -174,25 +186,46 @@ impl Memory {
         pages: OfferedPages<'a>,
     ) -> Result<LiveKey, (Error, OfferedPages<'a>)> {
         let (leases, user, size) = (&*self.leases, os::current_user(), Size::of(pages.count()));
-        let Ok(node) = RBTreeNodeReservation::new(GFP_KERNEL) else {
-            return Err((ENOMEM, pages));
+        let prepare = || -> Result<_> {
+            let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+            let mut claim = leases.claim(adapter, gid, user, size)?;
+            let mr = claim.mr(&adapter.domain, &leases.keys, &leases.counters)?;
+            Ok((node, claim, mr))
         };
-        // Held to the end, so that a removal comes before this or finds its lease.
-        let mut pool = adapter.pool.lock();
-        let mr = match leases.prepare(adapter, &mut pool, gid, user, size) {
-            Ok(mr) => mr,
+        let (node, claim, mr) = match prepare() {
+            Ok(prepared) => prepared,
             Err(error) => return Err((error, pages)),
         };
         let key = mr.key();
+        let has_retired = leases.pending.load(Relaxed) != 0;
+        let mut batch = has_retired.then(|| adapter.pool.batch.try_lock()).flatten();
+
+        let mut table = leases.table.lock();
         // The place comes first, since pages that have been registered cannot be given back.
-        let Some(live) = leases.table.lock().live.insert(node, key, None).ok() else {
+        let Some(live) = table.live.insert(node, key, None).ok() else {
+            drop(table);
+            leases.keys.release(key);
             return Err((EEXIST, pages));
         };
-        match pool.register(user, mr, pages, &leases.counters) {
-            Ok(lease) => {
-                if let Some(place) = leases.table.lock().live.get_mut(key) {
-                    *place = Some(lease);
-                }
+        // Retired MRs share this request's doorbell and interrupt, and spare the worker its turn.
+        if let Some(batch) = &mut batch {
+            table.take_retired(adapter, 0, batch);
+            if table.retired.is_empty() {
+                self.leases.cancel();
+            }
+        }
+        drop(table);
+
+        let mut batch = batch.filter(|batch| !batch.is_empty());
+        let registrar = claim.registrar();
+        let result = registrar.register_after(batch.as_deref_mut(), mr, pages, Access::All);
+        if let Some(mut batch) = batch {
+            leases.invalidate(adapter, Some(registrar), &mut batch);
+        }
+        match result {
+            Ok(registered) => {
+                leases.counters.count(size.class().events().used);
+                self.bind(adapter, key, claim.into_lease(registered));
                 Ok(live)
             }
             Err(refused) => {
@@ -202,9 +235,26 @@ impl Memory {
         }
     }
 
+    /// Puts `lease` behind its key, or ends it if its adapter is going.
+    fn bind(&self, adapter: &Adapter, key: u32, lease: Lease) {
+        let mut table = self.leases.table.lock();
+        // Asked under the lock, so that a removal is seen here or finds the lease.
+        match table.live.get_mut(key) {
+            Some(place) if !adapter.pool.is_closed() => *place = Some(lease),
+            _ => {
+                drop(table);
+                drop(lease);
+            }
+        }
+    }
+
     pub(super) fn sync(&self, key: u32, for_device: bool) {
-        if let Some(Some(lease)) = self.leases.table.lock().live.get(key) {
-            lease.registered.sync(for_device);
+        let syncer = match self.leases.table.lock().live.get(key) {
+            Some(Some(lease)) => lease.registered.syncer(),
+            _ => None,
+        };
+        if let Some(syncer) = syncer {
+            syncer.sync(for_device);
         }
     }
 
@@ -214,16 +264,17 @@ impl Memory {
         let is_bound = matches!(table.live.get(key), Some(Some(_)));
         let node = table.live.remove(freed);
         self.leases.keys.release(key);
-        let Some(node) = node.filter(|_| is_bound) else {
-            return;
-        };
-        table.retired.insert(node);
-        self.leases.pending.add(1, Relaxed);
+        if let Some(node) = node.filter(|_| is_bound) {
+            table.retired.insert(node);
+            self.leases.pending.add(1, Relaxed);
+        }
         drop(table);
         match invalidation {
+            // Even without a lease, which a removal may have taken and not yet ended.
             Invalidation::Now => self.flush(),
-            Invalidation::Soon => self.leases.run_now(),
-            Invalidation::Lazy => self.leases.run_within(LAZY_DELAY),
+            Invalidation::Soon if is_bound => self.leases.run_now(),
+            Invalidation::Lazy if is_bound => self.leases.run_within(LAZY_DELAY),
+            _ => {}
         }
     }
 
@@ -232,22 +283,24 @@ impl Memory {
     }
 
     /// Ends every registration on an adapter that is going. Their sockets keep dead keys.
+    ///
+    /// One that is still being made ends itself, and holds the device until then.
     pub(super) fn withdraw(&self, adapter: &Adapter) {
         let leases = &*self.leases;
-        let mut pool = adapter.pool.lock();
-        pool.close();
+        adapter.pool.close();
         let mut next_key = Some(0);
-        while let Some(from) = next_key.take() {
+        while let Some(from) = next_key {
+            let mut batch = adapter.pool.batch.lock();
             next_key = leases.table.lock().live.visit_from(from, |lease| {
-                let has_room = pool.batch.len() < Registrar::BATCH;
-                if has_room && is_on(lease, adapter) {
-                    pool.add_to_batch(lease.take());
-                }
-                has_room
+                !is_on(lease, adapter)
+                    || batch.push_with(|| {
+                        leases.pending.add(1, Relaxed);
+                        lease.take().map(Lease::end)
+                    })
             });
-            pool.invalidate_batch(&leases.counters);
+            leases.invalidate(adapter, None, &mut batch);
         }
         // Last, since one may be freed while the others are being taken.
-        leases.invalidate_retired(adapter, &mut pool);
+        leases.invalidate_retired(adapter);
     }
 }

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! One adapter's registrations: who may have how many, and making and invalidating them.
+//! One adapter's registrations: who may have how many, and where their MRs come from and go.
 
 use super::{
     keys::Keys,
+    maker::Maker,
     size::{Class, Cost, Size},
     stock::Stock,
 };
@@ -12,32 +13,69 @@ use crate::rds::{
     ledger::Ledger,
     Limits,
 };
-use kernel::{prelude::*, sync::Arc};
+use core::mem;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex,
+    },
+};
 use proto::rds::quota::Usage;
 use rdma::{
     device::{self, Device},
     mlx4::Mlx4,
-    mr::{Access, Mr, RegisteredMr, Registrar},
+    mr::{Batch, Mr, RegisteredMr, Registrar},
     pd::ProtectionDomain,
 };
-use rds::{OfferedPages, PinnedPages};
+use rds::PinnedPages;
 
-/// A registration, and the user who is charged for it.
-pub(super) struct Lease {
-    pub(super) registered: RegisteredMr<PinnedPages>,
+/// Who pays for a registration, and for how large an MR.
+#[derive(Clone, Copy)]
+pub(super) struct Charge {
     user: u32,
+    size: Size,
 }
 
-pub(in crate::rds) struct Pool {
+/// A registration, and what is charged for it.
+pub(super) struct Lease {
+    pub(super) registered: RegisteredMr<PinnedPages>,
+    charge: Charge,
+}
+
+impl Lease {
+    /// What an [`Ending`] holds of it.
+    pub(super) fn end(self) -> (RegisteredMr<PinnedPages>, Charge) {
+        (self.registered, self.charge)
+    }
+}
+
+/// Leases that are being invalidated.
+pub(super) type Ending = Batch<PinnedPages, Charge>;
+
+struct State {
     /// Made for the first registration.
-    registrar: Option<Registrar>,
-    adapter: device::Limits,
-    limits: Cost,
+    registrar: Option<Arc<Registrar>>,
     users: Ledger<u32, 4>,
-    pub(super) stock: Stock,
-    /// MRs to be invalidated. It is filled under a spinlock, so its room is kept.
-    pub(super) batch: KVec<RegisteredMr<PinnedPages>>,
-    closed: bool,
+    stock: Stock,
+}
+
+#[pin_data]
+pub(in crate::rds) struct Pool {
+    /// Held until its leases have ended, so that locking it waits for them. Registering only ever
+    /// tries to lock it.
+    #[pin]
+    pub(super) batch: Mutex<Ending>,
+    /// Never held while a work request is under way.
+    #[pin]
+    state: Mutex<State>,
+    #[pin]
+    maker: Maker,
+    limits: Cost,
+    can_register: bool,
+    /// Set under `state`.
+    is_closed: Atomic<bool>,
 }
 
 impl Pool {
@@ -46,116 +84,169 @@ impl Pool {
         limits: &Limits,
         device: &Device,
         adapter: &device::Limits,
-    ) -> Result<Self> {
+    ) -> Result<Pin<KBox<Self>>> {
         // Other drivers do not tell the size of their table, or keep it in the host's memory.
         let table = Mlx4::of(device).map_or(usize::MAX, |mlx4| mlx4.mtt_entries());
         let [small, large] = [Class::Small, Class::Large].map(|it| it.limit(limits, adapter));
-        Ok(Self {
-            registrar: None,
-            adapter: *adapter,
-            limits: Usage([
-                small,
-                large,
-                adapter.max_mr / 2,
-                os::total_pages().min(table / 2),
-            ]),
-            users: Ledger::new(),
-            stock: Stock::default(),
-            batch: KVec::with_capacity(Registrar::BATCH, GFP_KERNEL)?,
-            closed: false,
-        })
+        let entries = os::total_pages().min(table / 2);
+        let batch = Ending::new()?;
+        let this = pin_init!(Self {
+            batch <- new_mutex!(batch),
+            state <- new_mutex!(State {
+                registrar: None,
+                users: Ledger::new(),
+                stock: Stock::default(),
+            }),
+            maker <- Maker::new(adapter),
+            limits: Usage([small, large, adapter.max_mr / 2, entries]),
+            can_register: adapter.max_fast_reg_pages != 0,
+            is_closed: Atomic::new(false),
+        });
+        KBox::pin_init(this, GFP_KERNEL)
     }
 
-    /// The limit that keeps `user` from one more registration.
-    pub(super) fn obstacle(&self, user: u32, size: Size) -> Option<Limit> {
-        Some(
-            match self.users.shortage(self.limits, &user, size.cost())? {
-                0 => Limit::SmallMrs,
-                1 => Limit::LargeMrs,
-                _ => Limit::AdapterMrs,
-            },
-        )
-    }
-
-    /// Sees to a working registrar for [`Self::register`].
-    pub(super) fn open(&mut self, make: impl FnOnce() -> Result<Registrar>) -> Result {
-        if self.closed {
+    /// Charges `user` for one more registration, or tells the limit that is in the way.
+    pub(super) fn claim(
+        &self,
+        user: u32,
+        size: Size,
+        make_registrar: impl FnOnce() -> Result<Registrar>,
+    ) -> Result<Result<Claim<'_>, Limit>> {
+        let mut state = self.state.lock();
+        if self.is_closed() {
             return Err(ENODEV);
         }
-        if self.adapter.max_fast_reg_pages == 0 {
+        if !self.can_register {
             return Err(EOPNOTSUPP);
         }
-        if self.registrar.as_ref().is_none_or(Registrar::is_broken) {
-            self.registrar = Some(make()?);
-        }
-        Ok(())
-    }
-
-    /// A free MR with a new key, which the caller must release.
-    pub(super) fn take(
-        &mut self,
-        domain: &Arc<ProtectionDomain>,
-        size: Size,
-        keys: &Keys,
-        counters: &Counters,
-    ) -> Result<Mr> {
-        let events = size.class().events();
-        if let Some(mr) = self.stock.reuse(size, keys)? {
-            counters.count(events.reused);
-            return Ok(mr);
-        }
-        self.stock
-            .shrink_to(self.limits.minus(self.users.all).minus(size.cost()));
-        counters.count(events.made);
-        self.stock.make(domain, &self.adapter, size, keys, counters)
-    }
-
-    pub(super) fn register<'a>(
-        &mut self,
-        user: u32,
-        mr: Mr,
-        pages: OfferedPages<'a>,
-        counters: &Counters,
-    ) -> Result<Lease, (Error, OfferedPages<'a>)> {
-        let Some(registrar) = &mut self.registrar else {
-            return Err((ENODEV, pages));
+        let registrar = match &state.registrar {
+            Some(registrar) if !registrar.is_broken() => registrar.clone(),
+            _ => {
+                let registrar = Arc::new(make_registrar()?, GFP_KERNEL)?;
+                state.registrar.insert(registrar).clone()
+            }
         };
-        let size = Size::of(mr.capacity());
-        if let Err(error) = self.users.charge(user, size.cost(), GFP_KERNEL) {
-            return Err((error, pages));
+        match state.users.shortage(self.limits, &user, size.cost()) {
+            Some(0) => return Ok(Err(Limit::SmallMrs)),
+            Some(1) => return Ok(Err(Limit::LargeMrs)),
+            Some(_) => return Ok(Err(Limit::AdapterMrs)),
+            None => state.users.charge(user, size.cost(), GFP_KERNEL)?,
         }
-        let bound = registrar.register(mr, pages, Access::All);
-        let registered = bound.inspect_err(|_| self.users.refund(&user, size.cost()))?;
-        counters.count(size.class().events().used);
-        Ok(Lease { registered, user })
+        Ok(Ok(Claim {
+            spare: self.take(&mut state, size),
+            registrar,
+            refund: Refund(self, Charge { user, size }),
+        }))
     }
 
-    /// The caller has made sure that the batch is not full. Any context.
-    pub(super) fn add_to_batch(&mut self, lease: Option<Lease>) {
-        if let Some(Lease { registered, user }) = lease {
-            self.users
-                .refund(&user, Size::of(registered.mr().capacity()).cost());
-            let _ = self.batch.push_within_capacity(registered);
+    /// A free MR for a charge that has been made, or else room on the adapter to make one.
+    fn take(&self, state: &mut State, size: Size) -> Option<Mr> {
+        let mr = state.stock.take(size);
+        if mr.is_none() {
+            state.stock.shrink_to(self.limits.minus(state.users.all));
+        }
+        mr
+    }
+
+    fn give_back(&self, Charge { user, size }: Charge, mr: Option<Mr>) {
+        let mut state = self.state.lock();
+        state.users.refund(&user, size.cost());
+        if let Some(mr) = mr.filter(|_| !self.is_closed()) {
+            state.stock.put(mr);
         }
     }
 
-    /// Returns how many there were.
-    pub(super) fn invalidate_batch(&mut self, counters: &Counters) -> usize {
-        let count = self.batch.len();
-        for registered in &self.batch {
-            counters.count(Size::of(registered.mr().capacity()).class().events().freed);
-        }
-        match &mut self.registrar {
-            Some(registrar) => registrar.invalidate(&mut self.batch, |mr, _| self.stock.put(mr)),
-            // Freeing an MR invalidates it too.
-            None => self.batch.clear(),
+    pub(super) fn registrar(&self) -> Option<Arc<Registrar>> {
+        self.state.lock().registrar.clone()
+    }
+
+    /// Ends the leases of `batch`, and returns how many there were.
+    pub(super) fn invalidate(
+        &self,
+        registrar: Option<&Registrar>,
+        batch: &mut Ending,
+        counters: &Counters,
+    ) -> usize {
+        // The batch frees each MR that has not been invalidated, which ends access too.
+        let _ = registrar.map(|registrar| registrar.invalidate(batch));
+        let mut count = 0;
+        while let Some((parts, charge)) = batch.pop() {
+            counters.count(charge.size.class().events().freed);
+            self.give_back(charge, parts.map(|(mr, _pages)| mr));
+            count += 1;
         }
         count
     }
 
-    pub(super) fn close(&mut self) {
-        self.closed = true;
-        self.registrar = None;
-        self.stock = Stock::default();
+    /// Destroys the MRs that have not been needed since the last call.
+    pub(super) fn trim(&self, counters: &Counters) {
+        self.state.lock().stock.age();
+        let take = || self.state.lock().stock.take_surplus();
+        while let Some(mr) = take() {
+            counters.count(Size::of(mr.capacity()).class().events().trimmed);
+        }
+    }
+
+    /// Any context.
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_closed.load(Relaxed)
+    }
+
+    pub(super) fn close(&self) {
+        let mut state = self.state.lock();
+        self.is_closed.store(true, Relaxed);
+        let unused = (state.registrar.take(), mem::take(&mut state.stock));
+        drop(state);
+        drop(unused);
+        self.maker.clear();
+    }
+}
+
+/// Takes a charge back when it is dropped.
+struct Refund<'a>(&'a Pool, Charge);
+
+impl Drop for Refund<'_> {
+    fn drop(&mut self) {
+        self.0.give_back(self.1, None);
+    }
+}
+
+/// The right to make one registration.
+pub(super) struct Claim<'a> {
+    spare: Option<Mr>,
+    registrar: Arc<Registrar>,
+    refund: Refund<'a>,
+}
+
+impl Claim<'_> {
+    pub(super) fn registrar(&self) -> &Registrar {
+        &self.registrar
+    }
+
+    /// A free MR with a new key, which the caller must release.
+    pub(super) fn mr(
+        &mut self,
+        domain: &Arc<ProtectionDomain>,
+        keys: &Keys,
+        counters: &Counters,
+    ) -> Result<Mr> {
+        let Refund(pool, Charge { size, .. }) = self.refund;
+        let events = size.class().events();
+        while let Some(mut mr) = self.spare.take() {
+            if keys.renew(&mut mr)? {
+                counters.count(events.reused);
+                return Ok(mr);
+            }
+            drop(mr);
+            self.spare = pool.take(&mut pool.state.lock(), size);
+        }
+        counters.count(events.made);
+        pool.maker.make(domain, size, keys, counters)
+    }
+
+    pub(super) fn into_lease(self, registered: RegisteredMr<PinnedPages>) -> Lease {
+        let charge = self.refund.1;
+        mem::forget(self.refund);
+        Lease { registered, charge }
     }
 }
