@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """Registered memory: its bounds, and that it holds nothing up."""
 
+from contextlib import contextmanager
 from itertools import pairwise
 
 import pytest
@@ -12,6 +13,72 @@ from support.endpoint import endpoint
 from support.faults import RENEW_SOFT_ROCE
 from support.rigs import ADDR1, ADDR2
 from support.traffic import conform
+
+LAZILY, INVALIDATE = 0, 4
+
+
+@contextmanager
+def registrants(host, threads, *flags):
+    """Threads that register and free. Yields a set, which afterwards has their errors."""
+    pinned, errors = host.pinned_pages(), set()
+    arguments = " ".join(map(str, (host.address, threads, *flags)))
+    program = Dialogue(host, f"{programs.python('registrants')} {arguments}")
+    assert program.hear() == "ready"
+    yield errors
+    program.say("stop")
+    repeated_keys, *names = program.hear().split()
+    errors.update(names)
+    assert repeated_keys == "0"
+    # Before closing a socket would see to it.
+    eventually(lambda: host.pinned_pages() == pinned, "all is unpinned")
+    assert program.close() == 0
+
+
+def registrations(host):
+    counters = host.counters()
+    return counters["ib_rdma_mr_8k_used"] + counters["ib_rdma_mr_1m_used"]
+
+
+def await_registrations(host):
+    goal = registrations(host) + 50
+    eventually(lambda: registrations(host) > goal, "memory is being registered")
+
+
+@pytest.mark.on("cx3")
+def test_registrations_do_not_wait_for_each_other(hosts):
+    host, threads = hosts[1], 6
+    host.model(f"counters {host.node} --clear")
+    before = registrations(host)
+
+    def all_are_under_way():
+        # The adapter's count comes first, so that the difference is never too high.
+        under_way = host.model_counters()["registrations"] - (registrations(host) - before)
+        host.model(f"interrupts {host.node} hold")
+        return under_way == threads
+
+    with registrants(host, threads, LAZILY) as errors:
+        await_registrations(host)
+        try:
+            eventually(all_are_under_way, "each thread has a request on the adapter")
+        finally:
+            host.model(f"interrupts {host.node} pass")
+    assert not errors
+
+
+@pytest.mark.on("stock-single", "debug")
+def test_many_threads_register_through_a_failed_post_and_a_removal(hosts):
+    host = hosts[0]
+    injection.prepare(hosts)
+    with registrants(host, 12, LAZILY, INVALIDATE) as errors:
+        await_registrations(host)
+        host.run(injection.fail_verb("post_send", 5))
+        injection.await_verb(host)
+        await_registrations(host)
+        for _ in range(2):
+            host.run(RENEW_SOFT_ROCE)
+            await_registrations(host)
+    assert "ENODEV" in errors
+    assert errors <= {"ENODEV", "EIO"}
 
 
 @pytest.mark.on("stock-single")
