@@ -2,8 +2,9 @@
 
 //! Storing received messages.
 
+use super::queues::Joined;
 use crate::rds::payload::{Budget, Payload, BLOCK_SIZE, INLINE_SIZE, OVERHEAD};
-use kernel::prelude::*;
+use kernel::{page::PAGE_SIZE, prelude::*};
 use proto::rds::MAX_MESSAGE_SIZE;
 
 /// Bytes whose period is prime, so that a misplaced fragment shows.
@@ -62,6 +63,37 @@ mod tests {
             payload.refund([&budget, &share]);
             assert_eq!((budget.used(), share.used()), (0, 0));
         }
+        Ok(())
+    }
+
+    #[test]
+    fn a_message_is_charged_for_the_pages_that_it_keeps() -> Result {
+        let mut joined = Joined::new(2 * PAGE_SIZE)?;
+        joined.send(5, PAGE_SIZE + 1, true)?;
+        let (budget, share) = (Budget::new(), Budget::new());
+        let mut payload = Payload::new(PAGE_SIZE + 1);
+        payload.charge([&budget, &share]);
+        payload.keep(joined.borrow()?)?;
+        payload.charge([&budget, &share]);
+        assert_eq!(budget.used(), OVERHEAD + 2 * PAGE_SIZE);
+        payload.refund([&budget, &share]);
+        assert_eq!(budget.used(), 0);
+        Ok(())
+    }
+
+    #[test]
+    fn bytes_that_cannot_be_kept_are_copied() -> Result {
+        let (sent, mut offers) = (message(2 * BLOCK_SIZE)?, 0);
+        let mut payload = Payload::new(sent.len());
+        for piece in sent.chunks(BLOCK_SIZE) {
+            let refuse = || {
+                offers += 1;
+                None
+            };
+            assert!(!payload.keep_or_append(piece, refuse)?);
+        }
+        assert_eq!(offers, 2);
+        assert!(contents(&payload)?.0[..] == sent[..]);
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
 };
-use os::{loan::Loan, net::Namespace, pages::PageBuffer};
+use os::{loan::Loan, net::Namespace, pages::PageBuffer, span::SharedPiece};
 use rdma::{
     cm::{self, BoundPort, ConnParam, ConnectRequest, Event, Handshake, Id, Listener},
     cq::{self, Next, Poller},
@@ -118,7 +118,7 @@ impl cm::Acceptor for Shared {
 }
 
 /// Two connected queue pairs.
-struct Joined {
+pub(super) struct Joined {
     from: Queues,
     to: Queues,
     _id: Id,
@@ -128,7 +128,7 @@ struct Joined {
 }
 
 impl Joined {
-    fn new(buffer_size: usize) -> Result<Self> {
+    pub(super) fn new(buffer_size: usize) -> Result<Self> {
         let adapter = Adapter::find()?;
         let bench = Bench {
             queues: [None, None],
@@ -158,9 +158,9 @@ impl Joined {
     }
 
     /// Sends `length` bytes of `fill`, and returns the address of the buffer.
-    fn send(&mut self, fill: u8, length: usize, signaled: bool) -> Result<usize> {
+    pub(super) fn send(&mut self, fill: u8, length: usize, signaled: bool) -> Result<usize> {
         let queue = &mut self.from.send;
-        if !queue.open(length, length) {
+        if !queue.open(length, length)? {
             return Err(EAGAIN);
         }
         let bytes = queue.append(length)?;
@@ -178,11 +178,30 @@ impl Joined {
         let queue = &mut self.to.receive;
         let matches = eventually(|| {
             queue.poll();
-            let bytes = queue.front()?;
+            let bytes = queue.front()?.bytes;
             Some(bytes.len() == length && bytes.iter().all(|&byte| byte == fill))
         })?;
         queue.pop();
         queue.refill().map(|()| matches)
+    }
+
+    /// Borrows the next receive.
+    pub(super) fn borrow(&mut self) -> Result<SharedPiece> {
+        let queue = &mut self.to.receive;
+        let kept = eventually(|| {
+            queue.poll();
+            let received = queue.front()?;
+            received.ring.lend(received.bytes)
+        })?;
+        queue.pop();
+        queue.refill().map(|()| kept)
+    }
+
+    /// Sends a frame that fills a chunk, and borrows it.
+    fn lend_a_chunk(&mut self, fill: u8) -> Result<SharedPiece> {
+        self.await_send_completions()?;
+        self.send(fill, CHUNK.bytes, true)?;
+        self.borrow()
     }
 
     fn await_send_completions(&mut self) -> Result {
@@ -231,7 +250,6 @@ mod tests {
         let mut joined = Joined::new(LONG)?;
         joined.send(1, LONG, false)?;
         joined.send(2, LONG, false)?;
-        assert!(joined.from.send.last_is_signaled());
         assert_eq!(joined.send(3, LONG, false), Err(EAGAIN));
         joined.await_send_completions()?;
         joined.send(3, LONG, false)?;
@@ -255,8 +273,8 @@ mod tests {
         let mut joined = Joined::new(100)?;
         let queue = &mut joined.from.send;
         assert_eq!(queue.append(1).err(), Some(ENOSPC));
-        assert!(!queue.open(CHUNK.bytes + 1, usize::MAX));
-        assert!(queue.open(1, 100));
+        assert!(!queue.open(CHUNK.bytes + 1, usize::MAX)?);
+        assert!(queue.open(1, 100)?);
         queue.append(60)?.fill(2);
         assert_eq!(queue.append(41).err(), Some(ENOSPC));
         queue.append(40)?.fill(2);
@@ -277,41 +295,57 @@ mod tests {
     }
 
     #[test]
-    fn a_received_buffer_stays_as_it_is_until_it_is_recycled() -> Result {
+    fn lent_bytes_stay_as_they_are_while_the_queue_goes_on() -> Result {
         let mut joined = Joined::new(100)?;
         joined.send(7, 90, true)?;
-        let queue = &mut joined.to.receive;
-        let kept = eventually(|| {
-            queue.poll();
-            queue.take()
-        })?;
-        for fill in 0..2 * RING as u8 {
+        let kept = joined.borrow()?;
+        for fill in 0..3 * RING as u8 {
             joined.await_send_completions()?;
             joined.send(fill, 100, true)?;
             assert!(joined.receives(fill, 100)?);
         }
-        assert!(kept[..] == [7; 90]);
-
-        let kept = joined.from.receive.recycle(kept).err().ok_or(EINVAL)?;
-        let queue = &mut joined.to.receive;
-        let posted = queue.posted();
-        assert!(queue.recycle(kept).is_ok());
-        queue.refill()?;
-        assert_eq!(queue.posted(), posted + 1);
+        assert!(kept.bytes() == [7; 90]);
         Ok(())
     }
 
     #[test]
-    fn a_received_buffer_outlives_its_queue() -> Result {
+    fn only_what_was_received_is_lent() -> Result {
         let mut joined = Joined::new(100)?;
-        joined.send(9, 50, true)?;
-        let mut queue = joined.to.receive;
-        let kept = eventually(|| {
-            queue.poll();
-            queue.take()
-        })?;
-        drop((queue, joined.to.send, joined.to.qp));
-        assert!(kept[..] == [9; 50]);
+        joined.send(7, 90, true)?;
+        let queue = &mut joined.to.receive;
+        eventually(|| (queue.poll().receives != 0).then_some(()))?;
+        let received = queue.front().ok_or(EINVAL)?;
+        assert!(received.ring.lend(&[7; 90]).is_none());
+        assert!(received.ring.lend(&received.bytes[90..]).is_none());
+        assert!(received.ring.lend(&received.bytes[89..]).is_some());
+        Ok(())
+    }
+
+    #[test]
+    fn a_chunk_that_comes_back_is_used_again() -> Result {
+        let mut joined = Joined::new(CHUNK.bytes)?;
+        for fill in 0..3 * RING as u8 {
+            joined.lend_a_chunk(fill)?;
+            assert_eq!(joined.to.receive.grown(), CHUNK.bytes);
+        }
+        joined.to.receive.shrink();
+        assert_eq!(joined.to.receive.grown(), 0);
+        Ok(())
+    }
+
+    #[test]
+    fn chunks_that_stay_lent_are_left_to_their_borrowers_and_outlive_the_queue() -> Result {
+        let mut joined = Joined::new(CHUNK.bytes)?;
+        let mut kept = KVec::new();
+        for fill in 0..6 * RING as u8 {
+            kept.push(joined.lend_a_chunk(fill)?, GFP_KERNEL)?;
+        }
+        assert!(joined.to.receive.grown() <= 4 * RING * CHUNK.bytes);
+        drop(joined);
+        for (fill, piece) in (0..).zip(&kept) {
+            assert_eq!(piece.bytes().len(), CHUNK.bytes);
+            assert!(piece.bytes().iter().all(|&byte| byte == fill));
+        }
         Ok(())
     }
 

@@ -3,7 +3,10 @@
 //! The wire formats against the kernel's own definitions.
 
 use kernel::prelude::*;
-use proto::rds::{header::Header, reassembly::Reassembler};
+use proto::rds::{
+    header::Header,
+    reassembly::{Reassembler, Unread},
+};
 
 static_assert!(proto::rds::header::HEADER_SIZE == rds::HEADER_SIZE);
 static_assert!(proto::rds::CONGESTION_MAP_SIZE == rds::CONGESTION_MAP_SIZE);
@@ -20,9 +23,11 @@ mod tests {
         let sealed = Header::from_bytes([0xff; 48]).sealed();
         for start in 0..8 {
             bytes[start..][..48].copy_from_slice(&sealed);
-            assert!(Reassembler::default()
-                .inspect(&bytes[start..], u64::MAX)
-                .is_err());
+            let frame = Unread {
+                pages: &[],
+                records: &bytes[start..],
+            };
+            assert!(Reassembler::default().inspect(frame, u64::MAX).is_err());
             assert!(Header::from_bytes(sealed).checksum_holds());
         }
     }

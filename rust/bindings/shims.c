@@ -40,6 +40,8 @@ SHIM(bool, is_grh_required, (struct ib_device *device, u32 port),
 
 /* Devices */
 SHIM(enum rdma_driver_id, driver_id, (const struct ib_device *device), return device->ops.driver_id)
+SHIM(int, device_node, (struct ib_device *device), return ibdev_to_node(device))
+SHIM(bool, uses_virt_dma, (struct ib_device *device), return ib_uses_virt_dma(device))
 SHIM(bool, device_is_visible, (const struct ib_device *device),
      return rdma_dev_access_netns(device, current->nsproxy->net_ns))
 SHIM(const struct mlx4_caps *, mlx4_caps, (const struct ib_device *device),
@@ -58,9 +60,11 @@ SHIM(void, dma_unmap_page,
 SHIM(u64, dma_map_single,
      (struct ib_device *device, void *memory, size_t size, enum dma_data_direction direction),
      return ib_dma_map_single(device, memory, size, direction))
-SHIM(void, dma_unmap_single,
+SHIM(void, dma_unmap_without_sync,
      (struct ib_device *device, u64 address, size_t size, enum dma_data_direction direction),
-     ib_dma_unmap_single(device, address, size, direction))
+     if (!ib_uses_virt_dma(device))
+	     dma_unmap_single_attrs(device->dma_device, address, size, direction,
+				    DMA_ATTR_SKIP_CPU_SYNC))
 SHIM(int, dma_map_sg,
      (struct ib_device *device, struct scatterlist *list, int count,
       enum dma_data_direction direction, unsigned long attributes),
@@ -167,7 +171,13 @@ SHIM(struct page *, sg_page, (struct scatterlist *entry), return sg_page(entry))
 SHIM(void, sg_init_table, (struct scatterlist *list, unsigned int count), sg_init_table(list, count))
 SHIM(void, sg_set_page, (struct scatterlist *entry, struct page *page, unsigned int length),
      sg_set_page(entry, page, length, 0))
+SHIM(void, sg_get_page, (struct scatterlist *entry, struct page *page),
+     get_page(page); sg_set_page(entry, page, PAGE_SIZE, 0))
+SHIM(void, sg_put_page, (struct scatterlist *entry), put_page(sg_page(entry)))
 SHIM(void *, page_address, (struct page *page), return page_address(page))
+SHIM(struct page *, virt_to_page, (const void *address), return virt_to_page(address))
+SHIM(int, page_ref_count, (const struct page *page), return page_ref_count(page))
+SHIM(void, page_ref_inc, (struct page *page), page_ref_inc(page))
 SHIM(void, get_page, (struct page *page), get_page(page))
 SHIM(void, put_page, (struct page *page), put_page(page))
 SHIM(struct kmem_cache *, create_cache,
@@ -177,12 +187,13 @@ SHIM(struct kmem_cache *, create_cache,
 				       user_size, constructor))
 SHIM(void *, cache_alloc_atomic, (struct kmem_cache *cache),
      return kmem_cache_alloc(cache, GFP_ATOMIC | __GFP_NOWARN))
-SHIM(void *, alloc_pages_nowait, (size_t size),
-     return alloc_pages_exact(size, GFP_NOWAIT | __GFP_ZERO))
-SHIM(void *, alloc_pages_noretry, (size_t size),
-     return alloc_pages_exact(size, GFP_KERNEL | __GFP_ZERO | __GFP_NORETRY | __GFP_NOWARN))
-SHIM(void *, alloc_pages_mayfail, (size_t size),
-     return alloc_pages_exact(size, GFP_KERNEL | __GFP_ZERO | __GFP_RETRY_MAYFAIL | __GFP_NOWARN))
+SHIM(struct page *, alloc_pages_nowait, (int node, unsigned int order),
+     return alloc_pages_node(node, GFP_NOWAIT | __GFP_ZERO, order))
+SHIM(struct page *, alloc_pages_noretry, (int node, unsigned int order),
+     return alloc_pages_node(node, GFP_KERNEL | __GFP_ZERO | __GFP_NORETRY | __GFP_NOWARN, order))
+SHIM(struct page *, alloc_pages_mayfail, (int node, unsigned int order),
+     return alloc_pages_node(node, GFP_KERNEL | __GFP_ZERO | __GFP_RETRY_MAYFAIL | __GFP_NOWARN,
+			     order))
 SHIM(struct shrinker *, shrinker_alloc, (const char *name), return shrinker_alloc(0, "%s", name))
 SHIM(unsigned long, totalram_pages, (void), return totalram_pages())
 

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Bytes within one page that someone else holds.
+//! Bytes that stay in the pages where someone else has put them.
 //!
 //! C header: [`include/linux/mm.h`](srctree/include/linux/mm.h)
 
 use crate::bindings;
-use core::{marker::PhantomData, ptr::NonNull, slice};
+use core::{marker::PhantomData, ops::Range, ptr::NonNull, slice};
+use kernel::page::PAGE_SIZE;
 
 /// Bytes within one page, which a device can read where they are.
 ///
@@ -72,7 +73,8 @@ impl<'a> Piece<'a> {
     ///
     /// # Safety
     ///
-    /// Nothing may write to the bytes while the page has a reference.
+    /// The page must not be part of a compound one. Nothing may write to the bytes while it has a
+    /// reference.
     #[inline]
     pub unsafe fn new(span: PageSpan<'a>) -> Self {
         Self(span)
@@ -91,27 +93,34 @@ impl<'a> Piece<'a> {
     /// Takes a reference to the page.
     #[inline]
     pub fn share(self) -> SharedPiece {
-        let PageSpan {
-            page,
-            offset,
-            length,
-            ..
-        } = self.0;
-        // SAFETY: The page has a reference by the invariant of the span, and then has ours.
-        unsafe {
-            bindings::rust_ib_get_page(page.as_ptr());
-            // INVARIANT: The reference was just taken.
-            SharedPiece(Piece(PageSpan::new(page, offset, length)))
-        }
+        // SAFETY: The bytes lie in a page as the type's constructor requires, which is held.
+        unsafe { SharedPiece::new(self.bytes()) }
     }
 }
 
-/// A [`Piece`] that is kept in its page. It may be dropped in any context.
+/// The numbers of the pages that `bytes` lie in, counted from address 0.
+#[inline]
+pub fn page_numbers(bytes: &[u8]) -> Range<usize> {
+    let Range { start, end } = bytes.as_ptr_range();
+    start.addr() / PAGE_SIZE..end.addr().div_ceil(PAGE_SIZE)
+}
+
+/// # Safety
+///
+/// `bytes` must lie in the linear map, and in one block of the page allocator.
+#[inline]
+unsafe fn pages_of(bytes: &[u8]) -> impl Iterator<Item = *mut bindings::page> {
+    // SAFETY: The caller vouches for the address.
+    let first = unsafe { bindings::rust_ib_virt_to_page(bytes.as_ptr().cast()) };
+    (0..page_numbers(bytes).len()).map(move |at| first.wrapping_add(at))
+}
+
+/// Bytes that are kept in their pages. It may be made and dropped in any context.
 ///
 /// # Invariants
 ///
-/// It holds a reference to the page.
-pub struct SharedPiece(Piece<'static>);
+/// It holds a reference to each page of the bytes, which are as [`Self::new`] requires.
+pub struct SharedPiece(NonNull<[u8]>);
 
 // SAFETY: Any context may put a page.
 unsafe impl Send for SharedPiece {}
@@ -119,18 +128,32 @@ unsafe impl Send for SharedPiece {}
 unsafe impl Sync for SharedPiece {}
 
 impl SharedPiece {
+    /// Takes a reference to each page of `bytes`.
+    ///
+    /// # Safety
+    ///
+    /// They must lie in the linear map, and in one block of the page allocator whose pages each
+    /// count their own references, and have one. Nothing may write to them while the result exists.
+    #[inline]
+    pub unsafe fn new(bytes: &[u8]) -> Self {
+        // SAFETY: The caller vouches for the pages.
+        unsafe { pages_of(bytes).for_each(|page| bindings::rust_ib_page_ref_inc(page)) };
+        // INVARIANT: The references were just taken.
+        Self(bytes.into())
+    }
+
     /// The bytes.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        self.0.bytes()
+        // SAFETY: By the type invariant they stay, and do not change.
+        unsafe { self.0.as_ref() }
     }
 }
 
 impl Drop for SharedPiece {
     #[inline]
     fn drop(&mut self) {
-        let Piece(span) = self.0;
-        // SAFETY: The reference is ours.
-        unsafe { bindings::rust_ib_put_page(span.page.as_ptr()) }
+        // SAFETY: The references are ours.
+        unsafe { pages_of(self.bytes()).for_each(|page| bindings::rust_ib_put_page(page)) }
     }
 }

@@ -198,7 +198,9 @@ impl CompletionQueue {
         // SAFETY: The poller keeps the queue alive until `iop` is complete and `runs` is 0.
         let this = unsafe { &*container_of!(Opaque::cast_from(iop), Self, iop) };
         // SAFETY: By the type invariant, nothing else touches the handler now.
-        let next = unsafe { &mut *this.handler.get() }.as_mut().map(|it| it.poll());
+        let next = unsafe { &mut *this.handler.get() }
+            .as_mut()
+            .map(|it| it.poll());
         match next {
             Some(Next::Soon) => return weight,
             // SAFETY: The timer is initialised.

@@ -132,6 +132,12 @@ impl Device {
         u32::from(unsafe { (*self.as_raw()).node_type }) == bindings::RDMA_NODE_IB_CA
     }
 
+    /// Whether the CPU does its work, as for Soft-RoCE. Any context.
+    pub fn is_software(&self) -> bool {
+        // SAFETY: The device is valid.
+        unsafe { bindings::rust_ib_uses_virt_dma(self.as_raw()) }
+    }
+
     /// What tells it from others. Any context.
     pub fn identity(&self) -> Identity {
         // SAFETY: The device is valid.

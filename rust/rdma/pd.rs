@@ -5,7 +5,12 @@
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use crate::device::Device;
-use kernel::{error::from_err_ptr, prelude::*, task::might_sleep};
+use kernel::{
+    error::from_err_ptr,
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+    task::might_sleep,
+};
 use os::{bindings, loan::Loan};
 
 /// A protection domain, which keeps its device from being removed.
@@ -15,6 +20,7 @@ use os::{bindings, loan::Loan};
 /// `raw` is a domain of `device` that only `drop` frees.
 pub struct ProtectionDomain {
     raw: *mut bindings::ib_pd,
+    send_mrs: Atomic<isize>,
     device: Loan<Device>,
 }
 
@@ -30,7 +36,11 @@ impl ProtectionDomain {
         // SAFETY: The device is valid while it is lent.
         let raw = from_err_ptr(unsafe { bindings::rust_ib_alloc_pd(device.as_raw()) })?;
         // INVARIANT: The domain was just made on this device.
-        Ok(Self { raw, device })
+        Ok(Self {
+            raw,
+            send_mrs: Atomic::new(0),
+            device,
+        })
     }
 
     /// The domain's device. Any context.
@@ -41,6 +51,15 @@ impl ProtectionDomain {
 
     pub(crate) fn as_raw(&self) -> *mut bindings::ib_pd {
         self.raw
+    }
+
+    /// How many MRs its send queues have.
+    pub(crate) fn send_mrs(&self) -> usize {
+        self.send_mrs.load(Relaxed) as usize
+    }
+
+    pub(crate) fn count_send_mrs(&self, change: isize) {
+        self.send_mrs.add(change, Relaxed);
     }
 
     /// The key for any DMA address, in local work requests.

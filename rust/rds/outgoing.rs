@@ -4,7 +4,10 @@
 
 use crate::{operation::RdmaInfo, HEADER_SIZE};
 use core::{marker::PhantomData, ptr::NonNull};
-use kernel::sync::atomic::{atomic_load, Relaxed};
+use kernel::{
+    page::PAGE_SIZE,
+    sync::atomic::{atomic_load, Relaxed},
+};
 use os::{
     bindings,
     span::{PageSpan, Piece},
@@ -140,8 +143,8 @@ impl<'a> Outgoing<'a> {
     /// The whole payload, without passing over it. A congestion map has no such pieces.
     #[inline]
     pub fn pieces(&self) -> impl Iterator<Item = Piece<'a>> {
-        // SAFETY: The core holds the message during `'a`. It copied the bytes into pages of its
-        // own, with no entry that crosses one, and never writes to them again.
+        // SAFETY: The core holds the message during `'a`. It copied the bytes into single pages of
+        // its own, with no entry that crosses one, and never writes to them again.
         unsafe {
             let data = &raw const (*self.raw).__bindgen_anon_1.data;
             let count = if self.is_congestion_map() {
@@ -176,6 +179,41 @@ impl<'a> Outgoing<'a> {
     #[inline]
     pub fn remaining(&self) -> usize {
         self.remaining
+    }
+
+    /// How many whole pages those start with. A congestion map has none that stay as they are.
+    #[inline]
+    pub fn whole_pages(&self) -> usize {
+        // The core cuts all but the end of a message into whole pages.
+        match self.remaining < PAGE_SIZE || self.offset != 0 || self.is_congestion_map() {
+            true => 0,
+            false => self.remaining / PAGE_SIZE,
+        }
+    }
+
+    /// Passes over the header, unless that has been done, and the next entry if it is a whole page.
+    #[inline(always)]
+    pub fn take_page(&mut self) -> Option<PageSpan<'a>> {
+        self.pass_header();
+        let remaining = self
+            .remaining
+            .checked_sub(PAGE_SIZE)
+            .filter(|_| self.offset == 0)?;
+        // SAFETY: The entry exists by the type invariant. The message holds its page, or for a
+        // congestion map the core does.
+        let span = unsafe {
+            let entry = (*self.raw).__bindgen_anon_1.data.op_sg.add(self.entry);
+            let page = NonNull::new(bindings::rust_ib_sg_page(entry));
+            PageSpan::new(
+                page.filter(|_| (*entry).length as usize == PAGE_SIZE)?,
+                0,
+                PAGE_SIZE,
+            )
+        };
+        self.remaining = remaining;
+        self.consumed += PAGE_SIZE;
+        self.entry += 1;
+        Some(span)
     }
 
     /// Passes over the header, unless that has been done, and up to `most` bytes of payload,

@@ -22,7 +22,7 @@ use rdma::{
     exp::{Extensions, Verbs},
     gid::LocalGid,
     pd::ProtectionDomain,
-    qp::{NewQp, QpCap, QpInitAttr, QueuePair, ReceiveHalf, SendHalf, MAX_SEND_SGE},
+    qp::{NewQp, QpCap, QpInitAttr, QueuePair, ReceiveHalf, SendHalf, SendMr, MAX_SEND_SGE},
 };
 use rds::PathInfo;
 
@@ -87,6 +87,17 @@ impl Adapter {
             max_send_sge: max_sgl.min(self.limits.max_send_sge).min(MAX_SEND_SGE),
         };
         QueuePair::create(&self.domain, cap, |init_attr| self.create_qp(init_attr))
+    }
+
+    /// Whether its send queues get MRs. A software adapter copies each byte anyway, and would
+    /// stop sending for a round trip at each invalidation.
+    pub(super) fn has_send_mrs(&self) -> bool {
+        !self.device().is_software()
+    }
+
+    pub(super) fn make_send_mr(&self) -> Option<KBox<SendMr>> {
+        self.has_send_mrs()
+            .then(|| SendMr::new(&self.domain).ok())?
     }
 
     /// The part of a connection's record that is the adapter's.

@@ -9,6 +9,7 @@ use super::{
     local,
     payload::Payload,
     peer::Peer,
+    send_mrs,
     transport::{Connection, Registered, Transport},
     xmit,
 };
@@ -66,6 +67,7 @@ impl rds::Transport for Transport {
 
     fn recv_path(connection: &Connection) {
         local::prepare_loopback(Conn(connection));
+        send_mrs::adjust(Conn(connection));
         connection.resume();
     }
 

@@ -169,6 +169,7 @@ fn start_queues(conn: Conn<'_>, connector: &mut Connector, qp: &mut Qp, theirs: 
         max_send_wr: qp.pair.cap().max_send_wr,
         max_unsignaled_wr: settings::MAX_UNSIGNALED_WR.get(),
         buffer_size: ours.chunk.bytes(),
+        has_mrs: qp.adapter.has_send_mrs(),
     };
     let completions = Completions::new(conn, rq, framing)?;
     *conn.peer().route.lock() = Some(Route::Wire(Sender::new(sq, &config)));

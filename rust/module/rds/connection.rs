@@ -24,6 +24,7 @@ use proto::rds::{
     sender::Sender,
     CONGESTION_MAP_SIZE, MAX_RECEIVE_SIZE,
 };
+use rdma::qp::RecvRing;
 use rds::Incoming;
 
 /// It displays as its name in the log.
@@ -208,6 +209,7 @@ impl connection::Connection for Conn<'_> {
 
 impl Delivery for Conn<'_> {
     type Incoming = Incoming<Transport>;
+    type Lender = RecvRing;
 
     fn identify(&self, source: Source) {
         self.with_remote(|remote| {
@@ -230,15 +232,19 @@ impl Delivery for Conn<'_> {
     }
 
     #[inline]
-    fn append(&self, message: &mut Self::Incoming, bytes: &[u8]) -> bool {
-        let appended = message.payload().append(bytes);
+    fn append(&self, message: &mut Self::Incoming, bytes: &[u8], ring: &mut RecvRing) -> bool {
+        let appended = message.payload().keep_or_append(bytes, || ring.lend(bytes));
+        if appended == Ok(true) {
+            self.count(Counter::HandedOver);
+        }
         appended
             .inspect_err(|_| self.count(Counter::ReceiveNoMemory))
             .is_ok()
     }
 
     #[inline]
-    fn deliver(&self, message: Self::Incoming, header: &Header) {
+    fn deliver(&self, mut message: Self::Incoming, header: &Header) {
+        message.payload().charge(self.budgets());
         message.deliver();
         if header.has(FLAG_ACK_REQUIRED) {
             rds::count::ack_required();

@@ -2,10 +2,12 @@
 
 //! A message on its way out, as the state machines see it.
 
+use kernel::page::PAGE_SIZE;
 use os::span::PageSpan;
 use proto::rds::{
     connection::{Message, RdmaOp, PROBE_PORT},
     header::HEADER_SIZE,
+    FRAGMENT_SIZE,
 };
 use rds::Outgoing;
 
@@ -60,6 +62,19 @@ impl<'a> Message for Xmit<'a, '_> {
     #[inline]
     fn remaining(&self) -> usize {
         self.0.remaining()
+    }
+
+    #[inline]
+    fn whole_pages(&self) -> usize {
+        match PAGE_SIZE == FRAGMENT_SIZE {
+            true => self.0.whole_pages(),
+            false => 0,
+        }
+    }
+
+    #[inline(always)]
+    fn take_page(&mut self) -> Option<PageSpan<'a>> {
+        self.0.take_page()
     }
 
     #[inline(always)]

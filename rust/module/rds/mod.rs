@@ -11,7 +11,7 @@
 //! | Files | Job |
 //! | --- | --- |
 //! | `callbacks`, `acceptor`, `client`, `watchdog`, `status` | calls from the kernel |
-//! | `connect`, `completions`, `xmit`, `addresses`, `local` | running the state machines |
+//! | `connect`, `completions`, `xmit`, `addresses`, `local`, `send_mrs` | running the state machines |
 //! | `connection` | a connection as they see it |
 //! | `peer`, `transport` | the state of one connection, and of all |
 //! | the others | queues, adapters, memory and limits, with no knowledge of connections |
@@ -40,6 +40,7 @@ mod peer;
 mod qp;
 mod queues;
 mod reason;
+mod send_mrs;
 mod settings;
 mod status;
 mod transport;

@@ -5,10 +5,14 @@
 use super::counters::{Counter, Counters};
 use kernel::{prelude::*, sync::Arc, time::Delta};
 use os::span::PageSpan;
-use proto::rds::queue::{self, Gather, Polled, RdmaQueue, RecvQueue, SendFlags, SendQueue};
+use proto::rds::{
+    header::HEADER_SIZE,
+    queue::{self, Gather, Layout, Opened, Polled, RdmaQueue, RecvQueue, SendFlags, SendQueue},
+    Frame,
+};
 use rdma::{
     device::Limits,
-    qp::{self, Opcode, RdmaWr, WcError},
+    qp::{self, Opcode, RdmaWr, RecvRing, WcError, MAX_SEND_MRS},
 };
 use rds::{Action, Operation, RdmaStatus};
 
@@ -61,7 +65,7 @@ fn work_request(operation: &Operation) -> RdmaWr {
 }
 
 pub(super) struct Sq {
-    queue: qp::SendQueue<Operation>,
+    pub(super) queue: qp::SendQueue<Operation>,
     adapter: Limits,
     counters: Arc<Counters>,
 }
@@ -137,8 +141,31 @@ impl SendQueue for Sq {
     }
 
     #[inline]
-    fn open(&mut self, least: usize, most: usize) -> bool {
+    fn open(&mut self, least: usize, most: usize) -> Result<bool> {
         self.queue.open(least, most)
+    }
+
+    #[inline]
+    fn open_paged(&mut self, layout: Layout, pages: usize) -> Result<Opened> {
+        let layout = match layout {
+            Layout::Header => qp::Layout::Header(HEADER_SIZE),
+            Layout::Trailer => qp::Layout::Trailer,
+        };
+        Ok(match self.queue.open_paged(layout, pages)? {
+            qp::Opened::Yes => Opened::Yes,
+            qp::Opened::Later => Opened::Later,
+            qp::Opened::NoMr => Opened::NoMr,
+        })
+    }
+
+    #[inline]
+    fn page_room(&self) -> Option<usize> {
+        self.queue.page_room()
+    }
+
+    #[inline]
+    fn delays_others(&self) -> bool {
+        self.queue.delays_others()
     }
 
     #[inline]
@@ -164,8 +191,8 @@ impl SendQueue for Sq {
             // A sender that waits for a completion must not leave the receiver asleep.
             solicited_if_signaled: true,
             fenced: flags.fenced,
-        })?;
-        Ok(self.queue.last_is_signaled())
+            immediate: flags.immediate,
+        })
     }
 
     fn grown(&self) -> usize {
@@ -179,6 +206,19 @@ impl SendQueue for Sq {
     fn shrink(&mut self) {
         self.queue.shrink();
     }
+
+    fn mrs(&self) -> usize {
+        self.queue.mrs()
+    }
+
+    #[inline]
+    fn take_mr_shortage(&mut self) -> bool {
+        self.queue.take_mr_shortage() && self.queue.mrs() < MAX_SEND_MRS
+    }
+
+    fn take_mr_use(&mut self) -> bool {
+        self.queue.take_mr_use()
+    }
 }
 
 impl Gather<PageSpan<'_>> for Sq {
@@ -190,6 +230,11 @@ impl Gather<PageSpan<'_>> for Sq {
     #[inline]
     fn attach(&mut self, span: PageSpan<'_>) -> Result {
         self.queue.attach(span)
+    }
+
+    #[inline(always)]
+    fn attach_page(&mut self, span: PageSpan<'_>) -> Result {
+        self.queue.attach_page(span)
     }
 
     #[inline(always)]
@@ -269,8 +314,9 @@ pub(super) struct Rq(pub(super) qp::ReceiveQueue);
 impl RecvQueue for Rq {
     type Error = Error;
     type WcError = FailedWc;
+    type Lender = RecvRing;
 
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self) -> Polled<FailedWc> {
         let polled = self.0.poll();
         Polled {
@@ -282,8 +328,12 @@ impl RecvQueue for Rq {
     }
 
     #[inline]
-    fn front(&mut self) -> Option<&[u8]> {
-        self.0.front()
+    fn front(&mut self) -> Option<Frame<'_, RecvRing>> {
+        self.0.front().map(|received| Frame {
+            bytes: received.bytes,
+            immediate: received.immediate,
+            lender: received.ring,
+        })
     }
 
     #[inline]
@@ -303,7 +353,7 @@ impl RecvQueue for Rq {
 
     #[inline]
     fn buffers(&self) -> (usize, usize) {
-        (self.0.initial_buffers(), self.0.buffers())
+        self.0.buffers()
     }
 
     #[inline]

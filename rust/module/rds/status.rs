@@ -13,7 +13,7 @@ use kernel::{
     prelude::*,
 };
 use os::loan::Loan;
-use proto::rds::{connector::Role, Framing};
+use proto::rds::{connector::Role, queue::SendQueue, Framing};
 use rds::State;
 
 pub(super) struct Status {
@@ -82,16 +82,21 @@ fn show_connection(connection: &Connection, f: &mut fmt::Formatter<'_>) -> fmt::
     if let Some(attachment) = &control.attachment {
         write!(f, " slot={}", attachment.slot.index)?;
     }
-    let wire = match &*connection.peer().route.lock() {
-        Some(Route::Wire(sender)) => Some((sender.framing(), sender.grown())),
+    let wire = match &mut *connection.peer().route.lock() {
+        Some(Route::Wire(sender)) => Some((sender.framing(), sender.grown(), sender.queue().mrs())),
         _ => None,
     };
-    if let Some((framing, grown)) = wire {
+    if let Some((framing, grown, mrs)) = wire {
         let framing = match framing {
             Framing::Single => "single",
             Framing::Packed => "packed",
+            Framing::Paged => "packed paged=yes",
         };
-        write!(f, " framing={framing} grown_kib={}", grown / 1024)?;
+        write!(
+            f,
+            " framing={framing} grown_kib={} send_mrs={mrs}",
+            grown / 1024
+        )?;
     }
     let last_reset = *connection.peer().last_reset.lock();
     if let Some(reason) = last_reset {

@@ -75,6 +75,7 @@ impl fmt::Display for Refusal {
 /// Tells rust_ib's use of the last four bytes from the padding that others send there.
 const MAGIC: [u8; 2] = *b"RI";
 const FEATURE_PACKING: u8 = 1 << 0;
+const FEATURE_PAGES: u8 = 1 << 1;
 /// A packed frame may be from 8 KiB to 1 MiB.
 const LOG_FRAME_SIZES: core::ops::RangeInclusive<u8> = 13..=20;
 
@@ -111,6 +112,7 @@ impl Layout {
             tos: self.tos,
             credit: self.credit.get(),
             packed_frame: packs.then(|| 1 << self.log_frame_size),
+            takes_pages: packs && self.features & FEATURE_PAGES != 0,
         }
     }
 }
@@ -135,6 +137,8 @@ pub struct Terms {
     pub credit: u32,
     /// If it wants packed framing, the longest such frame that it takes: a power of two.
     pub packed_frame: Option<usize>,
+    /// Whether it then wants paged framing.
+    pub takes_pages: bool,
 }
 
 impl Terms {
@@ -145,12 +149,14 @@ impl Terms {
             tos,
             credit: 0,
             packed_frame: None,
+            takes_pages: false,
         }
     }
 
     /// The framing of a connection on these terms and `theirs`, and the longest frame to send.
     pub fn framing(&self, theirs: &Self) -> (Framing, usize) {
         match self.packed_frame.and(theirs.packed_frame) {
+            Some(longest) if self.takes_pages && theirs.takes_pages => (Framing::Paged, longest),
             Some(longest) => (Framing::Packed, longest),
             None => (Framing::Single, FRAME_SIZE),
         }
@@ -222,6 +228,9 @@ impl Ends {
         if let Some(log) = terms.packed_frame.and_then(usize::checked_ilog2) {
             (layout.magic, layout.features) = (MAGIC, FEATURE_PACKING);
             layout.log_frame_size = log as u8;
+            if terms.takes_pages {
+                layout.features |= FEATURE_PAGES;
+            }
         }
         encoded.push(layout.as_bytes());
         encoded

@@ -42,7 +42,7 @@ pub trait Connection {
     /// Transmits what is queued. Returns false if something was left, for want of room or because
     /// another CPU is transmitting.
     fn send_xmit(&self) -> bool;
-    /// Has a worker call [`Self::send_xmit`] soon.
+    /// Has a worker do what [`super::supply::Supply::order`] says, and call [`Self::send_xmit`].
     fn queue_xmit(&self);
     /// Adds to a counter.
     fn add(&self, counter: Counter, amount: usize);
@@ -99,6 +99,10 @@ pub trait Message {
     fn is_fresh(&self) -> bool;
     /// The payload bytes that are left.
     fn remaining(&self) -> usize;
+    /// How many whole pages of [`super::FRAGMENT_SIZE`] those start with.
+    fn whole_pages(&self) -> usize;
+    /// Passes over the header, unless that has been done, and the first of those.
+    fn take_page(&mut self) -> Option<Self::Span>;
     /// Passes over the header, unless that has been done, and up to `most` bytes of payload.
     /// Returns those and their length.
     fn take(&mut self, most: usize) -> Option<(Self::Span, usize)>;
@@ -147,13 +151,16 @@ pub enum Source {
 pub trait Delivery {
     /// A `struct rds_incoming` that is being filled.
     type Incoming;
+    /// What lets it keep bytes in their receive buffer.
+    type Lender;
 
     /// Called once for each QP, before anything is delivered from it.
     fn identify(&self, source: Source);
     /// Starts a message of `length` bytes, unless there is no memory for it yet.
     fn begin(&self, header: &Header, length: usize) -> Option<Self::Incoming>;
     /// Adds to it. Returns false if there is no memory, and the same bytes must come again.
-    fn append(&self, message: &mut Self::Incoming, bytes: &[u8]) -> bool;
+    fn append(&self, message: &mut Self::Incoming, bytes: &[u8], lender: &mut Self::Lender)
+        -> bool;
     /// Gives it to its socket.
     fn deliver(&self, message: Self::Incoming, header: &Header);
     /// Reports a message that is dropped for its length.

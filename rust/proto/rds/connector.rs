@@ -232,6 +232,7 @@ impl Connector {
             attempt.terms.credit = credits;
         } else if wishes.packing && theirs.is_none_or(|it| it.packed_frame.is_some()) {
             attempt.terms.packed_frame = Some(attempt.chunk.bytes());
+            attempt.terms.takes_pages = theirs.is_none_or(|it| it.takes_pages);
         }
         Some(*attempt)
     }

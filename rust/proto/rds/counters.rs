@@ -58,6 +58,7 @@ counters! {
     Reclaimed = c"ib_buffers_reclaimed",
     Declined = c"ib_atomic_declined",
     Gathered = c"ib_tx_gathered",
+    HandedOver = c"ib_rx_handed_over",
     QueueErrors = c"ib_qp_error",
     LocalCopied = c"ib_local_copied",
     LocalHandedOver = c"ib_local_handed_over",

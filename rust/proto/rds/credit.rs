@@ -52,6 +52,12 @@ impl Credits {
         }
     }
 
+    /// Whether frames are counted or grant credits, so that no two can have the same header.
+    #[inline]
+    pub fn are_used(&self) -> bool {
+        self.granted.is_some()
+    }
+
     /// Whether to send a frame just for its grant.
     #[inline]
     pub fn grant_is_due(&self) -> bool {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! The two framings, and the sizes of what they carry.
+//! The three framings, and the sizes of what they carry.
 
 use super::header::HEADER_SIZE;
 
@@ -13,9 +13,31 @@ pub enum Framing {
     /// Records follow one another without a gap. Each has the rest of its message, or else all the
     /// rest of the frame.
     Packed,
+    /// The same, but a frame may start with pages of [`FRAGMENT_SIZE`], which its immediate data
+    /// counts. A record that claims some has them as its payload, and nothing after its header.
+    Paged,
 }
 
-/// With single framing, the payload of every frame of a message but its last.
+impl Framing {
+    /// Whether a frame may hold several records.
+    #[inline]
+    pub fn packs(self) -> bool {
+        self != Self::Single
+    }
+}
+
+/// A SEND that has arrived.
+pub struct Frame<'a, L> {
+    /// Its data.
+    pub bytes: &'a [u8],
+    /// Its immediate data, or 0.
+    pub immediate: u32,
+    /// What lets a message keep the bytes where they are.
+    pub lender: &'a mut L,
+}
+
+/// With single framing, the payload of every frame of a message but its last. With paged
+/// framing, the size of a page.
 pub const FRAGMENT_SIZE: usize = 4096;
 
 /// The largest frame of single framing.

@@ -52,7 +52,9 @@ pub struct Header {
     pub flags: u8,
     /// Receive buffers granted, when flow control is on.
     pub credit: u8,
-    padding: [u8; 4],
+    /// With paged framing, how many of the frame's pages are the record's payload.
+    pub pages: u8,
+    padding: [u8; 3],
     checksum: [u8; 2],
     /// Pairs of a type byte and a body, ended by type 0.
     pub extensions: [u8; 16],

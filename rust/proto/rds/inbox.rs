@@ -5,9 +5,9 @@
 use super::ack::{Need, Requests};
 use super::connection::{Connection, Delivery, Source};
 use super::counters::Counter;
-use super::framing::{Framing, CONGESTION_MAP_SIZE, MAX_RECEIVE_SIZE};
+use super::framing::{Frame, Framing, CONGESTION_MAP_SIZE, MAX_RECEIVE_SIZE};
 use super::header::{Header, FLAG_CONGESTION_MAP};
-use super::reassembly::{Fragment, Reassembler, Record, Violation};
+use super::reassembly::{Fragment, Reassembler, Unread, Violation};
 use core::{mem::take, ops::DerefMut};
 
 /// What the frames of a round of completions said.
@@ -25,13 +25,19 @@ pub struct Heard {
     pub credit: u32,
 }
 
+/// The last `length` of `bytes`.
+fn tail(bytes: &[u8], length: usize) -> &[u8] {
+    let start = bytes.len().saturating_sub(length);
+    bytes.get(start..).unwrap_or_default()
+}
+
 /// The messages that arrive on one QP. `I` is an unfinished one, and `M` room for a congestion map.
 pub struct Inbox<I, M> {
     reassembler: Reassembler,
     /// Whether the peer is this host, until the first record.
     unidentified: Option<bool>,
-    /// How much of the current frame has been taken.
-    offset: usize,
+    /// How much is left of the pages and of the records of a frame that has been taken in part.
+    left: Option<(usize, usize)>,
     unfinished: Option<I>,
     /// A map takes effect only when it is whole.
     map: M,
@@ -47,7 +53,7 @@ impl<I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Inbox<I, M> {
         Self {
             reassembler: Reassembler::new(framing),
             unidentified: Some(is_local),
-            offset: 0,
+            left: None,
             unfinished: None,
             map,
             acknowledged: 0,
@@ -60,27 +66,37 @@ impl<I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Inbox<I, M> {
     /// Takes the records of `frame`. Returns false if there is no memory for one yet, and the same
     /// frame must be offered again.
     #[inline]
-    pub fn take(
+    pub fn take<C: Connection + Delivery<Incoming = I>>(
         &mut self,
-        connection: &(impl Connection + Delivery<Incoming = I>),
-        frame: &[u8],
+        connection: &C,
+        frame: Frame<'_, C::Lender>,
     ) -> Result<bool, Violation> {
         let last_sent = connection.last_sent();
+        let mut unread = self.reassembler.split(frame.bytes, frame.immediate)?;
+        if let Some((pages, records)) = self.left.take() {
+            unread = Unread {
+                pages: tail(unread.pages, pages),
+                records: tail(unread.records, records),
+            };
+        }
         loop {
-            let bytes = frame.get(self.offset..).unwrap_or_default();
-            let record = self.reassembler.inspect(bytes, last_sent)?;
+            let record = self.reassembler.inspect(unread, last_sent)?;
             let header = record.header;
             self.acknowledged = self.acknowledged.max(header.ack.get());
-            let is_greeting = self.unidentified.is_some() && self.identify(connection, &record);
-            match &record.fragment {
+            let is_greeting = self.unidentified.is_some()
+                && self.identify(connection, self.reassembler.greeting(&record));
+            match record.fragment {
                 None if is_greeting => {}
                 None => connection.count(Counter::AcksReceived),
                 Some(piece) if header.has(FLAG_CONGESTION_MAP) => self.take_map(connection, piece),
                 Some(piece) if piece.total > MAX_RECEIVE_SIZE => {
                     self.skip_message(connection, header, piece)
                 }
-                Some(piece) if self.take_message(connection, header, piece) => {}
-                Some(_) => return Ok(false),
+                Some(piece) if self.take_message(connection, header, piece, frame.lender) => {}
+                Some(_) => {
+                    self.left = Some((unread.pages.len(), unread.records.len()));
+                    return Ok(false);
+                }
             }
             if header.credit != 0 {
                 connection.count(Counter::CreditsReceived);
@@ -88,18 +104,16 @@ impl<I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Inbox<I, M> {
             }
             self.reassembler.advance(&record);
             self.has_heard = true;
-            if record.rest.is_empty() {
-                self.offset = 0;
+            unread = record.rest;
+            if unread.records.is_empty() {
                 return Ok(true);
             }
-            self.offset = frame.len().saturating_sub(record.rest.len());
         }
     }
 
-    /// Returns whether the first `record` is a greeting.
+    /// Takes the `generation` of the first record. Returns whether there is one, in a greeting.
     #[cold]
-    fn identify(&mut self, connection: &impl Delivery, record: &Record<'_>) -> bool {
-        let generation = self.reassembler.greeting(record);
+    fn identify(&mut self, connection: &impl Delivery, generation: Option<u64>) -> bool {
         connection.identify(match self.unidentified.take() {
             Some(true) => Source::Local,
             _ => generation.map_or(Source::Unknown, Source::Generation),
@@ -107,7 +121,7 @@ impl<I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Inbox<I, M> {
         generation.is_some()
     }
 
-    fn take_map(&mut self, connection: &impl Delivery, piece: &Fragment<'_>) {
+    fn take_map(&mut self, connection: &impl Delivery, piece: Fragment<'_>) {
         let place = self.map.get_mut(piece.offset..);
         if let Some(place) = place.and_then(|place| place.get_mut(..piece.payload.len())) {
             place.copy_from_slice(piece.payload);
@@ -123,7 +137,7 @@ impl<I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Inbox<I, M> {
         &mut self,
         connection: &(impl Connection + Delivery),
         header: &Header,
-        piece: &Fragment<'_>,
+        piece: Fragment<'_>,
     ) {
         if piece.last {
             connection.count(Counter::Oversized);
@@ -132,12 +146,13 @@ impl<I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Inbox<I, M> {
         }
     }
 
-    #[inline]
-    fn take_message(
+    #[inline(always)]
+    fn take_message<C: Delivery<Incoming = I>>(
         &mut self,
-        connection: &impl Delivery<Incoming = I>,
+        connection: &C,
         header: &Header,
-        piece: &Fragment<'_>,
+        piece: Fragment<'_>,
+        lender: &mut C::Lender,
     ) -> bool {
         let message = match &mut self.unfinished {
             Some(message) => message,
@@ -146,7 +161,7 @@ impl<I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Inbox<I, M> {
                 None => return false,
             },
         };
-        if !connection.append(message, piece.payload) {
+        if !connection.append(message, piece.payload, lender) {
             return false;
         }
         if let Some(message) = self.unfinished.take_if(|_| piece.last) {

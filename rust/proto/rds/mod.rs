@@ -26,6 +26,7 @@ pub mod counters;
 pub mod credit;
 mod framing;
 pub mod header;
+pub mod holding;
 pub mod idle;
 pub mod inbox;
 pub mod keys;
@@ -40,7 +41,9 @@ pub mod remote;
 pub mod reset;
 pub mod sender;
 pub mod sizing;
+pub mod supply;
 
 pub use framing::{
-    Framing, CONGESTION_MAP_SIZE, FRAGMENT_SIZE, FRAME_SIZE, MAX_MESSAGE_SIZE, MAX_RECEIVE_SIZE,
+    Frame, Framing, CONGESTION_MAP_SIZE, FRAGMENT_SIZE, FRAME_SIZE, MAX_MESSAGE_SIZE,
+    MAX_RECEIVE_SIZE,
 };

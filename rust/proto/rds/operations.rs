@@ -40,7 +40,6 @@ pub fn start<Q: RdmaQueue>(
 
 /// Ends the operations that have completed, and feeds the one that waits. Returns the last message
 /// among them that the peer will never hear of.
-#[inline]
 pub fn advance<Q: RdmaQueue>(queue: &mut Q) -> Result<Option<u64>, Q::Error> {
     let mut silent = None;
     while let Some(operation) = queue.take_finished() {

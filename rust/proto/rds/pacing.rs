@@ -28,8 +28,20 @@ impl Pacer {
         SendFlags {
             signaled: true,
             solicited: true,
-            fenced: false,
+            ..SendFlags::default()
         }
+    }
+
+    /// How many frames may go, of which only the last is signaled.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.interval.saturating_sub(self.unsignaled).max(1)
+    }
+
+    /// Notes so many frames without flags, fewer than [`Self::room`].
+    #[inline]
+    pub fn pass(&mut self, frames: usize) {
+        self.unsignaled = self.unsignaled.saturating_add(frames);
     }
 
     /// The flags of a frame of a message.
@@ -44,7 +56,7 @@ impl Pacer {
             signaled,
             // Within a long message too, or it could use up a sleeping peer's receive buffers.
             solicited: ends_message || signaled,
-            fenced: false,
+            ..SendFlags::default()
         }
     }
 }

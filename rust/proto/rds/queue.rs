@@ -5,6 +5,8 @@
 //! Each queue numbers its work requests from 0. That number is the `wr_id`, and since an RC queue
 //! completes in order, a count of requests says which have completed.
 
+use super::framing::Frame;
+
 /// The flags of a SEND.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SendFlags {
@@ -14,6 +16,28 @@ pub struct SendFlags {
     pub solicited: bool,
     /// It starts only when earlier reads and atomics have finished.
     pub fenced: bool,
+    /// Its immediate data, unless that is 0.
+    pub immediate: u32,
+}
+
+/// Where the written bytes of a frame are, beside the whole pages that are sent with them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// One header comes before each page, which has a SEND of its own. The flags are the last one's.
+    Header,
+    /// Up to a page of records comes last.
+    Trailer,
+}
+
+/// What came of [`SendQueue::open_paged`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Opened {
+    /// The frame is open.
+    Yes,
+    /// A completion must come first, and is sure to.
+    Later,
+    /// There is no MR to wait for.
+    NoMr,
 }
 
 /// A send queue, and the buffers in which its frames are built.
@@ -38,14 +62,20 @@ pub trait SendQueue {
     /// Whether [`Self::open`] would succeed without new memory, for any size.
     fn can_open(&self) -> bool;
     /// Starts a frame with room for `least` to `most` bytes, unless a completion must come first.
-    fn open(&mut self, least: usize, most: usize) -> bool;
+    fn open(&mut self, least: usize, most: usize) -> Result<bool, Self::Error>;
+    /// Starts a frame of up to `pages` whole pages, which one SGE reaches through an MR.
+    fn open_paged(&mut self, layout: Layout, pages: usize) -> Result<Opened, Self::Error>;
+    /// How many more pages the open frame can take, if it is of that kind.
+    fn page_room(&self) -> Option<usize>;
+    /// Whether it shares its MR with closed frames, and so must be closed before a post.
+    fn delays_others(&self) -> bool;
     /// Whether a frame is being built.
     fn is_open(&self) -> bool;
-    /// How many more bytes that can take, or 0.
+    /// How many more bytes can be written to that, or 0.
     fn room(&self) -> usize;
     /// Adds `length` bytes to it, for the caller to fill.
     fn append(&mut self, length: usize) -> Result<&mut [u8], Self::Error>;
-    /// Queues it as a SEND. Returns whether that is signaled.
+    /// Queues it as a SEND. Returns whether that is sure to be signaled.
     fn close(&mut self, flags: SendFlags) -> Result<bool, Self::Error>;
 
     /// The bytes of buffers that it has beyond those that it started with.
@@ -54,6 +84,13 @@ pub trait SendQueue {
     fn take_busy(&mut self) -> bool;
     /// Frees those that are not in use.
     fn shrink(&mut self);
+
+    /// The number of its MRs.
+    fn mrs(&self) -> usize;
+    /// Whether it has found none free since the last call, and could take another.
+    fn take_mr_shortage(&mut self) -> bool;
+    /// Whether it has looked for one since the last call.
+    fn take_mr_use(&mut self) -> bool;
 }
 
 /// A send queue that takes payload in pieces of the type `Span`.
@@ -62,6 +99,8 @@ pub trait Gather<Span>: SendQueue {
     fn can_attach(&self) -> bool;
     /// Adds `span` to the frame as an SGE of its own.
     fn attach(&mut self, span: Span) -> Result<(), Self::Error>;
+    /// Adds it to the pages of a frame from [`SendQueue::open_paged`]. It must be a whole page.
+    fn attach_page(&mut self, span: Span) -> Result<(), Self::Error>;
     /// Copies it into the frame.
     fn copy(&mut self, span: Span) -> Result<(), Self::Error>;
 }
@@ -122,11 +161,13 @@ pub trait RecvQueue {
     type Error;
     /// A failure of a work request.
     type WcError: WcError;
+    /// What lends the bytes of a frame.
+    type Lender;
 
     /// Collects one batch of completions.
     fn poll(&mut self) -> Polled<Self::WcError>;
     /// The oldest frame that has arrived and has not been popped.
-    fn front(&mut self) -> Option<&[u8]>;
+    fn front(&mut self) -> Option<Frame<'_, Self::Lender>>;
     /// Frees its buffer.
     fn pop(&mut self);
     /// Posts the free buffers, once there are enough to be worth it.

@@ -26,6 +26,8 @@ pub enum Violation {
     NoPorts,
     /// It is a congestion map of the wrong size, or with a port.
     CongestionMap,
+    /// The frame's pages are not those that its records claim.
+    Pages,
 }
 
 impl fmt::Display for Violation {
@@ -39,7 +41,28 @@ impl fmt::Display for Violation {
             Self::Sequence => "sequence number did not increase",
             Self::NoPorts => "payload without ports",
             Self::CongestionMap => "malformed congestion map",
+            Self::Pages => "pages differ from those that the headers claim",
         })
+    }
+}
+
+/// What is left of a frame.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Unread<'a> {
+    /// The pages that no record has claimed.
+    pub pages: &'a [u8],
+    /// The bytes from the next header on.
+    pub records: &'a [u8],
+}
+
+impl Unread<'_> {
+    /// Fails if it has pages that no record is left to claim.
+    #[inline(always)]
+    fn checked(self) -> Result<Self, Violation> {
+        match self.records.is_empty() && !self.pages.is_empty() {
+            true => Err(Violation::Pages),
+            false => Ok(self),
+        }
     }
 }
 
@@ -51,7 +74,7 @@ pub struct Record<'a> {
     /// What it carries besides an acknowledgement.
     pub fragment: Option<Fragment<'a>>,
     /// What follows it in the frame.
-    pub rest: &'a [u8],
+    pub rest: Unread<'a>,
 }
 
 /// A piece of a message or of a congestion map.
@@ -107,11 +130,25 @@ impl Reassembler {
         }
     }
 
-    /// Checks the record that `bytes` start with, which run to the end of a frame. `last_sent` is
-    /// the last message sent on this connection.
+    /// The whole of a frame that came with this `immediate` data.
     #[inline]
-    pub fn inspect<'a>(&self, bytes: &'a [u8], last_sent: u64) -> Result<Record<'a>, Violation> {
-        let (header, body) = Header::ref_from_prefix(bytes).map_err(|_| Violation::NoHeader)?;
+    pub fn split<'a>(&self, bytes: &'a [u8], immediate: u32) -> Result<Unread<'a>, Violation> {
+        let length = match self.framing {
+            Framing::Paged => (immediate as usize).saturating_mul(FRAGMENT_SIZE),
+            Framing::Single | Framing::Packed => 0,
+        };
+        let (pages, records) = bytes.split_at_checked(length).ok_or(Violation::Pages)?;
+        Ok(Unread { pages, records })
+    }
+
+    /// Checks the next record of a frame. `last_sent` is the last message sent on this connection.
+    #[inline(always)]
+    pub fn inspect<'a>(
+        &self,
+        Unread { pages, records }: Unread<'a>,
+        last_sent: u64,
+    ) -> Result<Record<'a>, Violation> {
+        let (header, body) = Header::ref_from_prefix(records).map_err(|_| Violation::NoHeader)?;
         if !header.checksum_holds() {
             return Err(Violation::Checksum);
         }
@@ -122,13 +159,21 @@ impl Reassembler {
 
         let identity = Identity::of(header);
         let total = identity.length as usize;
-        let is_packed = self.framing == Framing::Packed;
-        let is_bare = total == 0 && (is_packed || body.is_empty());
+        let is_packed = self.framing.packs();
+        let claimed = match self.framing {
+            Framing::Paged => usize::from(header.pages).saturating_mul(FRAGMENT_SIZE),
+            Framing::Single | Framing::Packed => 0,
+        };
+        let is_bare = total == 0 && claimed == 0 && (is_packed || body.is_empty());
         if identity.ports == (0, 0) && !identity.is_map && is_bare {
             return Ok(Record {
                 header,
                 fragment: None,
-                rest: body,
+                rest: Unread {
+                    pages,
+                    records: body,
+                }
+                .checked()?,
             });
         }
 
@@ -138,7 +183,22 @@ impl Reassembler {
             None => self.check_start(&identity).map(|()| 0)?,
         };
         let remaining = total.saturating_sub(offset);
-        let (payload, rest) = body.split_at_checked(remaining).unwrap_or((body, &[]));
+        let (payload, rest) = if claimed == 0 {
+            let (payload, records) = body.split_at_checked(remaining).unwrap_or((body, &[]));
+            (payload, Unread { pages, records })
+        } else {
+            let split = pages.split_at_checked(claimed);
+            let (payload, pages) = split
+                .filter(|_| claimed <= remaining)
+                .ok_or(Violation::Pages)?;
+            (
+                payload,
+                Unread {
+                    pages,
+                    records: body,
+                },
+            )
+        };
         let fits = if is_packed {
             remaining == 0 || !payload.is_empty()
         } else {
@@ -149,7 +209,7 @@ impl Reassembler {
         }
         Ok(Record {
             header,
-            rest,
+            rest: rest.checked()?,
             fragment: Some(Fragment {
                 total,
                 offset,
@@ -192,7 +252,7 @@ impl Reassembler {
     #[inline]
     pub fn greeting(&self, record: &Record<'_>) -> Option<u64> {
         let is_early = self.last_sequence == 0 && self.unfinished.is_none();
-        let may_greet = self.framing == Framing::Packed && is_early && record.fragment.is_none();
+        let may_greet = self.framing.packs() && is_early && record.fragment.is_none();
         Some(record.header.sequence.get()).filter(|&generation| may_greet && generation != 0)
     }
 

@@ -84,7 +84,7 @@ impl<Q: RecvQueue, I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Receiver<
     #[inline]
     pub fn poll<C>(&mut self, connection: &C) -> Outcome<Next, Q>
     where
-        C: Shared<Incoming = I, Queue: RdmaQueue<Error = Q::Error>>,
+        C: Shared<Incoming = I, Lender = Q::Lender, Queue: RdmaQueue<Error = Q::Error>>,
     {
         // What comes for an address that has left must stay unacknowledged, for its new owner.
         if connection.state() == State::Closing && connection.has_moved() {
@@ -112,6 +112,8 @@ impl<Q: RecvQueue, I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Receiver<
 
         if after.shrink {
             self.queue.shrink();
+            // The next round tells the sender what is left.
+            return Ok(Next::Soon);
         }
         if self.queue.is_shrinking() {
             Self::draw_frame(connection);
@@ -123,7 +125,10 @@ impl<Q: RecvQueue, I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Receiver<
     }
 
     #[inline]
-    fn take_completions(&mut self, connection: &impl Shared<Incoming = I>) -> Outcome<Next, Q> {
+    fn take_completions(
+        &mut self,
+        connection: &impl Shared<Incoming = I, Lender = Q::Lender>,
+    ) -> Outcome<Next, Q> {
         let mut received = 0usize;
         for _ in 0..BUDGET {
             let polled = self.queue.poll();
@@ -159,7 +164,10 @@ impl<Q: RecvQueue, I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Receiver<
 
     /// Returns false if a frame must wait for memory.
     #[inline]
-    fn take_frames(&mut self, connection: &impl Shared<Incoming = I>) -> Result<bool, Violation> {
+    fn take_frames(
+        &mut self,
+        connection: &impl Shared<Incoming = I, Lender = Q::Lender>,
+    ) -> Result<bool, Violation> {
         while let Some(frame) = self.queue.front() {
             if !self.inbox.take(connection, frame)? {
                 return Ok(false);

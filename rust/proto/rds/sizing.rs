@@ -53,7 +53,7 @@ impl Buffers {
     pub fn to_receive(framing: Framing, chunk: Chunk, max_recv_wr: usize) -> Self {
         let (size, initial, most) = match framing {
             Framing::Single => (FRAME_SIZE, FIRST_SINGLE_BUFFERS, max_recv_wr),
-            Framing::Packed => (
+            Framing::Packed | Framing::Paged => (
                 chunk.bytes(),
                 FIRST_PACKED_BUFFERS,
                 chunk.count_for(max_recv_wr),

@@ -130,6 +130,12 @@ impl MappedList {
         })
     }
 
+    /// The runs from `index` on, as an array and its length.
+    pub(crate) fn segments_from(&self, index: usize) -> (*mut bindings::scatterlist, usize) {
+        let rest = self.segments.saturating_sub(index);
+        (self.entries.wrapping_add(index), rest)
+    }
+
     /// The bus address and the length of a run, if there is one at `index`.
     #[inline]
     pub(crate) fn segment(&self, index: usize) -> Option<(DmaAddress, u32)> {

@@ -6,13 +6,17 @@
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
+mod array;
+mod chunk;
 mod list;
 mod pool;
 mod span;
 
+pub(crate) use array::{sg_array, BusPages, SgArray};
+pub(crate) use chunk::{Buffer, Chunk, ChunkSource};
+pub use chunk::{ChunkSize, Growth};
 pub(crate) use list::MappedList;
-pub(crate) use pool::{Buffer, BufferPool};
-pub use pool::{ChunkSize, Growth};
+pub(crate) use pool::ChunkPool;
 pub(crate) use span::MappedSpan;
 
 use crate::device::Device;

@@ -65,6 +65,10 @@ impl Mr {
         })
     }
 
+    pub(crate) fn as_raw(&self) -> *mut bindings::ib_mr {
+        self.raw
+    }
+
     /// The most pages that it can have. Any context.
     pub fn capacity(&self) -> usize {
         self.capacity

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! AnyWr requests for the send queue, gathered into chains.
+//! Work requests for the send queue, gathered into chains.
 
 use super::{QueuePair, CHAIN_LENGTH, MAX_SEND_SGE};
 use core::ptr;
@@ -18,6 +18,8 @@ pub struct SendFlags {
     pub solicited_if_signaled: bool,
     /// To start only when earlier reads and atomics have finished.
     pub fenced: bool,
+    /// Immediate data in host order, unless it is 0.
+    pub immediate: u32,
 }
 
 /// Each kind starts with the plain one.
@@ -27,16 +29,28 @@ pub(super) union AnyWr {
     pub(super) plain: bindings::ib_send_wr,
     pub(super) rdma: bindings::ib_rdma_wr,
     pub(super) atomic: bindings::ib_atomic_wr,
+    pub(super) reg: bindings::ib_reg_wr,
 }
 
-/// The SGEs of one work request.
-#[derive(Clone, Copy, Default)]
+/// The SGEs of one work request, by their bus addresses.
+#[derive(Clone, Copy)]
 pub(super) struct SgList {
     pub(super) list: [bindings::ib_sge; MAX_SEND_SGE],
     pub(super) count: usize,
 }
 
 impl SgList {
+    pub(super) fn new(qp: &QueuePair) -> Self {
+        let entry = bindings::ib_sge {
+            lkey: qp.domain.local_key(),
+            ..Default::default()
+        };
+        Self {
+            list: [entry; MAX_SEND_SGE],
+            count: 0,
+        }
+    }
+
     /// Does nothing if the list is full.
     #[inline]
     pub(super) fn push(&mut self, addr: u64, length: u32) {
@@ -44,6 +58,11 @@ impl SgList {
             (entry.addr, entry.length) = (addr, length);
             self.count += 1;
         }
+    }
+
+    #[inline]
+    pub(super) fn as_slice(&self) -> &[bindings::ib_sge] {
+        self.list.get(..self.count).unwrap_or_default()
     }
 }
 
@@ -76,15 +95,11 @@ unsafe impl Send for WrChain {}
 
 impl WrChain {
     pub(super) fn new(qp: &QueuePair) -> Result<Self> {
-        let entry = bindings::ib_sge {
-            lkey: qp.domain.local_key(),
-            ..Default::default()
-        };
         let request = ChainedWr {
             work: AnyWr {
                 atomic: Default::default(),
             },
-            list: [entry; MAX_SEND_SGE],
+            list: Default::default(),
         };
         // INVARIANT: Nothing has been pushed.
         Ok(Self {
@@ -118,18 +133,24 @@ impl WrChain {
     /// The queue must have room. The memory that `sges` names must be mapped, and belong to the
     /// adapter until the work request has completed or the QP is destroyed, whether or not this
     /// succeeds.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn push(
         &mut self,
         qp: &QueuePair,
         opcode: bindings::ib_wr_opcode,
-        sges: &SgList,
+        sges: &[bindings::ib_sge],
         flags: SendFlags,
         describe: impl FnOnce(&mut AnyWr),
     ) -> Result {
         let request = self.requests.get_mut(self.chained).ok_or(EINVAL)?;
-        for (to, from) in request.list.iter_mut().zip(&sges.list).take(sges.count) {
-            (to.addr, to.length) = (from.addr, from.length);
+        match (sges, &mut request.list) {
+            // The usual case, without a call to copy.
+            ([only], [first, ..]) => *first = *only,
+            ([], _) => {}
+            (_, list) => list
+                .get_mut(..sges.len())
+                .ok_or(EINVAL)?
+                .copy_from_slice(sges),
         }
         describe(&mut request.work);
         let wr_id = self.pushed;
@@ -142,16 +163,49 @@ impl WrChain {
         let flag = |wanted, flag: bindings::ib_send_flags| if wanted { flag as c_int } else { 0 };
         request.work.plain.__bindgen_anon_1.wr_id = wr_id;
         request.work.plain.opcode = opcode;
-        request.work.plain.num_sge = sges.count as c_int;
+        request.work.plain.num_sge = sges.len() as c_int;
         request.work.plain.send_flags = flag(signaled, bindings::IB_SEND_SIGNALED)
             | flag(solicited, bindings::IB_SEND_SOLICITED)
             | flag(flags.fenced, bindings::IB_SEND_FENCE);
         // INVARIANT: The request is in `requests`, and was signaled if the interval was up.
         self.chained += 1;
-        if self.chained == CHAIN_LENGTH {
-            self.post(qp)?;
+        match self.chained == CHAIN_LENGTH {
+            true => self.post_full(qp),
+            false => Ok(()),
         }
-        Ok(())
+    }
+
+    #[inline(never)]
+    fn post_full(&mut self, qp: &QueuePair) -> Result {
+        self.post(qp)
+    }
+
+    /// The same for a SEND.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::push`].
+    #[inline(always)]
+    pub(super) unsafe fn push_send(
+        &mut self,
+        qp: &QueuePair,
+        sges: &[bindings::ib_sge],
+        flags: SendFlags,
+    ) -> Result {
+        let opcode = match flags.immediate {
+            0 => bindings::IB_WR_SEND,
+            _ => bindings::IB_WR_SEND_WITH_IMM,
+        };
+        let describe = |work: &mut AnyWr| work.plain.ex.imm_data = flags.immediate.to_be();
+        // SAFETY: The caller vouches for it.
+        unsafe { self.push(qp, opcode, sges, flags, describe) }
+    }
+
+    /// Passes over numbers that were kept for work requests, and are not needed. A work request
+    /// must follow.
+    #[inline]
+    pub(super) fn skip(&mut self, count: u64) {
+        self.pushed += count;
     }
 
     pub(super) fn halt(&mut self) {

@@ -9,9 +9,9 @@ use super::{
     chain::SendFlags,
     send::{SendChunk, SendQueue},
 };
-use crate::dma::MappedSpan;
+use crate::dma::{Buffer, MappedSpan};
 use kernel::prelude::*;
-use os::{bindings, span::PageSpan};
+use os::span::PageSpan;
 
 impl<P: Send + 'static> SendQueue<P> {
     /// How many more bytes the open frame can take.
@@ -23,48 +23,59 @@ impl<P: Send + 'static> SendQueue<P> {
     /// Whether [`Self::open`] would succeed without new memory, for any size.
     #[inline]
     pub fn can_open(&self) -> bool {
-        self.has_free_wr() && self.held.pool.free() != 0
+        self.has_free_wr() && self.held.pool.has_free()
     }
 
     /// Starts a frame with room for at least `least` bytes, and at most `most`. Returns false if
-    /// one is open, or if a completion must come first.
+    /// one is open, or if a completion must come first. An error halts the queue.
     #[inline]
-    pub fn open(&mut self, least: usize, most: usize) -> bool {
-        let chunk_size = self.longest_frame();
-        if self.is_open() || !self.has_free_wr() || least > chunk_size {
-            return false;
+    pub fn open(&mut self, least: usize, most: usize) -> Result<bool> {
+        if self.is_open() || !self.has_free_wr() || least > self.longest_frame() {
+            return Ok(false);
         }
-        let fits = |chunk: &mut SendChunk| chunk_size - chunk.used >= least.max(1);
-        self.frame.frees_memory = false;
-        if !self.held.chunks.last_mut().is_some_and(fits) && !self.add_chunk() {
-            return false;
+        if self.deferred != 0 {
+            self.close_mr()?;
         }
-        let Some(chunk) = self.held.chunks.last_mut() else {
-            return false;
+        let Some((start, room)) = self.find_room(least.max(1), self.frame.cache_line) else {
+            return Ok(false);
         };
         // INVARIANT: The rest of the newest chunk is unused, and a work request is free.
-        self.frame.start = Some(chunk.buffer.after(chunk.used));
-        self.frame.room = most.min(chunk_size - chunk.used);
-        self.frame.written = 0;
-        self.frame.sges.count = 0;
-        self.frame.extends_last = false;
-        true
+        self.frame.start = Some(start);
+        self.frame.room = most.min(room);
+        Ok(true)
     }
 
-    fn add_chunk(&mut self) -> bool {
+    /// Sees to `least` unused bytes in the newest chunk, from a multiple of `align` on, which is a
+    /// power of two. Returns where they start, and how many there are.
+    #[inline(always)]
+    pub(super) fn find_room(&mut self, least: usize, align: usize) -> Option<(Buffer, usize)> {
+        let size = self.longest_frame();
+        let start = |chunk: &SendChunk| (chunk.used + align - 1) & !(align - 1);
+        let frame = &mut self.frame;
+        (frame.written, frame.sges.count) = (0, 0);
+        (frame.extends_last, frame.frees_memory) = (false, false);
+        match self.held.chunks.last_mut() {
+            Some(chunk) if start(chunk) + least <= size => {
+                chunk.used = start(chunk);
+                Some((chunk.chunk.start().after(chunk.used), size - chunk.used))
+            }
+            _ => Some((self.add_chunk()?, size)),
+        }
+    }
+
+    #[inline(never)]
+    fn add_chunk(&mut self) -> Option<Buffer> {
         let pool = &mut self.held.pool;
-        let Some(buffer) = pool.take().or_else(|| pool.grow().then(|| pool.take())?) else {
-            return false;
-        };
-        self.frame.frees_memory = pool.free() == 0;
-        self.was_busy |= pool.count() - pool.free() > pool.initial();
         let chunk = SendChunk {
-            buffer,
+            chunk: pool.take()?,
             used: 0,
             busy_until: 0,
         };
+        self.frame.frees_memory = !pool.has_free();
+        self.was_busy |= pool.is_busy();
+        let start = chunk.chunk.start();
         // The queue has room for the whole pool.
-        self.held.chunks.push(chunk).is_ok()
+        self.held.chunks.push(chunk).ok().map(|()| start)
     }
 
     /// Adds `length` bytes to the open frame, for the caller to fill. They hold what was sent
@@ -90,7 +101,8 @@ impl<P: Send + 'static> SendQueue<P> {
     /// Whether [`Self::attach`] has an SGE to use.
     #[inline]
     pub fn can_attach(&self) -> bool {
-        self.frame.sges.count < self.frame.max_sge && self.frame.max_sge > 1
+        let frame = &self.frame;
+        frame.max_sge > 1 && frame.sges.count < frame.max_sge && frame.listed.is_none()
     }
 
     /// Adds `span` to the open frame, to be sent from its page. If that takes the last SGE, the
@@ -114,23 +126,31 @@ impl<P: Send + 'static> SendQueue<P> {
     }
 
     /// Gives the open frame its work request. It belongs to the adapter until it is reclaimed.
+    /// Returns whether it is sure to have a completion of its own.
     #[inline]
-    pub fn close(&mut self, mut flags: SendFlags) -> Result {
+    pub fn close(&mut self, mut flags: SendFlags) -> Result<bool> {
         let frame = &mut self.frame;
         let start = frame.start.take().ok_or(EINVAL)?;
-        frame.room = 0;
         flags.signaled |= frame.frees_memory;
+        if let Some(listed) = frame.listed.take() {
+            let closed = self.close_listed(listed, flags);
+            self.frame.room = 0;
+            return closed
+                .map(|()| flags.signaled)
+                .inspect_err(|_| self.chain.halt());
+        }
+        frame.room = 0;
+        let busy_until = self.chain.pushed() + 1;
         let chunk = self.held.chunks.last_mut().ok_or(EINVAL)?;
-        // A cache line is a power of two that divides a chunk.
-        chunk.used += (frame.written + frame.cache_line - 1) & !(frame.cache_line - 1);
-        chunk.busy_until = self.chain.pushed() + 1;
+        chunk.busy_until = busy_until;
+        chunk.used += frame.written;
         // SAFETY: The written bytes were the CPU's. They and the spans are now recorded as the
         // adapter's, and a work request was kept for the frame.
         unsafe {
-            self.held.pool.give_to_device(start, frame.written);
-            let (qp, sges) = (self.held.qp(), &frame.sges);
-            self.chain
-                .push(qp, bindings::IB_WR_SEND, sges, flags, |_| ())
+            self.held.pool.source.give_to_device(start, frame.written);
+            let sges = frame.sges.as_slice();
+            self.chain.push_send(self.held.qp(), sges, flags)?;
         }
+        Ok(self.chain.signaled() == busy_until)
     }
 }

@@ -13,18 +13,24 @@
 mod chain;
 mod drain;
 mod frame;
+mod gather;
 mod init_attr;
 mod loopback;
 mod receive;
+mod ring;
 mod send;
+mod send_mr;
 mod transfer;
 mod wc;
 mod wr;
 
 pub use chain::SendFlags;
+pub use gather::{Layout, Opened};
 pub use init_attr::{NewQp, QpInitAttr, QpType};
-pub use receive::{Polled, ReceiveQueue, RecvBuffer};
-pub use send::SendQueue;
+pub use receive::{Polled, ReceiveQueue};
+pub use ring::{Received, RecvRing};
+pub use send::{SendQueue, MAX_SEND_MRS};
+pub use send_mr::SendMr;
 pub use wc::WcError;
 pub use wr::{Opcode, RdmaWr};
 
@@ -123,6 +129,11 @@ impl<T: Send, const INDEX: usize> Held<T, INDEX> {
     #[inline]
     fn qp(&self) -> &QueuePair {
         &self.half.0
+    }
+
+    #[inline]
+    fn split(&mut self) -> (&mut T, &QueuePair) {
+        (&mut self.memory, &self.half.0)
     }
 }
 

@@ -3,22 +3,19 @@
 //! The receiving half of a queue pair, and the completions of both halves.
 
 use super::{
-    wc::{wr_id_of, WcError, RECEIVE_BIT},
-    Held, QueuePair, ReceiveHalf, CHAIN_LENGTH,
+    ring::{Received, RecvRing},
+    wc::{immediate_of, wr_id_of, WcError, RECEIVE_BIT},
+    Held, ReceiveHalf, CHAIN_LENGTH,
 };
-use crate::dma::{Buffer, BufferPool, Growth};
-use core::{ops::Deref, ptr};
+use crate::dma::Growth;
+use core::ptr;
 use kernel::{
-    dma::DataDirection,
     error::to_result,
     prelude::*,
-    sync::{
-        atomic::{Relaxed, Release},
-        Arc,
-    },
+    sync::atomic::{Relaxed, Release},
     task::might_sleep,
 };
-use os::{bindings, fifo::Fifo};
+use os::bindings;
 
 const POLL_BATCH: usize = 16;
 
@@ -41,30 +38,14 @@ struct RecvWr {
     entry: bindings::ib_sge,
 }
 
-/// A buffer that has been posted, and once it has completed, how much it holds.
-struct Slot {
-    buffer: Buffer,
-    length: usize,
-}
-
-// SAFETY: It points into the pool that it is kept with.
-unsafe impl Send for Slot {}
-
-struct RecvMemory {
-    slots: Fifo<Slot>,
-    pool: BufferPool,
-}
-
 /// The receiving half of a queue pair. Its methods may be called in any context.
 ///
 /// # Invariants
 ///
-/// `slots` has the buffers of the last of the `posted` work requests, and fits the QP's receive
-/// queue. The first `ready` of them have completed and belong to the CPU, and the others to the
-/// adapter.
+/// The ring fits the QP's receive queue, and its pending buffers are those of the last of the
+/// `posted` work requests.
 pub struct ReceiveQueue {
-    held: Held<RecvMemory, 1>,
-    ready: usize,
+    held: Held<RecvRing, 1>,
     posted: u64,
     chain: KVec<RecvWr>,
     batch: KVec<bindings::ib_wc>,
@@ -79,28 +60,24 @@ impl ReceiveQueue {
         might_sleep();
         let qp = &half.0;
         buffers.most = buffers.most.min(qp.cap.max_recv_wr);
-        let memory = RecvMemory {
-            slots: Fifo::new(buffers.most)?,
-            pool: BufferPool::new(qp.domain.device(), size, buffers, DataDirection::FromDevice)?,
-        };
+        let ring = RecvRing::new(qp.domain.device(), size, buffers)?;
         let mut request = RecvWr::default();
         request.raw.num_sge = 1;
         request.entry.length = size.try_into()?;
         request.entry.lkey = qp.domain.local_key();
-        // INVARIANT: Nothing is posted, and the pool is no larger than the receive queue.
+        // INVARIANT: Nothing is posted, and the ring is no larger than the receive queue.
         Ok(Self {
-            ready: 0,
             posted: 0,
             chain: KVec::from_elem(request, CHAIN_LENGTH, GFP_KERNEL)?,
             batch: KVec::from_elem(Default::default(), POLL_BATCH, GFP_KERNEL)?,
-            held: Held::new(half, memory)?,
+            held: Held::new(half, ring)?,
         })
     }
 
-    /// The number of buffers.
+    /// The number of buffers that it started with, and the number that it has.
     #[inline]
-    pub fn buffers(&self) -> usize {
-        self.held.pool.count()
+    pub fn buffers(&self) -> (usize, usize) {
+        self.held.buffers()
     }
 
     /// How many buffers have been posted in all.
@@ -111,72 +88,71 @@ impl ReceiveQueue {
 
     /// Adds a few buffers, if the limit allows and memory is at hand.
     pub fn grow(&mut self) -> bool {
-        self.held.pool.grow()
+        self.held.grow()
     }
 
-    /// The number of buffers that it started with.
+    /// The bytes that it has beyond those that it started with.
     #[inline]
-    pub fn initial_buffers(&self) -> usize {
-        self.held.pool.initial()
-    }
-
-    /// The bytes that it has beyond those.
     pub fn grown(&self) -> usize {
-        self.held.pool.grown()
+        self.held.grown()
     }
 
     /// Gives those back. A posted buffer cannot be withdrawn, so each goes once a frame has used
     /// it.
     pub fn shrink(&mut self) {
-        self.held.pool.shrink();
+        self.held.shrink();
     }
 
     /// Whether that waits for frames.
     #[inline]
     pub fn is_shrinking(&self) -> bool {
-        self.held.pool.is_shrinking()
+        self.held.is_shrinking()
     }
 
     /// Gives the adapter the free buffers, once there are enough for a chain or they are a
     /// quarter of all. The QP must have left the reset state. After an error it is of no use.
     #[inline]
     pub fn refill(&mut self) -> Result {
-        if self.held.pool.free() < (self.buffers() / 4).clamp(1, CHAIN_LENGTH) {
-            return Ok(());
+        match self.held.is_low(CHAIN_LENGTH) {
+            true => self.post_idle(),
+            false => Ok(()),
         }
-        while self.held.pool.free() != 0 {
-            self.post_chain()?;
-        }
-        Ok(())
     }
 
-    fn post_chain(&mut self) -> Result {
-        let RecvMemory { slots, pool } = &mut *self.held;
-        let mut first = ptr::null_mut();
-        let mut link = &raw mut first;
-        for request in &mut self.chain {
-            let Some(buffer) = pool.take() else { break };
-            // The queue has room for the whole pool.
-            slots.push(Slot { buffer, length: 0 }).map_err(|_| EINVAL)?;
-            request.entry.addr = buffer.dma;
-            request.raw.__bindgen_anon_1.wr_id = self.posted | RECEIVE_BIT;
-            request.raw.sg_list = &raw mut request.entry;
-            request.raw.next = ptr::null_mut();
-            self.posted += 1;
-            // SAFETY: A free buffer belongs to the CPU, and `link` is `first` or in the chain.
-            unsafe {
-                pool.give_to_device(buffer, pool.size());
-                *link = &raw mut request.raw;
+    #[inline(never)]
+    fn post_idle(&mut self) -> Result {
+        let mut chained = 0;
+        while let Some(addresses) = self.held.take_to_post() {
+            for address in addresses {
+                let request = self.chain.get_mut(chained).ok_or(EINVAL)?;
+                request.entry.addr = address;
+                request.raw.__bindgen_anon_1.wr_id = self.posted | RECEIVE_BIT;
+                self.posted += 1;
+                chained += 1;
+                if chained == CHAIN_LENGTH {
+                    self.post(core::mem::take(&mut chained))?;
+                }
             }
-            link = &raw mut request.raw.next;
         }
-        // SAFETY: The driver copies the chain. The buffers that it names are the adapter's by the
-        // type invariant, whether or not this succeeds.
+        self.post(chained)
+    }
+
+    fn post(&mut self, chained: usize) -> Result {
+        let mut first = ptr::null_mut();
+        for request in self.chain.iter_mut().take(chained).rev() {
+            (request.raw.next, request.raw.sg_list) = (first, &raw mut request.entry);
+            first = &raw mut request.raw;
+        }
+        if first.is_null() {
+            return Ok(());
+        }
+        // SAFETY: The driver copies the chain. The ring counts the buffers that it names as the
+        // adapter's, whether or not this succeeds.
         to_result(unsafe { bindings::rust_ib_post_recv(self.held.qp().as_raw(), first) })
     }
 
     /// Collects one batch of completions.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self) -> Polled {
         let (queue, batch) = (self.held.qp().completions.as_raw(), self.batch.as_mut_ptr());
         // SAFETY: The queue is valid, and `batch` has room for that many.
@@ -219,85 +195,25 @@ impl ReceiveQueue {
             return Ok(());
         }
 
-        let RecvMemory { slots, pool } = &mut *self.held;
-        let expected = self.posted - (slots.len() - self.ready) as u64;
-        let length = completion.byte_len as usize;
-        let slot = slots
-            .get_mut(self.ready)
-            .filter(|_| id & !RECEIVE_BIT == expected && length <= pool.size())
-            .ok_or(WcError::DRIVER)?;
-        // SAFETY: The completion ends the adapter's use of the buffer, and `length` was checked.
-        unsafe { pool.take_from_device(slot.buffer, length) };
-        slot.length = length;
-        // INVARIANT: The next buffer in order has completed, and was passed to the CPU.
-        self.ready += 1;
+        let is_next = (id & !RECEIVE_BIT) + self.held.pending() as u64 == self.posted;
+        let (length, immediate) = (completion.byte_len, immediate_of(completion));
+        // SAFETY: By the type invariant, the completion is that of the oldest pending buffer.
+        if !(is_next && unsafe { self.held.complete(length, immediate) }) {
+            return Err(WcError::DRIVER);
+        }
         polled.receives += 1;
         Ok(())
     }
 
     /// The oldest receive that has completed and has not been popped.
     #[inline]
-    pub fn front(&mut self) -> Option<&[u8]> {
-        let slot = self.held.slots.get(0).filter(|_| self.ready != 0)?;
-        // SAFETY: The CPU owns the buffer by the type invariant, while `self` stays borrowed.
-        Some(unsafe { slot.buffer.bytes(slot.length) })
+    pub fn front(&mut self) -> Option<Received<'_>> {
+        self.held.front()
     }
 
-    /// Frees the buffer of [`Self::front`] for the next [`Self::refill`].
+    /// Frees the buffer of [`Self::front`] for a later [`Self::refill`].
     #[inline]
     pub fn pop(&mut self) {
-        if let Some(slot) = self.held.slots.pop_if(|_| self.ready != 0) {
-            self.ready -= 1;
-            // SAFETY: It came from the pool, and has completed.
-            unsafe { self.held.pool.put(slot.buffer) };
-        }
-    }
-
-    /// Takes the buffer of [`Self::front`] out of the queue, without a copy.
-    pub fn take(&mut self) -> Option<RecvBuffer> {
-        let slot = self.held.slots.pop_if(|_| self.ready != 0)?;
-        self.ready -= 1;
-        // INVARIANT: It has completed, and is neither in `slots` nor free.
-        Some(RecvBuffer {
-            slot,
-            qp: self.held.half.0.clone(),
-        })
-    }
-
-    /// Frees a buffer for the next [`Self::refill`], or gives it back if it is another queue's.
-    pub fn recycle(&mut self, buffer: RecvBuffer) -> Result<(), RecvBuffer> {
-        if !Arc::ptr_eq(&buffer.qp, &self.held.half.0) {
-            return Err(buffer);
-        }
-        // SAFETY: A QP has one pool for receives, and by the invariant the buffer is the CPU's.
-        unsafe { self.held.pool.put(buffer.slot.buffer) };
-        Ok(())
-    }
-}
-
-/// A received message in the buffer that the adapter wrote. It may be read in any context.
-///
-/// It keeps its QP from being destroyed. Unless it goes to [`ReceiveQueue::recycle`], the queue has
-/// one buffer fewer from then on.
-///
-/// # Invariants
-///
-/// `slot` is a buffer of the receive pool of `qp`, which stays until `qp` is dropped. It belongs
-/// to the CPU, and nothing else refers to it.
-pub struct RecvBuffer {
-    slot: Slot,
-    qp: Arc<QueuePair>,
-}
-
-// SAFETY: The bytes are only read.
-unsafe impl Sync for RecvBuffer {}
-
-impl Deref for RecvBuffer {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        // SAFETY: By the type invariant the bytes are valid, and nothing writes to them.
-        unsafe { core::slice::from_raw_parts(self.slot.buffer.cpu, self.slot.length) }
+        self.held.pop();
     }
 }

@@ -1,29 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! The sending half of a queue pair. `frame.rs` and `transfer.rs` have what it sends.
+//! The sending half of a queue pair. `frame.rs`, `gather.rs` and `transfer.rs` have what it sends.
 
 use super::{
     chain::{SgList, WrChain},
+    send_mr::{SendMr, REGISTRATION_WRS},
     wr::RdmaWr,
-    Held, SendHalf,
+    Held, QueuePair, SendHalf,
 };
-use crate::dma::{self, Buffer, BufferPool, Growth, MappedList, MappedSpan};
-use kernel::{dma::DataDirection, prelude::*, sync::atomic::Acquire, task::might_sleep};
+use crate::dma::{self, Buffer, Chunk, ChunkPool, Growth, MappedList, MappedSpan};
+use kernel::{prelude::*, sync::atomic::Acquire, task::might_sleep};
 use os::fifo::Fifo;
 
 /// The most RDMA operations and atomics under way at once.
 const MAX_TRANSFERS: usize = 64;
 
-/// A buffer of the pool. Its first `used` bytes belong to the adapter until `busy_until` work
+/// The most MRs of one queue.
+pub const MAX_SEND_MRS: usize = 8;
+
+/// A chunk of the pool. Its first `used` bytes belong to the adapter until `busy_until` work
 /// requests have completed, and the rest to the CPU.
 pub(super) struct SendChunk {
-    pub(super) buffer: Buffer,
+    pub(super) chunk: KBox<Chunk>,
     pub(super) used: usize,
     pub(super) busy_until: u64,
 }
 
-// SAFETY: It points into the pool that it is kept with.
-unsafe impl Send for SendChunk {}
+/// Where a frame that is sent through an MR has its pages.
+#[derive(Clone, Copy)]
+pub(super) struct Listed {
+    /// Its first entry in the MR's list.
+    pub(super) first: usize,
+    /// Where the page of its written bytes is in the newest chunk.
+    pub(super) place: usize,
+    pub(super) has_header: bool,
+    /// How many more pages it can take.
+    pub(super) room: usize,
+}
 
 /// The frame that is being built.
 ///
@@ -31,11 +44,12 @@ unsafe impl Send for SendChunk {}
 ///
 /// It is open if `start` is set, which is then the CPU's part of the newest chunk. `written + room`
 /// bytes fit there. `sges` names the written bytes and the spans of the next work request, and ends
-/// with written bytes if `extends_last`.
+/// with written bytes if `extends_last`. If it is `listed`, the open MR names them instead.
 pub(super) struct Frame {
     pub(super) start: Option<Buffer>,
     pub(super) written: usize,
     pub(super) room: usize,
+    pub(super) listed: Option<Listed>,
     pub(super) sges: SgList,
     pub(super) max_sge: usize,
     pub(super) extends_last: bool,
@@ -44,18 +58,16 @@ pub(super) struct Frame {
     pub(super) cache_line: usize,
 }
 
-// SAFETY: It points into the pool that it is kept with.
-unsafe impl Send for Frame {}
-
 impl Frame {
-    pub(super) fn new(max_sge: usize) -> Self {
+    fn new(qp: &QueuePair) -> Self {
         // INVARIANT: It is not open.
         Self {
             start: None,
             written: 0,
             room: 0,
-            sges: SgList::default(),
-            max_sge,
+            listed: None,
+            sges: SgList::new(qp),
+            max_sge: qp.cap.max_send_sge,
             extends_last: false,
             frees_memory: false,
             cache_line: dma::cache_line(),
@@ -82,7 +94,18 @@ pub(super) struct SendMemory<P> {
     pub(super) spans: Fifo<(u64, MappedSpan)>,
     /// Frames are cut from the newest.
     pub(super) chunks: Fifo<SendChunk>,
-    pub(super) pool: BufferPool,
+    pub(super) pool: ChunkPool,
+    pub(super) busy_mrs: Fifo<(u64, KBox<SendMr>)>,
+    /// Its SENDs are not yet in the chain, and come after all that are.
+    pub(super) open_mr: Option<KBox<SendMr>>,
+    pub(super) free_mrs: Fifo<KBox<SendMr>>,
+}
+
+/// What a queue has asked of its MRs.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct MrDemand {
+    pub(super) was_used: bool,
+    pub(super) was_short: bool,
 }
 
 /// The sending half of a queue pair. Its methods may be called in any context.
@@ -92,13 +115,16 @@ pub(super) struct SendMemory<P> {
 /// # Invariants
 ///
 /// The adapter has finished with the first `completed` work requests, and the rest fit the QP's
-/// send queue, with one to spare while `frame` is open.
+/// send queue, with one to spare while `frame` is open. They include the `deferred` ones, which are
+/// those that the open MR has yet to queue.
 pub struct SendQueue<P: Send + 'static> {
     pub(super) held: Held<SendMemory<P>, 0>,
     pub(super) chain: WrChain,
     pub(super) frame: Frame,
     pub(super) completed: u64,
+    pub(super) deferred: u64,
     pub(super) was_busy: bool,
+    pub(super) mr_demand: MrDemand,
 }
 
 impl<P: Send + 'static> SendQueue<P> {
@@ -115,19 +141,19 @@ impl<P: Send + 'static> SendQueue<P> {
             transfers: Fifo::new(cap.max_send_wr.min(MAX_TRANSFERS))?,
             spans: Fifo::new(spans)?,
             chunks: Fifo::new(chunks.most)?,
-            pool: BufferPool::new(
-                qp.domain.device(),
-                chunks.chunk.bytes,
-                chunks,
-                DataDirection::ToDevice,
-            )?,
+            pool: ChunkPool::new(qp.domain.device(), chunks)?,
+            busy_mrs: Fifo::new(MAX_SEND_MRS)?,
+            open_mr: None,
+            free_mrs: Fifo::new(MAX_SEND_MRS)?,
         };
         // INVARIANT: Nothing has been pushed.
         Ok(Self {
             chain: WrChain::new(qp)?,
-            frame: Frame::new(cap.max_send_sge),
+            frame: Frame::new(qp),
             completed: 0,
+            deferred: 0,
             was_busy: false,
+            mr_demand: MrDemand::default(),
             held: Held::new(half, memory)?,
         })
     }
@@ -135,7 +161,7 @@ impl<P: Send + 'static> SendQueue<P> {
     /// The size of a chunk.
     #[inline]
     pub fn longest_frame(&self) -> usize {
-        self.held.pool.size()
+        self.held.pool.source.bytes()
     }
 
     /// The bytes that it has beyond those that it started with.
@@ -151,7 +177,7 @@ impl<P: Send + 'static> SendQueue<P> {
     /// Gives back the chunks that it has grown by and that are free. One stays free, since only
     /// taking the last makes sure of a completion.
     pub fn shrink(&mut self) {
-        while self.held.pool.shrink_by_one() {}
+        self.held.pool.shrink();
     }
 
     /// The length of the QP's send queue.
@@ -162,13 +188,7 @@ impl<P: Send + 'static> SendQueue<P> {
     /// How many work requests have been taken.
     #[inline]
     pub fn pushed(&self) -> u64 {
-        self.chain.pushed()
-    }
-
-    /// Whether the last work request will have a completion of its own.
-    #[inline]
-    pub fn last_is_signaled(&self) -> bool {
-        self.chain.signaled() == self.pushed()
+        self.chain.pushed() + self.deferred
     }
 
     /// How many work requests had completed at the last [`Self::reclaim`].
@@ -178,15 +198,27 @@ impl<P: Send + 'static> SendQueue<P> {
     }
 
     #[inline]
+    pub(super) fn free_wrs(&self) -> usize {
+        self.capacity()
+            .saturating_sub((self.pushed() - self.completed) as usize)
+    }
+
+    #[inline]
     pub(super) fn has_free_wr(&self) -> bool {
         ((self.pushed() - self.completed) as usize) < self.capacity()
     }
 
-    /// Takes back the memory of frames that have completed.
+    /// Whether there is room for a registration too.
     #[inline]
+    pub(super) fn can_register(&self) -> bool {
+        self.free_wrs() > REGISTRATION_WRS as usize
+    }
+
+    /// Takes back the memory of frames that have completed.
+    #[inline(always)]
     pub fn reclaim(&mut self) {
         let completed = self.held.qp().sends_completed.load(Acquire);
-        let completed = completed.min(self.pushed());
+        let completed = completed.min(self.chain.pushed());
         if completed > self.completed {
             // INVARIANT: The QP's count comes from a completion.
             self.completed = completed;
@@ -194,9 +226,13 @@ impl<P: Send + 'static> SendQueue<P> {
         }
     }
 
-    /// Hands the work requests taken to the adapter, as one chain. An error halts the queue.
+    /// Hands the work requests taken to the adapter, as one chain. An error halts the queue. It
+    /// is an error if the open frame [`Self::delays_others`].
     #[inline]
     pub fn post(&mut self) -> Result {
+        if self.deferred > REGISTRATION_WRS {
+            self.close_mr()?;
+        }
         self.chain.post(self.held.qp())
     }
 
@@ -206,19 +242,28 @@ impl<P: Send + 'static> SendQueue<P> {
         self.frame.start.is_some()
     }
 
+    #[inline(never)]
     fn reclaim_frames(&mut self) {
         let (completed, kept) = (self.completed, usize::from(self.is_open()));
         let memory = &mut *self.held;
         while memory.spans.pop_if(|span| span.0 <= completed).is_some() {}
+        while let Some((_, mut mr)) = memory.busy_mrs.pop_if(|mr| mr.0 <= completed) {
+            // SAFETY: Each work request that used it has completed.
+            unsafe { mr.release() };
+            let _ = memory.free_mrs.push(mr);
+        }
         while memory.chunks.len() > kept {
             let Some(chunk) = memory.chunks.pop_if(|chunk| chunk.busy_until <= completed) else {
                 break;
             };
             // SAFETY: The chunk is the pool's, and each frame in it has completed.
             unsafe {
-                memory.pool.take_from_device(chunk.buffer, chunk.used);
-                memory.pool.put(chunk.buffer);
-            }
+                memory
+                    .pool
+                    .source
+                    .take_from_device(chunk.chunk.start(), chunk.used)
+            };
+            memory.pool.put(chunk.chunk);
         }
     }
 }

@@ -2,17 +2,29 @@
 
 //! RDMA reads and writes, and atomics, between the caller's pages and a peer's memory.
 //!
-//! One may need more work requests than the queue holds, and is then fed out as room appears.
+//! One of many pages takes a single work request if the queue has a free MR. Otherwise it may need
+//! more than the queue holds, and is fed out as room appears.
 
 use super::{
     chain::{SendFlags, SgList},
     send::{SendQueue, Transfer},
+    send_mr::REGISTRATION_WRS,
     wc::WcError,
     wr::{describe, opcode_of, Opcode, RdmaWr},
 };
 use crate::dma::MappedList;
 use kernel::{dma::DataDirection, prelude::*};
-use os::pages::Scatterlist;
+use os::{bindings, pages::Scatterlist};
+
+/// Fewer runs of bus addresses than this cost less as work requests than as a registration.
+const WORTH_AN_MR: usize = 6;
+
+fn direction_of(opcode: Opcode) -> DataDirection {
+    match opcode {
+        Opcode::Write => DataDirection::ToDevice,
+        _ => DataDirection::FromDevice,
+    }
+}
 
 impl<P: Scatterlist + Send + 'static> SendQueue<P> {
     /// Whether an operation still waits for work requests. Nothing that must follow it may be sent.
@@ -35,11 +47,13 @@ impl<P: Scatterlist + Send + 'static> SendQueue<P> {
         if !self.can_start() || self.is_open() {
             return Err((EBUSY, pages));
         }
-        let direction = match wr.opcode {
-            Opcode::Write => DataDirection::ToDevice,
-            _ if pages.is_writable() => DataDirection::FromDevice,
-            _ => return Err((EACCES, pages)),
-        };
+        if let Err(error) = self.close_mr() {
+            return Err((error, pages));
+        }
+        let direction = direction_of(wr.opcode);
+        if wr.opcode != Opcode::Write && !pages.is_writable() {
+            return Err((EACCES, pages));
+        }
         let (entries, count) = pages.entries();
         // Each further work request would repeat it.
         if wr.opcode.is_atomic() && count != 1 {
@@ -74,22 +88,62 @@ impl<P: Scatterlist + Send + 'static> SendQueue<P> {
     }
 
     fn feed_one(&mut self) -> Result {
+        // A frame may have been sent in between.
+        self.close_mr()?;
         let qp = self.held.qp();
         let most = qp.cap.max_send_sge.min(qp.device().max_sge_rd());
+        let mut sges = SgList::new(qp);
         let transfer = self.held.transfers.last_mut().ok_or(EINVAL)?;
-        let wr = transfer.wr;
+        let (_, left) = transfer.mapped.segments_from(transfer.next_segment);
 
-        let mut sges = SgList::default();
-        while let Some((start, length)) = transfer.mapped.segment(transfer.next_segment) {
+        let mut taken = 0;
+        while let Some((start, length)) = transfer.mapped.segment(transfer.next_segment + taken) {
             // Pages that are neighbours on the bus, as those of a huge page are, need one SGE.
             match sges.list.get_mut(sges.count.wrapping_sub(1)) {
                 Some(last) if last.addr + u64::from(last.length) == start => last.length += length,
                 _ if sges.count < most => sges.push(start, length),
                 _ => break,
             }
-            transfer.next_segment += 1;
-            transfer.wr.remote_addr = transfer.wr.remote_addr.wrapping_add(length.into());
+            taken += 1;
         }
+        if left - taken >= WORTH_AN_MR && self.can_register() && self.has_free_mr() {
+            if let Some((sge, segments)) = self.register_next(taken + WORTH_AN_MR)? {
+                return self.push_part(&[sge], segments);
+            }
+        }
+        self.push_part(sges.as_slice(), taken)
+    }
+
+    /// Registers the next segments in a free MR, if at least `least` follow one another without a
+    /// gap. Returns their SGE and their number. The next work request must use it.
+    fn register_next(&mut self, least: usize) -> Result<Option<(bindings::ib_sge, usize)>> {
+        let busy_until = self.pushed() + REGISTRATION_WRS + 1;
+        let (held, qp) = self.held.split();
+        let transfer = held.transfers.last_mut().ok_or(EINVAL)?;
+        let (list, left) = transfer.mapped.segments_from(transfer.next_segment);
+        let mr = held.free_mrs.get_mut(0).ok_or(EINVAL)?;
+        // SAFETY: The segments are mapped for the QP's device, and the MR is free.
+        let taken = unsafe { mr.prepare(list, left) };
+        let Some(mr) = held.free_mrs.pop_if(|_| taken >= least) else {
+            return Ok(None);
+        };
+        // The queue has room for all MRs.
+        let _ = held.busy_mrs.push((busy_until, mr));
+        let (_, mr) = held.busy_mrs.last_mut().ok_or(EINVAL)?;
+        let direction = direction_of(transfer.wr.opcode);
+        // SAFETY: The caller has checked the room, and the MR is recorded as busy.
+        let sge = unsafe { mr.register(&mut self.chain, qp, direction) }?;
+        Ok(Some((sge, taken)))
+    }
+
+    /// Queues the work request for the next `segments`, which `sges` name.
+    fn push_part(&mut self, sges: &[bindings::ib_sge], segments: usize) -> Result {
+        let (held, qp) = self.held.split();
+        let transfer = held.transfers.last_mut().ok_or(EINVAL)?;
+        let wr = transfer.wr;
+        let length: u64 = sges.iter().map(|sge| u64::from(sge.length)).sum();
+        transfer.wr.remote_addr = wr.remote_addr.wrapping_add(length);
+        transfer.next_segment += segments;
         let is_last = transfer.mapped.segment(transfer.next_segment).is_none();
         if is_last {
             transfer.busy_until = Some(self.chain.pushed() + 1);
@@ -98,12 +152,11 @@ impl<P: Scatterlist + Send + 'static> SendQueue<P> {
             signaled: is_last,
             ..Default::default()
         };
-        let qp = self.held.qp();
         // SAFETY: There is a free work request, and the transfer keeps the pages mapped past its
         // last.
         unsafe {
             self.chain
-                .push(qp, opcode_of(wr.opcode), &sges, flags, |work| {
+                .push(qp, opcode_of(wr.opcode), sges, flags, |work| {
                     describe(work, wr)
                 })
         }

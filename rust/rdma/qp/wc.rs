@@ -23,6 +23,16 @@ pub(super) fn wr_id_of(completion: &bindings::ib_wc) -> u64 {
     unsafe { completion.__bindgen_anon_1.wr_id }
 }
 
+/// The immediate data of a receive in host order, or 0.
+#[inline]
+pub(super) fn immediate_of(completion: &bindings::ib_wc) -> u32 {
+    match completion.wc_flags & bindings::IB_WC_WITH_IMM as c_int {
+        0 => 0,
+        // SAFETY: Both members of the union are four plain bytes.
+        _ => u32::from_be(unsafe { completion.ex.imm_data }),
+    }
+}
+
 impl WcError {
     pub(super) const DRIVER: Self = Self {
         status: bindings::IB_WC_GENERAL_ERR,

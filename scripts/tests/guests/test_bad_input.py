@@ -9,7 +9,18 @@ import pytest
 
 from rig.waiting import eventually
 from support import programs
-from support.raw_peer import ACK_REQUIRED, MAP, MESSAGE, PACKING, RETRANSMITTED, Frame, connect_data
+from support.endpoint import endpoint
+from support.raw_peer import (
+    ACK_REQUIRED,
+    HEADER,
+    MAP,
+    MESSAGE,
+    PACKING,
+    PAGING,
+    RETRANSMITTED,
+    Frame,
+    connect_data,
+)
 from support.rigs import ADDR1, ADDR2, SEED
 
 pytestmark = pytest.mark.on("cx3-debug")
@@ -180,6 +191,35 @@ def test_packed_frames_are_as_documented_and_bad_ones_are_refused(hosts, raw):
         raw.ask("await_disconnect")
         assert ours.counters()["ib_rx_bad_frame"] == number
         raw.connect(request)
+
+
+@pytest.mark.slow
+def test_paged_frames_are_as_documented_and_a_false_claim_is_refused(hosts, raw):
+    ours = hosts[0]
+    reply = bytes.fromhex(raw.connect(connect_data(extensions=b"RI\x03\x0d")).split()[1])
+    assert reply[:32] == connect_data(ADDR1, ADDR2, extensions=PAGING)
+
+    page, tail = b"p" * 4096, b"tail"
+
+    def frame_with_a_page():
+        """Until the connection has an MR, the message comes in one record."""
+        call("send", ADDR2, 701, (page + tail).decode())
+        while not (data := bytes.fromhex(raw.ask("receive"))).endswith(tail):
+            pass
+        return raw.ask("immediate") == "1" and data
+
+    with endpoint(ours) as call:
+        data = eventually(frame_with_a_page, "a page is sent apart from its header")
+    first, second = (Frame(*HEADER.unpack_from(data, 4096 + at)) for at in (0, HEADER.size))
+    assert data == page + bytes(first) + bytes(second) + tail
+    assert [(it.length, it.destination, it.pages) for it in (first, second)] == [
+        (4100, 701, 1),
+        (4100, 701, 0),
+    ]
+
+    raw.ask("post", MESSAGE._replace(length=4096, pages=1))
+    raw.ask("await_disconnect")
+    assert "pages differ" in ours.log()
 
 
 def test_a_bad_request_is_rejected_and_leaves_nothing(hosts, raw):

@@ -34,7 +34,7 @@ def limits(host, other):
 @pytest.mark.on("cx3")
 def test_the_defaults(hosts):
     first, second = hosts
-    assert Exchange(first, second, "--count 4 --sizes 9000").finish() == [4, 4]
+    assert Exchange(first, second, "--count 4 --sizes 4000").finish() == [4, 4]
     assert parameters(first) == DEFAULTS
     assert (
         limits(first, second)

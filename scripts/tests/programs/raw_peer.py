@@ -4,6 +4,7 @@
 Each line of input is a method of `Peer` and its argument in hex. Each line of output is a result.
 """
 
+import socket
 import sys
 
 import pyverbs.cm_enums as cm
@@ -22,6 +23,7 @@ class Peer:
         self.local, self.remote = local, remote
         self.channel = self.id = None
         self.posted = []
+        self.last_immediate = 0
 
     def _wait(self, *kinds):
         while True:
@@ -120,7 +122,13 @@ class Peer:
     def receive(self, _):
         completion = self.id.get_recv_comp()
         assert completion.status == verbs.IBV_WC_SUCCESS
+        has_immediate = completion.wc_flags & verbs.IBV_WC_WITH_IMM
+        self.last_immediate = socket.ntohl(completion.imm_data) if has_immediate else 0
         return self.posted.pop(0).read(completion.byte_len, 0).hex()
+
+    def immediate(self, _):
+        """The immediate data of the last frame, or 0."""
+        return self.last_immediate
 
     def await_disconnect(self, _):
         return self._wait(cm.RDMA_CM_EVENT_DISCONNECTED)

@@ -12,8 +12,8 @@ from .dialogue import Dialogue
 from .rigs import ADDR1, ADDR2
 
 MAP, ACK_REQUIRED, RETRANSMITTED = 1, 2, 4
-PACKING = b"RI\x01\x0f"
-HEADER = struct.Struct(">QQIHHB5xH16s")
+PACKING, PAGING = b"RI\x01\x0f", b"RI\x03\x0f"
+HEADER = struct.Struct(">QQIHHBxB3xH16s")
 
 
 class Frame(NamedTuple):
@@ -23,6 +23,7 @@ class Frame(NamedTuple):
     source: int = 0
     destination: int = 0
     flags: int = 0
+    pages: int = 0
     checksum: int = 0
     extensions: bytes = bytes(16)
     payload: bytes = b""

@@ -50,7 +50,9 @@ fn create(conn: Conn<'_>) -> Result<(Loopback, Sq)> {
         queue: ReceiveQueue::new(receive, 1, Growth::default())?,
         connection: conn.0.lend(),
     };
-    let send = SendQueue::new(send, Growth::default())?;
+    let mut send = SendQueue::new(send, Growth::default())?;
+    // Without it an operation takes a work request for each page.
+    drop(adapter.make_send_mr().map(|mr| send.add_mr(mr)));
     let sq = Sq::new(send, adapter.limits, transport.counters.clone());
     let loopback = Loopback {
         _poller: Poller::start(pair.completions().clone(), completions)?,

@@ -112,7 +112,7 @@ fn incoming(
     let mut incoming = Incoming::new(reverse.0, header.to_bytes(), || Payload::new(length))?;
     let (payload, mut pieces) = (incoming.payload(), message.pieces());
     if length > reverse.transport().limits.rendezvous_threshold {
-        pieces.try_for_each(|piece| payload.share(piece.share()))?;
+        pieces.try_for_each(|piece| payload.keep(piece.share()))?;
         reverse.count(Counter::LocalHandedOver);
     } else {
         pieces.try_for_each(|piece| payload.append(piece.bytes()))?;

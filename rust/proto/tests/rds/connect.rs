@@ -73,6 +73,22 @@ fn credits_and_packing_are_offered_in_the_last_eight_bytes() {
     };
     assert_eq!(frame_with(b"RI\xff\x0d"), (Framing::Packed, 8192));
     assert_eq!(frame_with(b"RI\x01\x14"), (Framing::Packed, 1 << 20));
+    let paged = Terms {
+        takes_pages: true,
+        ..ours
+    };
+    assert_eq!(
+        far_side(here).encode(&paged).as_slice()[28..],
+        *b"RI\x03\x0f"
+    );
+    for (tail, framing) in [
+        (b"RI\x03\x0f", Framing::Paged),
+        (b"RI\x01\x0f", Framing::Packed),
+        (b"RI\x02\x0f", Framing::Single),
+    ] {
+        let theirs = here.conclude(&[&data[..28], tail].concat()).unwrap();
+        assert_eq!(paged.framing(&theirs).0, framing, "{tail:?}");
+    }
     for tail in [
         b"\0\0\0\0",
         b"RJ\x01\x0f",

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proto::rds::{
     header::{Header, FLAG_CONGESTION_MAP, HEADER_SIZE},
-    reassembly::{Reassembler, Violation},
+    reassembly::{Reassembler, Unread, Violation},
     Framing, CONGESTION_MAP_SIZE, FRAGMENT_SIZE, MAX_RECEIVE_SIZE,
 };
 
@@ -65,20 +65,35 @@ fn receive(frames: &[Vec<u8>]) -> Result<Vec<Vec<u8>>, Violation> {
 
 /// The messages and maps that `frames` add up to.
 fn receive_as(framing: Framing, frames: &[Vec<u8>]) -> Result<Vec<Vec<u8>>, Violation> {
+    let frames: Vec<_> = frames.iter().map(|bytes| (bytes.clone(), 0)).collect();
+    receive_with_immediate(framing, &frames)
+}
+
+fn unpaged(records: &[u8]) -> Unread<'_> {
+    Unread {
+        pages: &[],
+        records,
+    }
+}
+
+fn receive_with_immediate(
+    framing: Framing,
+    frames: &[(Vec<u8>, u32)],
+) -> Result<Vec<Vec<u8>>, Violation> {
     let mut reassembler = Reassembler::new(framing);
     let (mut messages, mut unfinished) = (Vec::new(), Vec::new());
-    for frame in frames {
-        let mut rest = Some(&frame[..]);
-        while let Some(bytes) = rest {
-            let record = reassembler.inspect(bytes, 10)?;
+    for (frame, immediate) in frames {
+        let mut rest = Some(reassembler.split(frame, *immediate)?);
+        while let Some(unread) = rest {
+            let record = reassembler.inspect(unread, 10)?;
             assert_eq!(
-                reassembler.inspect(bytes, 10),
+                reassembler.inspect(unread, 10),
                 Ok(record),
                 "looking must change nothing"
             );
             reassembler.advance(&record);
-            assert!(record.rest.len() < bytes.len());
-            rest = Some(record.rest).filter(|rest| !rest.is_empty());
+            assert!(record.rest.records.len() < unread.records.len());
+            rest = Some(record.rest).filter(|rest| !rest.records.is_empty());
             if let Some(piece) = record.fragment {
                 assert_eq!(piece.offset, unfinished.len());
                 unfinished.extend(piece.payload);
@@ -96,7 +111,7 @@ fn receive_as(framing: Framing, frames: &[Vec<u8>]) -> Result<Vec<Vec<u8>>, Viol
 fn a_greeting_counts_only_in_packed_framing_and_before_any_message() {
     let greeting = Header::greeting(7).sealed();
     let heard = |reassembler: &Reassembler, bytes: &[u8]| {
-        reassembler.greeting(&reassembler.inspect(bytes, 0).unwrap())
+        reassembler.greeting(&reassembler.inspect(unpaged(bytes), 0).unwrap())
     };
     assert_eq!(heard(&Reassembler::new(Framing::Single), &greeting), None);
 
@@ -105,7 +120,7 @@ fn a_greeting_counts_only_in_packed_framing_and_before_any_message() {
     assert_eq!(heard(&reassembler, &greeting), Some(7));
     assert_eq!(heard(&reassembler, &Header::ack_only().sealed()), None);
     assert_eq!(heard(&reassembler, &message), None);
-    reassembler.advance(&reassembler.inspect(&message, 0).unwrap());
+    reassembler.advance(&reassembler.inspect(unpaged(&message), 0).unwrap());
     assert_eq!(heard(&reassembler, &greeting), None);
 }
 
@@ -182,6 +197,70 @@ fn a_packed_frame_holds_records_without_gaps() {
     assert_eq!(refusal(frame(header(1, 1), b"")), Violation::FragmentLength);
     assert_eq!(refusal(frame(header(1, 1), b"ab")), Violation::NoHeader);
     assert_eq!(receive(&[first.concat()]), Err(Violation::FragmentLength));
+}
+
+/// The record of a message of `length` bytes that claims so many `pages`.
+fn claim(sequence: u64, length: usize, pages: u8) -> Vec<u8> {
+    let mut header = header(sequence, length);
+    header.pages = pages;
+    frame(header, &[])
+}
+
+#[test]
+fn the_records_of_a_paged_frame_claim_its_pages_in_order() {
+    let [a, b, c, d] = [b'a', b'b', b'c', b'd'].map(|fill| vec![fill; FRAGMENT_SIZE]);
+    assert_eq!(claim(1, 4096, 0x12)[26..30], [0x12, 0, 0, 0]);
+    let records = [
+        claim(1, 4098, 1),
+        frame(header(1, 4098), b"xy"),
+        frame(Header::ack_only(), &[]),
+        frame(header(2, 1), b"z"),
+        claim(3, 12288, 2),
+    ];
+    let frames = [
+        ([&a[..], &b, &c, &records.concat()].concat(), 3),
+        ([&d[..], &claim(3, 12288, 1)].concat(), 1),
+        (frame(header(4, 1), b"w"), 0),
+    ];
+    let expected = [
+        [&a[..], b"xy"].concat(),
+        b"z".into(),
+        [b, c, d].concat(),
+        b"w".into(),
+    ];
+    assert_eq!(
+        receive_with_immediate(Framing::Paged, &frames).unwrap(),
+        expected
+    );
+}
+
+#[test]
+fn pages_must_be_those_that_are_claimed() {
+    let outcome = |framing, pages: usize, immediate, records: Vec<u8>| {
+        let bytes = [vec![0; pages * FRAGMENT_SIZE], records].concat();
+        receive_with_immediate(framing, &[(bytes, immediate)])
+    };
+    let mut ack = Header::ack_only();
+    ack.pages = 1;
+    let cases = [
+        (1, 2, claim(1, 8192, 2), Violation::Pages),
+        (1, u32::MAX, claim(1, 4096, 1), Violation::Pages),
+        (1, 1, claim(1, 8192, 2), Violation::Pages),
+        (0, 0, claim(1, 4096, 1), Violation::Pages),
+        (2, 2, claim(1, 4096, 1), Violation::Pages),
+        (2, 2, claim(1, 8191, 2), Violation::Pages),
+        (1, 1, frame(header(1, 1), b"a"), Violation::Pages),
+        (1, 1, frame(ack, &[]), Violation::NoPorts),
+        (1, 1, Vec::new(), Violation::NoHeader),
+    ];
+    for (at, (pages, immediate, records, violation)) in cases.into_iter().enumerate() {
+        let outcome = outcome(Framing::Paged, pages, immediate, records);
+        assert_eq!(outcome, Err(violation), "case {at}");
+    }
+    // To the other framings the field is padding, and immediate data means nothing.
+    for framing in [Framing::Single, Framing::Packed] {
+        assert_eq!(outcome(framing, 0, 9, claim(1, 0, 9)), Ok(vec![vec![]]));
+    }
 }
 
 #[test]
@@ -265,7 +344,7 @@ fn only_a_whole_message_is_acknowledged() {
         .concat()
         .into_iter()
         .map(|bytes| {
-            reassembler.advance(&reassembler.inspect(&bytes, 0).unwrap());
+            reassembler.advance(&reassembler.inspect(unpaged(&bytes), 0).unwrap());
             reassembler.last_sequence()
         });
     assert_eq!(acks.collect::<Vec<_>>(), [0, 5, 5, 5]);
@@ -349,8 +428,8 @@ proptest! {
             }
             frame(header, &vec![1; size])
         }).collect();
-        let both = |end| [(end, Framing::Single), (end, Framing::Packed)];
-        for (end, framing) in (0..=wire.len()).flat_map(both) {
+        let each = |end| [Framing::Single, Framing::Packed, Framing::Paged].map(|it| (end, it));
+        for (end, framing) in (0..=wire.len()).flat_map(each) {
             let messages = receive_as(framing, &wire[..end]).unwrap_or_default();
             let sent: usize = wire[..end].iter().map(Vec::len).sum();
             prop_assert!(messages.iter().map(Vec::len).sum::<usize>() <= sent);

@@ -9,11 +9,13 @@ mod connect;
 mod connector;
 mod credit;
 mod frames;
+mod holding;
 mod idle;
 mod keys;
 mod liveness;
 mod quota;
 mod remote;
 mod sending;
+mod supply;
 
 use common::seeded;

@@ -20,7 +20,7 @@ use std::process::ExitCode;
 use transport::rust_ib::Bug;
 
 /// What runs must get into, besides each fault and each failing call, to be worth much.
-const SITUATIONS: [&str; 15] = [
+const SITUATIONS: [&str; 16] = [
     "a congested port",
     "a duplicate",
     "a full send buffer",
@@ -35,6 +35,7 @@ const SITUATIONS: [&str; 15] = [
     "an unfinished attempt",
     "crossed connects",
     "no credits",
+    "pages that are not copied",
     "two CPUs want to transmit",
 ];
 

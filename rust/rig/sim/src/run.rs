@@ -181,7 +181,7 @@ fn check_calm(cluster: &Cluster, has_rds_rdma: bool) {
                 format_args!("two rust_ib hosts settled on an old version"),
             );
             clock.require(
-                peer.grown() == 0,
+                !peer.has_grown(),
                 format_args!("an idle connection kept its buffers"),
             );
         }

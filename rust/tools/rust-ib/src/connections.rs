@@ -37,6 +37,7 @@ fn parse(line: &str) -> Option<Connection> {
     let text = |name| fields.get(name).map(|it| it.to_string());
     let features = [
         ("framing", "packed", "packed"),
+        ("paged", "yes", "paged"),
         ("flow_control", "credits", "credits"),
         ("verbs", "mlx4_exp", "mlx4_exp"),
     ];

@@ -21,12 +21,19 @@ pub const POST_RECV: Call = "ib_post_recv";
 pub const POLL_CQ: Call = "ib_poll_cq";
 pub const MAP_PAGE: Call = "ib_dma_map_page";
 pub const MAP_SG: Call = "ib_dma_map_sg";
+pub const ALLOC_MR: Call = "ib_alloc_mr";
 pub const ALLOC_BUFFERS: Call = "allocating buffers";
 pub const GROW_BUFFERS: Call = "growing buffers";
 pub const ALLOC_MESSAGE: Call = "allocating a message";
 pub const ALLOC_PAYLOAD: Call = "allocating payload";
 
-const ALLOCATIONS: [Call; 4] = [ALLOC_BUFFERS, GROW_BUFFERS, ALLOC_MESSAGE, ALLOC_PAYLOAD];
+const ALLOCATIONS: [Call; 5] = [
+    ALLOC_MR,
+    ALLOC_BUFFERS,
+    GROW_BUFFERS,
+    ALLOC_MESSAGE,
+    ALLOC_PAYLOAD,
+];
 const OTHERS: [Call; 12] = [
     CREATE_ID,
     RESOLVE_ADDR,

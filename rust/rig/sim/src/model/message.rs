@@ -197,6 +197,17 @@ impl connection::Message for Outgoing {
         self.message.payload.len() - self.offset
     }
 
+    fn whole_pages(&self) -> usize {
+        match self.offset % PAGE_SIZE != 0 || self.is_congestion_map() {
+            true => 0,
+            false => self.remaining() / PAGE_SIZE,
+        }
+    }
+
+    fn take_page(&mut self) -> Option<Self::Span> {
+        self.take(PAGE_SIZE).map(|(page, _)| page)
+    }
+
     fn take(&mut self, most: usize) -> Option<(Self::Span, usize)> {
         self.is_header_sent = true;
         let length = most

@@ -29,8 +29,15 @@ pub struct Target {
 
 #[derive(Clone)]
 pub enum Opcode {
-    Send { frame: Rc<[u8]>, solicited: bool },
-    Rdma { target: Rc<Target>, is_last: bool },
+    Send {
+        frame: Rc<[u8]>,
+        immediate: u32,
+        solicited: bool,
+    },
+    Rdma {
+        target: Rc<Target>,
+        is_last: bool,
+    },
 }
 
 pub struct SendWr {
@@ -57,7 +64,8 @@ pub struct WcError {
 
 pub enum Wc {
     Send(u64),
-    Recv(Rc<[u8]>),
+    /// With its immediate data.
+    Recv(Rc<[u8]>, u32),
     Error(WcError),
 }
 
@@ -258,10 +266,14 @@ impl Qp {
             Opcode::Send { frame, .. } if frame.len() > responder.buffer_size => {
                 Response::Refusal(Status::Length)
             }
-            Opcode::Send { frame, solicited } => {
+            Opcode::Send {
+                frame,
+                immediate,
+                solicited,
+            } => {
                 responder.posted -= 1;
                 responder.next_psn += 1;
-                self.complete(Wc::Recv(frame), solicited);
+                self.complete(Wc::Recv(frame, immediate), solicited);
                 Response::Ack
             }
             Opcode::Rdma { target, .. } if target.has_bad_key => {

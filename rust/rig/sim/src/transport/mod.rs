@@ -2,6 +2,7 @@
 
 //! The two transports that a host may run.
 
-pub mod queues;
 pub mod rds_rdma;
+pub mod rq;
 pub mod rust_ib;
+pub mod sq;

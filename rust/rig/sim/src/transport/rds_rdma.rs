@@ -52,7 +52,11 @@ impl Link {
             .post_send(SendWr {
                 wr_id,
                 signaled,
-                opcode: Opcode::Send { frame, solicited },
+                opcode: Opcode::Send {
+                    frame,
+                    immediate: 0,
+                    solicited,
+                },
             });
     }
 }
@@ -157,7 +161,7 @@ impl Peer {
                     self.link.borrow_mut().completed = wr_id + 1;
                     self.connection.queue_send(0);
                 }
-                Wc::Recv(frame) => {
+                Wc::Recv(frame, _) => {
                     self.receive(&frame);
                     qp.post_recv(1, HEADER_SIZE + FRAGMENT);
                 }

@@ -12,6 +12,7 @@ use proto::rds::operations::Start;
 use proto::rds::receiver::{Failure, Next, Shared};
 use proto::rds::reset::Cause;
 use proto::rds::sender::{AfterTick, Sender};
+use proto::rds::supply::Order;
 use std::rc::Rc;
 
 impl Peer {
@@ -62,6 +63,18 @@ impl Peer {
             }
         }
         self.receiver.take();
+    }
+
+    pub(super) fn recv_path(self: &Rc<Self>) {
+        if self.state() != State::Up {
+            return;
+        }
+        self.with_sender(|sender| match sender.supply().order() {
+            Some(Order::Add) if sender.queue().add_mr() => sender.supply().note_added(),
+            Some(Order::Remove) => sender.queue().remove_free_mrs(),
+            _ => {}
+        });
+        self.connection.queue_send(0);
     }
 
     pub(super) fn watchdog(self: &Rc<Self>) {

@@ -7,7 +7,10 @@ use crate::model::calls::{self, Call};
 use crate::model::cm::{self, ConnParam, Id};
 use crate::model::fabric::gid_of;
 use crate::model::qp::Qp;
-use crate::transport::queues::{Pair, Rq, Sq};
+use crate::transport::{
+    rq::Rq,
+    sq::{Pair, Sq},
+};
 use proto::rds::connect::Terms;
 use proto::rds::connection::{Connection, State};
 use proto::rds::connector::{Answer, Attempt, Event, Role, Step, Wishes};
@@ -142,6 +145,7 @@ impl Peer {
         let mut rq = Rq::new(
             pair.clone(),
             Buffers::to_receive(framing, chunk, settings.max_recv_wr),
+            chunk,
         );
         rq.refill()?;
         let buffers = Buffers::to_send(chunk, settings.max_send_wr);
@@ -158,6 +162,7 @@ impl Peer {
             max_send_wr: settings.max_send_wr,
             max_unsignaled_wr: settings.max_unsignaled_wr,
             buffer_size: buffers.size,
+            has_mrs: true,
         };
         self.sender.replace(Some(Sender::new(sq, &config)));
         let is_local = self.remote.borrow().is_local();

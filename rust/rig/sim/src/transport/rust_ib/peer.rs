@@ -8,12 +8,16 @@ use crate::model::cm::{self, Id};
 use crate::model::message::{self};
 use crate::model::qp::{Qp, WcError};
 use crate::model::rds_ko::{self};
-use crate::transport::queues::{Rq, Sq};
+use crate::transport::{
+    rq::{Lender, Rq},
+    sq::Sq,
+};
 use proto::rds::connect::{Ends, Version};
 use proto::rds::connection::{Connection, Delivery, Source, State};
 use proto::rds::connector::{Action, Connector};
 use proto::rds::counters::Counter;
 use proto::rds::header::Header;
+use proto::rds::queue::SendQueue;
 use proto::rds::receiver::{Receiver, Shared};
 use proto::rds::remote::Remote;
 use proto::rds::reset::Cause;
@@ -70,6 +74,7 @@ pub struct Peer {
     pub(super) poll: Work,
     pub(super) poll_tick: Work,
     pub(super) first_frame: Work,
+    pub(super) recv_path: Work,
 }
 
 impl Peer {
@@ -93,6 +98,7 @@ impl Peer {
             poll: Work::default(),
             poll_tick: Work::default(),
             first_frame: Work::default(),
+            recv_path: Work::default(),
         });
         clock.after(clock.draw(1..=SECOND), &this, Self::watchdog);
         this
@@ -120,9 +126,9 @@ impl Peer {
         Some(attempt.filter(|_| self.state() == State::Up)?.terms.version)
     }
 
-    /// The bytes of buffers beyond the initial ones.
-    pub fn grown(&self) -> usize {
-        self.with_sender(|sender| sender.grown()).unwrap_or(0)
+    /// Whether it has MRs, or more than its initial buffers.
+    pub fn has_grown(&self) -> bool {
+        self.with_sender(|sender| sender.grown() != 0 || sender.queue().mrs() != 0) == Some(true)
     }
 
     pub(super) fn reset(&self, reason: Reason) {
@@ -205,13 +211,20 @@ impl Connection for Peer {
     }
 
     fn queue_xmit(&self) {
-        self.connection.queue_send(0);
+        Work::queue(
+            self.clock(),
+            0,
+            &self.this(),
+            |it| &it.recv_path,
+            Self::recv_path,
+        );
     }
 
     fn add(&self, counter: Counter, _: usize) {
         match counter {
             Counter::ConnectRaced => self.clock().note("crossed connects"),
             Counter::SendRingFull => self.clock().note("a full send queue"),
+            Counter::Gathered => self.clock().note("pages that are not copied"),
             Counter::Throttled => self.clock().note("no credits"),
             _ => {}
         }
@@ -236,6 +249,7 @@ impl Connection for Peer {
 
 impl Delivery for Peer {
     type Incoming = Vec<u8>;
+    type Lender = Lender;
 
     fn identify(&self, source: Source) {
         if self.bug != Some(Bug::IgnoreGreetings) {
@@ -249,7 +263,8 @@ impl Delivery for Peer {
         Some(Vec::with_capacity(length))
     }
 
-    fn append(&self, message: &mut Vec<u8>, bytes: &[u8]) -> bool {
+    fn append(&self, message: &mut Vec<u8>, bytes: &[u8], lender: &mut Lender) -> bool {
+        lender.has_lent |= bytes.len() >= message::PAGE_SIZE;
         let appended = self.call(calls::ALLOC_PAYLOAD);
         appended.map(|()| message.extend_from_slice(bytes)).is_ok()
     }

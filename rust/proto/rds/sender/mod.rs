@@ -2,32 +2,26 @@
 
 //! Turning messages and acknowledgements into frames.
 //!
-//! With packed framing a frame stays open for more messages while an earlier one is in flight. A
-//! lone message never waits: only a completion that is sure to come holds a frame back.
-//!
 //! Any error halts the queue. The reset that follows takes a while, and until then the half of a
 //! frame or of an operation that a failed step leaves must not go out, nor anything after it.
 
+mod frames;
+
 use super::ack::{Acknowledger, Decision};
 use super::connect::Terms;
-use super::connection::{Connection, Message};
+use super::connection::Connection;
 use super::counters::Counter;
 use super::credit::Credits;
 use super::framing::Framing;
-use super::header::{Header, FLAG_ACK_REQUIRED, HEADER_SIZE};
+use super::header::Header;
 use super::idle::Idle;
 use super::inbox::Heard;
 use super::liveness::{Liveness, Sign, Verdict};
 use super::operations::{self, Start};
 use super::pacing::Pacer;
-use super::queue::{Gather, RdmaQueue, SendFlags};
+use super::queue::{Layout, RdmaQueue};
+use super::supply::Supply;
 use core::mem::take;
-
-/// Up to this size, copying costs less than mapping.
-const COPY_LIMIT: usize = 256;
-
-/// A packed message is not begun in less room than this.
-const SMALLEST_FRAGMENT: usize = 512;
 
 /// What a [`Sender`] is made for.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +38,8 @@ pub struct Config {
     pub max_unsignaled_wr: usize,
     /// The size of the queue's buffers.
     pub buffer_size: usize,
+    /// Whether the queue can get MRs to send pages through.
+    pub has_mrs: bool,
 }
 
 /// What the receiver has found in a round of completions.
@@ -123,6 +119,8 @@ struct Receives {
     was_busy: bool,
     is_blocked: bool,
     must_shrink: bool,
+    /// Whether a frame has come since the last tick.
+    has_heard: bool,
 }
 
 /// The sending side of one QP. Its methods are called under one lock.
@@ -130,6 +128,13 @@ pub struct Sender<Q> {
     queue: Q,
     framing: Framing,
     longest_frame: usize,
+    /// That of frames with whole pages, unless those are sent like other bytes.
+    layout: Option<Layout>,
+    /// The pages that the open frame starts with.
+    frame_pages: u32,
+    /// Those of the last message.
+    last_pages: usize,
+    supply: Supply,
     /// Until it has been written.
     greeting: Option<Header>,
     pacer: Pacer,
@@ -156,7 +161,16 @@ impl<Q: RdmaQueue> Sender<Q> {
             queue,
             framing,
             longest_frame: longest_frame.min(config.buffer_size),
-            greeting: (framing == Framing::Packed).then(|| Header::greeting(config.generation)),
+            layout: match framing {
+                _ if !config.has_mrs => None,
+                Framing::Paged => Some(Layout::Trailer),
+                Framing::Single => Some(Layout::Header),
+                Framing::Packed => None,
+            },
+            frame_pages: 0,
+            last_pages: 0,
+            supply: Supply::default(),
+            greeting: framing.packs().then(|| Header::greeting(config.generation)),
             pacer: Pacer::new(config.max_unsignaled_wr, config.max_send_wr),
             acks: Acknowledger::default(),
             credits: Credits::new(config.ours.credit, config.theirs.credit),
@@ -173,6 +187,11 @@ impl<Q: RdmaQueue> Sender<Q> {
     /// The queue, for ending its operations.
     pub fn queue(&mut self) -> &mut Q {
         &mut self.queue
+    }
+
+    /// What the queue wants of a worker.
+    pub fn supply(&mut self) -> &mut Supply {
+        &mut self.supply
     }
 
     /// The framing that was agreed.
@@ -193,159 +212,6 @@ impl<Q: RdmaQueue> Sender<Q> {
         step(self).inspect_err(|_| self.queue.halt())
     }
 
-    /// Writes as many of the message's records as there is room for.
-    #[inline]
-    pub fn xmit<M: Message>(
-        &mut self,
-        connection: &impl Connection,
-        message: &mut M,
-    ) -> Result<(), Q::Error>
-    where
-        Q: Gather<M::Span>,
-    {
-        self.step(|this| this.write_message(connection, message))
-    }
-
-    #[inline]
-    fn write_message<M: Message>(
-        &mut self,
-        connection: &impl Connection,
-        message: &mut M,
-    ) -> Result<(), Q::Error>
-    where
-        Q: Gather<M::Span>,
-    {
-        let (header, is_map) = (message.wire_header(), message.is_congestion_map());
-        if self.queue.is_feeding() {
-            return self.stall(connection);
-        }
-        self.fence |= message.is_fresh() && message.rdma_op().is_some_and(|op| op.is_fenced);
-
-        while !message.is_done() {
-            if !self.make_room(message.remaining())? {
-                return self.stall(connection);
-            }
-            connection.add(Counter::AcksPiggybacked, self.acks.is_owed().into());
-            let ack = self.acks.take_for_message();
-            self.write_header(connection, header, ack)?;
-            self.write_payload(connection, message)?;
-
-            // Before the adapter sees the frame, or its acknowledgement could come first.
-            if message.is_done() && !is_map {
-                self.progress.written = header.sequence.get();
-                if header.has(FLAG_ACK_REQUIRED) {
-                    self.progress.asked = self.progress.written;
-                }
-                connection.set_last_sent(self.progress.written);
-            }
-            match self.framing {
-                Framing::Single => self.close(message.is_done(), false)?,
-                Framing::Packed if !message.is_done() => self.close(false, true)?,
-                Framing::Packed => {}
-            }
-        }
-        Ok(())
-    }
-
-    /// Sees to an open frame for a record with up to `payload` bytes. Returns false if that must
-    /// wait.
-    #[inline]
-    fn make_room(&mut self, payload: usize) -> Result<bool, Q::Error> {
-        if self.queue.room() >= HEADER_SIZE.saturating_add(payload.min(SMALLEST_FRAGMENT)) {
-            return Ok(true);
-        }
-        if self.queue.is_open() {
-            self.close(true, true)?;
-        }
-        let least = self.longest_frame.min(HEADER_SIZE.saturating_add(payload));
-        let most = match self.framing {
-            Framing::Single => least,
-            Framing::Packed => self.longest_frame,
-        };
-        if !(self.credits.allow_frame() && self.queue.open(least, most)) {
-            return Ok(false);
-        }
-        // The first frame has all of its length to fill, and so room for both.
-        if let Some(greeting) = self.greeting.take() {
-            self.write(greeting)?;
-        }
-        Ok(true)
-    }
-
-    #[inline]
-    fn write_header(
-        &mut self,
-        connection: &impl Connection,
-        mut header: Header,
-        ack: u64,
-    ) -> Result<(), Q::Error> {
-        (header.ack, header.credit) = (ack.into(), self.credits.spend());
-        connection.add(Counter::CreditsGranted, (header.credit != 0).into());
-        self.write(header)
-    }
-
-    #[inline]
-    fn write(&mut self, header: Header) -> Result<(), Q::Error> {
-        if let Some(place) = self.queue.append(HEADER_SIZE)?.first_chunk_mut() {
-            *place = header.sealed();
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn write_payload<M: Message>(
-        &mut self,
-        connection: &impl Connection,
-        message: &mut M,
-    ) -> Result<(), Q::Error>
-    where
-        Q: Gather<M::Span>,
-    {
-        while let Some((span, length)) = message.take(self.queue.room()) {
-            // A single frame cannot end early for want of SGEs.
-            let may_end = self.framing == Framing::Packed || length == self.queue.room();
-            if length > COPY_LIMIT && may_end && self.queue.can_attach() {
-                connection.count(Counter::Gathered);
-                self.queue.attach(span)?;
-            } else {
-                self.queue.copy(span)?;
-            }
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn close(&mut self, ends_message: bool, signaled: bool) -> Result<(), Q::Error> {
-        let mut flags = self.pacer.next(ends_message);
-        flags.signaled |= signaled;
-        if self.close_with(flags)? {
-            self.awaited = self.queue.queued();
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn close_with(&mut self, flags: SendFlags) -> Result<bool, Q::Error> {
-        self.progress.closed = self.progress.written;
-        self.queue.close(SendFlags {
-            signaled: flags.signaled,
-            // Only a peer that is awake grants more.
-            solicited: flags.solicited || !self.credits.allow_frame(),
-            fenced: take(&mut self.fence),
-        })
-    }
-
-    /// Leaves it to a completion, or to a grant, to resume sending.
-    #[cold]
-    fn stall(&mut self, connection: &impl Connection) -> Result<(), Q::Error> {
-        connection.count(match self.credits.allow_frame() {
-            true => Counter::SendRingFull,
-            false => Counter::Throttled,
-        });
-        connection.set_stalled(true);
-        self.queue.post()
-    }
-
     /// Starts the operation of the next message, which `accept` takes from `rds.ko`, if there is
     /// room for it.
     pub fn xmit_operation(
@@ -363,24 +229,14 @@ impl<Q: RdmaQueue> Sender<Q> {
             }
         });
         match has_room {
-            Ok(true) => operations::start(&mut self.queue, accept()),
+            Ok(true) => {
+                let start = operations::start(&mut self.queue, accept());
+                self.order_mr(connection);
+                start
+            }
             Ok(false) => Start::Pending,
             Err(error) => Start::Failed(error, None),
         }
-    }
-
-    /// Posts what has been written, but for an open frame that is worth holding back.
-    #[inline]
-    pub fn flush(&mut self) -> Result<(), Q::Error> {
-        self.step(|this| {
-            if this.queue.is_open() {
-                let follows_another = this.progress.acknowledged < this.progress.closed;
-                if !follows_another || this.awaited <= this.queue.completed() {
-                    this.close(true, follows_another)?;
-                }
-            }
-            this.queue.post()
-        })
     }
 
     /// Catches up with a round of completions.
@@ -401,6 +257,7 @@ impl<Q: RdmaQueue> Sender<Q> {
         }
         self.receives.grown = round.grown;
         self.receives.was_busy |= round.was_busy;
+        self.receives.has_heard |= round.heard.any;
         self.receives.is_blocked = round.is_blocked;
         Ok(AfterRound {
             release: self.release(),
@@ -418,8 +275,9 @@ impl<Q: RdmaQueue> Sender<Q> {
     ) -> Result<Decision, Q::Error> {
         let completed_before = self.queue.completed();
         self.queue.reclaim();
-        if let Some(sequence) = operations::advance(&mut self.queue)? {
-            self.progress.silent = sequence;
+        if self.queue.oldest().is_some() {
+            let silent = operations::advance(&mut self.queue)?;
+            self.progress.silent = silent.unwrap_or(self.progress.silent);
         }
         self.progress.acknowledged = heard.acknowledged;
         self.note_life(heard, completed_before);
@@ -518,6 +376,13 @@ impl<Q: RdmaQueue> Sender<Q> {
             Verdict::Silent => return Ok(AfterTick::Silent),
             Verdict::Refused => return Ok(AfterTick::Refused),
         }
+        let (mrs, was_used) = (self.queue.mrs(), self.queue.take_mr_use());
+        if self.supply.tick(mrs, was_used, is_memory_short) {
+            // Its completion frees the MRs of unsignaled frames, for the next time.
+            self.probe(connection)?;
+            connection.queue_xmit();
+        }
+        let has_heard = take(&mut self.receives.has_heard);
         let was_busy = self.queue.take_busy() | take(&mut self.receives.was_busy);
         self.idle.tick(was_busy);
         if self.grown() == 0 || !(self.idle.is_long() || is_memory_short) {
@@ -531,7 +396,7 @@ impl<Q: RdmaQueue> Sender<Q> {
         }
         self.receives.must_shrink = self.receives.grown != 0;
         Ok(
-            match self.receives.must_shrink && self.needs_ping(connection) {
+            match self.receives.must_shrink && !has_heard && self.needs_ping(connection) {
                 true => AfterTick::Ping,
                 false => AfterTick::Wait,
             },
