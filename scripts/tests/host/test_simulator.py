@@ -30,7 +30,8 @@ def test_the_guarantees_hold_and_every_fault_occurs():
     ("bug", "violation"),
     [
         ("rdma-notify", r"is still (open|blocked) [\d.]+ s after the last fault"),
-        ("ignore-greetings", "was lost"),
+        # A new sender's messages pass for duplicates, and a returning sender's duplicates for new.
+        ("ignore-greetings", "was lost|arrived twice"),
         ("free-early", "was lost|got no notification|succeeded and"),
     ],
 )
