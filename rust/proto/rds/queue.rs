@@ -87,7 +87,7 @@ pub trait SendQueue {
 
     /// The number of its MRs.
     fn mrs(&self) -> usize;
-    /// Whether it has found none free since the last call, and could take another.
+    /// Whether it has found too few free since the last call, and could take another.
     fn take_mr_shortage(&mut self) -> bool;
     /// Whether it has looked for one since the last call.
     fn take_mr_use(&mut self) -> bool;

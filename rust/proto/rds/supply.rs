@@ -27,7 +27,7 @@ pub struct Supply {
 }
 
 impl Supply {
-    /// Notes that the queue has found no free MR. Returns whether to call the worker.
+    /// Notes that the queue has found too few free MRs. Returns whether to call the worker.
     #[inline]
     pub fn note_shortage(&mut self) -> bool {
         let is_new = !core::mem::replace(&mut self.is_awaited, true);

@@ -18,6 +18,9 @@ use os::span::PageSpan;
 /// In a shorter send queue, a wait for room to register might never end.
 const FEWEST_WRS: usize = 16;
 
+/// Taking the last free MR costs a completion, so a queue wants so many even if it never waits.
+const MRS_IN_TURN: usize = 4;
+
 /// Where the written bytes of a frame are, beside its pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
@@ -58,7 +61,7 @@ impl<P: Send + 'static> SendQueue<P> {
         self.held.free_mrs.pop_if(|_| true)
     }
 
-    /// Whether it has found no free MR since the last call.
+    /// Whether it has found too few free MRs since the last call.
     #[inline]
     pub fn take_mr_shortage(&mut self) -> bool {
         take(&mut self.mr_demand.was_short)
@@ -72,8 +75,9 @@ impl<P: Send + 'static> SendQueue<P> {
     #[inline]
     pub(super) fn has_free_mr(&mut self) -> bool {
         self.mr_demand.was_used = true;
-        self.mr_demand.was_short |= self.held.free_mrs.is_empty();
-        !self.held.free_mrs.is_empty()
+        let free = self.held.free_mrs.len();
+        self.mr_demand.was_short |= free == 0 || (free == 1 && self.mrs() < MRS_IN_TURN);
+        free != 0
     }
 
     /// Starts a frame of up to `pages` pages. An error halts the queue.

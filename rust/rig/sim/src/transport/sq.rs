@@ -298,7 +298,7 @@ impl SendQueue for Sq {
         }
         if self.open_mr.is_none() {
             self.has_sought_mr = true;
-            self.was_short_of_mr |= self.free_mrs == 0;
+            self.was_short_of_mr |= self.free_mrs <= 1;
             let is_coming = self
                 .busy_mrs
                 .front()
