@@ -5,6 +5,7 @@
 use crate::{operation::RdmaInfo, HEADER_SIZE};
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
+    ffi::c_ulong,
     page::PAGE_SIZE,
     sync::atomic::{atomic_load, Relaxed},
 };
@@ -23,6 +24,8 @@ use os::{
 /// `offset` lies within entry `entry` of its data.
 pub struct Outgoing<'a> {
     raw: *mut bindings::rds_message,
+    /// As they were when the call began.
+    flags: c_ulong,
     entry: usize,
     offset: usize,
     remaining: usize,
@@ -54,6 +57,8 @@ impl<'a> Outgoing<'a> {
         // INVARIANT: The caller vouches for the message, and the position is the core's own.
         Self {
             raw,
+            // SAFETY: The message is valid, and its flags are changed atomically.
+            flags: unsafe { atomic_load(&raw mut (*raw).m_flags, Relaxed) },
             entry,
             offset,
             remaining: unsent.saturating_sub(offset),
@@ -92,8 +97,7 @@ impl<'a> Outgoing<'a> {
 
     #[inline]
     fn has_flag(&self, bit: u32) -> bool {
-        // SAFETY: The message is valid, and its flags are changed atomically.
-        unsafe { atomic_load(&raw mut (*self.raw).m_flags, Relaxed) & (1 << bit) != 0 }
+        self.flags & (1 << bit) != 0
     }
 
     /// Whether the core wants the peer to acknowledge it at once.
@@ -191,29 +195,22 @@ impl<'a> Outgoing<'a> {
         }
     }
 
-    /// Passes over the header, unless that has been done, and the next entry if it is a whole page.
+    /// Passes over the header, unless that has been done, and up to `most` whole pages.
     #[inline(always)]
-    pub fn take_page(&mut self) -> Option<PageSpan<'a>> {
+    pub fn take_pages(&mut self, most: usize) -> impl ExactSizeIterator<Item = PageSpan<'a>> {
         self.pass_header();
-        let remaining = self
-            .remaining
-            .checked_sub(PAGE_SIZE)
-            .filter(|_| self.offset == 0)?;
-        // SAFETY: The entry exists by the type invariant. The message holds its page, or for a
-        // congestion map the core does.
-        let span = unsafe {
-            let entry = (*self.raw).__bindgen_anon_1.data.op_sg.add(self.entry);
-            let page = NonNull::new(bindings::rust_ib_sg_page(entry));
-            PageSpan::new(
-                page.filter(|_| (*entry).length as usize == PAGE_SIZE)?,
-                0,
-                PAGE_SIZE,
-            )
-        };
-        self.remaining = remaining;
-        self.consumed += PAGE_SIZE;
-        self.entry += 1;
-        Some(span)
+        let count = most.min(self.whole_pages());
+        let (raw, entries) = (self.raw, self.entry..self.entry + count);
+        // INVARIANT: These entries are whole pages, so the rest starts with the next.
+        self.remaining -= count * PAGE_SIZE;
+        self.consumed += count * PAGE_SIZE;
+        self.entry = entries.end;
+        // SAFETY: The entries exist, since none is longer than a page. The message holds the pages.
+        entries.map(move |at| unsafe {
+            let entry = (*raw).__bindgen_anon_1.data.op_sg.add(at);
+            let page = NonNull::new_unchecked(bindings::rust_ib_sg_page(entry));
+            PageSpan::new(page, (*entry).offset as usize, (*entry).length as usize)
+        })
     }
 
     /// Passes over the header, unless that has been done, and up to `most` bytes of payload,

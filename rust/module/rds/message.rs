@@ -73,8 +73,8 @@ impl<'a> Message for Xmit<'a, '_> {
     }
 
     #[inline(always)]
-    fn take_page(&mut self) -> Option<PageSpan<'a>> {
-        self.0.take_page()
+    fn take_pages(&mut self, most: usize) -> impl ExactSizeIterator<Item = PageSpan<'a>> {
+        self.0.take_pages(most)
     }
 
     #[inline(always)]

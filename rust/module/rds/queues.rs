@@ -221,7 +221,7 @@ impl SendQueue for Sq {
     }
 }
 
-impl Gather<PageSpan<'_>> for Sq {
+impl<'a> Gather<PageSpan<'a>> for Sq {
     #[inline]
     fn can_attach(&self) -> bool {
         self.queue.can_attach()
@@ -233,8 +233,8 @@ impl Gather<PageSpan<'_>> for Sq {
     }
 
     #[inline(always)]
-    fn attach_page(&mut self, span: PageSpan<'_>) -> Result {
-        self.queue.attach_page(span)
+    fn attach_pages(&mut self, pages: impl ExactSizeIterator<Item = PageSpan<'a>>) -> Result {
+        self.queue.attach_pages(pages)
     }
 
     #[inline(always)]

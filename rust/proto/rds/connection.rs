@@ -101,8 +101,8 @@ pub trait Message {
     fn remaining(&self) -> usize;
     /// How many whole pages of [`super::FRAGMENT_SIZE`] those start with.
     fn whole_pages(&self) -> usize;
-    /// Passes over the header, unless that has been done, and the first of those.
-    fn take_page(&mut self) -> Option<Self::Span>;
+    /// Passes over the header, unless that has been done, and up to `most` of those.
+    fn take_pages(&mut self, most: usize) -> impl ExactSizeIterator<Item = Self::Span>;
     /// Passes over the header, unless that has been done, and up to `most` bytes of payload.
     /// Returns those and their length.
     fn take(&mut self, most: usize) -> Option<(Self::Span, usize)>;

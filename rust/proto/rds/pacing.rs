@@ -44,6 +44,14 @@ impl Pacer {
         self.unsignaled = self.unsignaled.saturating_add(frames);
     }
 
+    /// Has the next frame signaled, unless there is [`Self::room`] for so many `frames` after it.
+    #[inline]
+    pub fn keep_room(&mut self, frames: usize) {
+        if self.room() <= frames {
+            self.unsignaled = self.interval;
+        }
+    }
+
     /// The flags of a frame of a message.
     #[inline]
     pub fn next(&mut self, ends_message: bool) -> SendFlags {

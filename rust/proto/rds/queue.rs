@@ -99,8 +99,11 @@ pub trait Gather<Span>: SendQueue {
     fn can_attach(&self) -> bool;
     /// Adds `span` to the frame as an SGE of its own.
     fn attach(&mut self, span: Span) -> Result<(), Self::Error>;
-    /// Adds it to the pages of a frame from [`SendQueue::open_paged`]. It must be a whole page.
-    fn attach_page(&mut self, span: Span) -> Result<(), Self::Error>;
+    /// Adds whole `pages` to those of a frame from [`SendQueue::open_paged`].
+    fn attach_pages(
+        &mut self,
+        pages: impl ExactSizeIterator<Item = Span>,
+    ) -> Result<(), Self::Error>;
     /// Copies it into the frame.
     fn copy(&mut self, span: Span) -> Result<(), Self::Error>;
 }

@@ -215,7 +215,8 @@ impl WrChain {
     #[inline]
     pub(super) fn post(&mut self, qp: &QueuePair) -> Result {
         let mut first = ptr::null_mut();
-        for request in self.requests.iter_mut().take(self.chained).rev() {
+        let chained = self.requests.get_mut(..self.chained).unwrap_or_default();
+        for request in chained.iter_mut().rev() {
             request.work.plain.next = first;
             request.work.plain.sg_list = request.list.as_mut_ptr();
             first = (&raw mut request.work).cast();

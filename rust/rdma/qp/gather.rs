@@ -150,17 +150,18 @@ impl<P: Send + 'static> SendQueue<P> {
         self.frame.listed.map(|listed| listed.room)
     }
 
-    /// Adds `page` to the open frame. Fails with `EINVAL` unless it is a whole page.
+    /// Adds `pages` to the open frame. Fails with `EINVAL` unless each is a whole page.
     #[inline(always)]
-    pub fn attach_page(&mut self, page: PageSpan<'_>) -> Result {
-        let listed = self.frame.listed.as_mut().filter(|it| it.room != 0);
+    pub fn attach_pages<'a>(
+        &mut self,
+        pages: impl ExactSizeIterator<Item = PageSpan<'a>>,
+    ) -> Result {
+        let (listed, count) = (self.frame.listed.as_mut(), pages.len());
         let (listed, mr) = listed.zip(self.held.open_mr.as_mut()).ok_or(ENOSPC)?;
-        if page.length() != PAGE_SIZE {
-            return Err(EINVAL);
-        }
-        listed.room -= 1;
-        // SAFETY: The page has a reference by the span's invariant. The open MR is not mapped.
-        unsafe { mr.push(page.start().0.as_ptr()) }
+        listed.room = listed.room.checked_sub(count).ok_or(ENOSPC)?;
+        let pages = pages.map(|page| (page.length() == PAGE_SIZE).then(|| page.start().0.as_ptr()));
+        // SAFETY: Each page has a reference by its span's invariant. The open MR is not mapped.
+        unsafe { mr.extend(count, pages) }
     }
 
     /// Whether closed frames cannot be posted before the open one is closed, since they share an
@@ -188,7 +189,7 @@ impl<P: Send + 'static> SendQueue<P> {
             mr.listed() - listed.first
         } else {
             // SAFETY: The page is the chunk's, and the open MR is not mapped.
-            unsafe { mr.push(chunk.chunk.page(listed.place)) }?;
+            unsafe { mr.extend(1, [Some(chunk.chunk.page(listed.place))].into_iter()) }?;
             1
         };
         let sends = ListedSends {

@@ -175,18 +175,25 @@ impl SendMr {
         most.saturating_sub(self.listed)
     }
 
-    /// Lists `page`.
+    /// Lists `count` of `pages`. Fails with `EINVAL` at the first that is missing.
     ///
     /// # Safety
     ///
-    /// It must have a reference, and the list must not be mapped.
-    #[inline]
-    pub(super) unsafe fn push(&mut self, page: *mut bindings::page) -> Result {
-        let entry = self.entries.get(self.listed).ok_or(ENOSPC)?;
-        // SAFETY: The entry is initialised, and the caller vouches for the page.
-        unsafe { bindings::rust_ib_sg_get_page(entry.get(), page) };
-        // INVARIANT: The next entry has a page, with our reference.
-        self.listed += 1;
+    /// Each must have a reference, and the list must not be mapped.
+    #[inline(always)]
+    pub(super) unsafe fn extend(
+        &mut self,
+        count: usize,
+        mut pages: impl Iterator<Item = Option<*mut bindings::page>>,
+    ) -> Result {
+        let free = self.entries.get(self.listed..).unwrap_or_default();
+        for entry in free.get(..count).ok_or(ENOSPC)? {
+            let page = pages.next().flatten().ok_or(EINVAL)?;
+            // SAFETY: The entry is initialised, and the caller vouches for the page.
+            unsafe { bindings::rust_ib_sg_get_page(entry.get(), page) };
+            // INVARIANT: The next entry has a page, with our reference.
+            self.listed += 1;
+        }
         Ok(())
     }
 

@@ -140,13 +140,17 @@ impl<Q: RdmaQueue> Sender<Q> {
     where
         Q: Gather<M::Span>,
     {
-        for page in (0..pages).map_while(|_| message.take_page()) {
-            self.queue.attach_page(page)?;
-        }
+        self.queue.attach_pages(message.take_pages(pages))?;
         connection.add(Counter::Gathered, pages);
         match self.framing {
             Framing::Paged => self.frame_pages = self.frame_pages.saturating_add(pages as u32),
-            _ => self.pacer.pass(pages.saturating_sub(1)),
+            _ => {
+                self.pacer.pass(pages.saturating_sub(1));
+                // The pages of a message like this one then need not be divided.
+                if message.is_done() {
+                    self.pacer.keep_room(self.last_pages);
+                }
+            }
         }
         Ok(())
     }

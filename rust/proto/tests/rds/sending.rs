@@ -14,6 +14,23 @@ fn a_long_ring_signals_once_an_interval() {
 }
 
 #[test]
+fn messages_of_one_size_come_to_fit_between_signals() {
+    for frames in 1..=16 {
+        let mut pacer = Pacer::new(16, 256);
+        pacer.keep_room(frames);
+        pacer.next(true);
+        let mut signals = 0;
+        for _ in 0..160 {
+            assert!(pacer.room() >= frames, "{frames} frames would be divided");
+            pacer.pass(frames - 1);
+            pacer.keep_room(frames);
+            signals += usize::from(pacer.next(true).signaled);
+        }
+        assert!(signals <= 160_usize.div_ceil(16 / frames));
+    }
+}
+
+#[test]
 fn a_request_is_urgent_if_the_sender_may_be_out_of_room() {
     let need = |messages: &[(u8, u32)]| {
         let mut requests = Requests::default();

@@ -204,8 +204,9 @@ impl connection::Message for Outgoing {
         }
     }
 
-    fn take_page(&mut self) -> Option<Self::Span> {
-        self.take(PAGE_SIZE).map(|(page, _)| page)
+    fn take_pages(&mut self, most: usize) -> impl ExactSizeIterator<Item = Self::Span> {
+        let count = most.min(self.whole_pages());
+        (0..count).map(|_| self.take(PAGE_SIZE).expect("it has so many").0)
     }
 
     fn take(&mut self, most: usize) -> Option<(Self::Span, usize)> {

@@ -437,12 +437,20 @@ impl Gather<&'static [u8]> for Sq {
         Ok(())
     }
 
-    fn attach_page(&mut self, span: &[u8]) -> Result<(), Call> {
-        assert_eq!(span.len(), PAGE_SIZE, "it is a whole page");
+    fn attach_pages(
+        &mut self,
+        pages: impl ExactSizeIterator<Item = &'static [u8]>,
+    ) -> Result<(), Call> {
+        self.open_mr.as_mut().expect("the frame has one").pages += pages.len();
         let paged = self.frame().paged.as_mut().expect("the frame takes pages");
-        paged.room = paged.room.checked_sub(1).expect("the frame has room");
-        paged.pages.extend_from_slice(span);
-        self.open_mr.as_mut().expect("the frame has one").pages += 1;
+        paged.room = paged
+            .room
+            .checked_sub(pages.len())
+            .expect("the frame has room");
+        for page in pages {
+            assert_eq!(page.len(), PAGE_SIZE, "it is a whole page");
+            paged.pages.extend_from_slice(page);
+        }
         Ok(())
     }
 
