@@ -17,13 +17,13 @@ FEWEST_MESSAGES = 5
 # Each count is large enough that the varying cost of starting a client is lost in it, and no larger
 # where every message waits for the host to deliver an interrupt.
 WORKS = (
-    Work("64 B round trip", "round-trip --size 64", 250),
+    Work("64 B round trip", "round-trip --size 64", 500),
     Work("64 B stream", "stream --size 64", 10000),
     Work("4 KiB stream", "stream --size 4096", 2000),
     Work("8 KiB stream", "stream --size 8192", 1500),
     Work("64 KiB stream", "stream --size 65536", 250),
     Work("1 MiB stream", "stream --size 1048576", 25),
-    Work("8 KiB RDMA", "rdma --size 8192", 150),
+    Work("8 KiB RDMA", "rdma --size 8192", 450),
     Work("1 MiB RDMA", "rdma --size 1048576", 50),
 )
 # They run from the guest's memory, since loading one from the host costs a varying amount.
