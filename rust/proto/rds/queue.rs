@@ -36,7 +36,7 @@ pub enum Opened {
     Yes,
     /// A completion must come first, and is sure to.
     Later,
-    /// There is no MR to wait for.
+    /// There is no MR that is worth waiting for.
     NoMr,
 }
 

@@ -21,6 +21,9 @@ const FEWEST_WRS: usize = 16;
 /// Taking the last free MR costs a completion, so a queue wants so many even if it never waits.
 const MRS_IN_TURN: usize = 4;
 
+/// With a second SGE, mapping so many one at a time costs less than waiting for an MR.
+const FEW_PAGES: usize = 2;
+
 /// Where the written bytes of a frame are, beside its pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
@@ -37,7 +40,7 @@ pub enum Opened {
     Yes,
     /// A completion must come first, and is sure to.
     Later,
-    /// There is no MR to wait for.
+    /// There is no MR that is worth waiting for.
     NoMr,
 }
 
@@ -102,12 +105,12 @@ impl<P: Send + 'static> SendQueue<P> {
         if self.held.open_mr.is_none() {
             if !self.has_free_mr() {
                 let oldest = self.held.busy_mrs.get(0);
-                return Ok(
-                    match oldest.is_some_and(|mr| mr.0 <= self.chain.signaled()) {
-                        true => Opened::Later,
-                        false => Opened::NoMr,
-                    },
-                );
+                let is_coming = oldest.is_some_and(|mr| mr.0 <= self.chain.signaled());
+                let can_attach = has_header && pages <= FEW_PAGES && self.frame.max_sge > 1;
+                return Ok(match is_coming && !can_attach {
+                    true => Opened::Later,
+                    false => Opened::NoMr,
+                });
             }
             if !self.can_register() {
                 return Ok(Opened::Later);

@@ -303,7 +303,8 @@ impl SendQueue for Sq {
                 .busy_mrs
                 .front()
                 .is_some_and(|&it| it <= self.last_signaled);
-            if self.free_mrs == 0 && !is_coming {
+            let can_attach = layout == Layout::Header && pages <= 2 && self.max_sge > 1;
+            if self.free_mrs == 0 && (can_attach || !is_coming) {
                 return Ok(Opened::NoMr);
             }
             let needed = self.queued + REGISTRATION_WRS - self.completed;
