@@ -39,6 +39,9 @@ def run(choice: Choice = EVERYTHING) -> None:
             install_clients(guest)
         with connected(first):
             to_c, from_c = _measure(first, second, choice), _measure(second, first, choice)
+        switch(first, " ".join(["rust_ib", *choice.parameters, "max_sgl=2"]))
+        with connected(first):
+            two_sges = _measure(first, second, choice)
         if choice.baselines:
             switch(first, "rds_rdma")
             with connected(first):
@@ -46,14 +49,15 @@ def run(choice: Choice = EVERYTHING) -> None:
         for guest in (first, second):
             guest.check_kernel()
 
-    lines = [["Work", "client", "to C", "from C", "rds_rdma", "ratio to", "ratio from", "spread"]]
+    ours = {"to C": to_c, "2 SGEs": two_sges, "from C": from_c}
+    lines = [["Work", "client", *ours, "rds_rdma", *(f"ratio {name}" for name in ours), "spread"]]
     for row in rows:
-        runs = sending, receiving, c = to_c[row], from_c[row], both_c.get(row, ())
-        ratios = ratio(c, sending), ratio(c, receiving)
-        lines.append([row.work.name, row.client, *map(figure, runs), *ratios, spread(*runs)])
+        mixed, c = [column[row] for column in ours.values()], both_c.get(row, ())
+        cells = *map(figure, [*mixed, c]), *(ratio(c, runs) for runs in mixed)
+        lines.append([row.work.name, row.client, *cells, spread(*mixed, c)])
     print_table(
         "Instructions per message of two guests together, on mlx4 and the adapter model. To C and\n"
-        "from C have rds_rdma at the receiving end, and at the sending end. Each ratio is the\n"
-        "cost with rds_rdma at both ends to that one." + choice.note,
+        "from C have rds_rdma at the receiving end, and at the sending end. 2 SGEs is to C with\n"
+        "max_sgl=2. Each ratio is the cost with rds_rdma at both ends to that one." + choice.note,
         lines,
     )
