@@ -249,7 +249,12 @@ mod tests {
         const LONG: usize = CHUNK.bytes / 2 + 1;
         let mut joined = Joined::new(LONG)?;
         joined.send(1, LONG, false)?;
-        joined.send(2, LONG, false)?;
+        let queue = &mut joined.from.send;
+        assert!(queue.open(LONG, LONG)?);
+        queue.append(LONG)?.fill(2);
+        // It has the last chunk, so it is signaled without asking.
+        assert!(queue.close(SendFlags::default())?);
+        queue.post()?;
         assert_eq!(joined.send(3, LONG, false), Err(EAGAIN));
         joined.await_send_completions()?;
         joined.send(3, LONG, false)?;
