@@ -83,7 +83,7 @@ impl Bench {
                 handshake.establish(&self.queues[0].as_ref().ok_or(EINVAL)?.qp, &PARAM)?
             }
             Event::Established => self.established = true,
-            Event::Ended(_) => {}
+            Event::Rejected(..) | Event::Ended(_) => {}
         }
         Ok(())
     }

@@ -11,6 +11,7 @@
 #include <linux/ratelimit.h>
 #include <linux/sched/clock.h>
 #include <linux/shrinker.h>
+#include <linux/siphash.h>
 #include <linux/sysctl.h>
 #include <linux/user_namespace.h>
 #include <linux/wait_bit.h>
@@ -18,12 +19,14 @@
 #include <mlx4_exp.h>
 #include <net/addrconf.h>
 #include <net/netevent.h>
+#include <rdma/ib.h>
 #include <rdma/ib_addr.h>
 #include <rdma/ib_cache.h>
 #include <rdma/ib_cm.h>
 #include <rdma/ib_mad.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
+#include <rdma/rdma_cm_ib.h>
 
 #ifdef CONFIG_RUST_IB_RDS
 #include "rds.h"

@@ -89,8 +89,22 @@ SHIM(void, dma_sync_for_device,
 SHIM(int, dma_cache_alignment, (void), return max(dma_get_cache_alignment(), cache_line_size()))
 
 /* Connection manager and addresses */
-SHIM(struct rdma_cm_id *, create_id, (struct net *net, rdma_cm_event_handler handler, void *context),
-     return rdma_create_id(net, handler, context, RDMA_PS_TCP, IB_QPT_RC))
+SHIM(struct rdma_cm_id *, create_id,
+     (struct net *net, rdma_cm_event_handler handler, void *context, enum rdma_ucm_port_space space),
+     return rdma_create_id(net, handler, context, space, IB_QPT_RC))
+SHIM(struct sockaddr_ib, sockaddr_ib, (struct ib_addr gid, u16 pkey, u16 port),
+     return ((struct sockaddr_ib){ .sib_family = AF_IB, .sib_pkey = htons(pkey), .sib_addr = gid,
+				   .sib_sid = cpu_to_be64(RDMA_IB_IP_PS_IB | port),
+				   .sib_sid_mask = cpu_to_be64(U64_MAX) }))
+SHIM(u32, path_slid, (struct sa_path_rec *path), return be32_to_cpu(sa_path_get_slid(path)))
+SHIM(u32, path_dlid, (struct sa_path_rec *path), return be32_to_cpu(sa_path_get_dlid(path)))
+SHIM(void, path_set_lids, (struct sa_path_rec *path, u16 slid, u16 dlid),
+     sa_path_set_slid(path, slid); sa_path_set_dlid(path, dlid))
+SHIM(int, gid_table_length, (struct ib_device *device, u32 port),
+     return device->port_data[port].immutable.gid_tbl_len)
+SHIM(bool, netdev_has_subnet, (struct net_device *netdev, __be32 own, __be32 other),
+     return __in_dev_get_rcu(netdev) &&
+	    inet_confirm_addr(dev_net(netdev), __in_dev_get_rcu(netdev), other, own, RT_SCOPE_HOST))
 SHIM(struct net_device *, netdev_by_index_rcu, (struct net *net, int index),
      return dev_get_by_index_rcu(net, index))
 SHIM(bool, netdev_has_ipv6, (const struct net_device *netdev, const struct in6_addr *address),
@@ -140,6 +154,12 @@ SHIM(bool, rds_conn_transition, (struct rds_connection *conn, int from, int to),
      return rds_conn_transition(conn, from, to))
 SHIM(void, rds_queue_work, (struct rds_conn_path *path),
      queue_delayed_work(path->cp_wq, &path->cp_recv_w, 0))
+SHIM(void, rds_forget_delay, (struct rds_conn_path *path), WRITE_ONCE(path->cp_reconnect_jiffies, 0))
+SHIM(void, rds_advance_connect, (struct rds_conn_path *path),
+     if (delayed_work_pending(&path->cp_conn_w)) mod_delayed_work(path->cp_wq, &path->cp_conn_w, 0))
+SHIM(void, rds_requeue, (struct rds_conn_path *path, struct rds_message *message),
+     scoped_guard(spinlock_irqsave, &path->cp_lock) if (test_bit(RDS_MSG_ON_CONN, &message->m_flags))
+	     list_move(&message->m_conn_item, &path->cp_send_queue))
 SHIM(bool, rds_has_unsent, (struct rds_conn_path *path),
      return !list_empty_careful(&path->cp_send_queue))
 SHIM(void, rds_allow_ping, (struct rds_conn_path *path),
@@ -239,6 +259,8 @@ SHIM(void, add_to_counter, (u64 __percpu *counter, u64 amount), this_cpu_add(*co
 SHIM(u64, read_counter, (u64 __percpu *counter, unsigned int cpu),
      return cpu_possible(cpu) ? READ_ONCE(*per_cpu_ptr(counter, cpu)) : 0)
 SHIM(u64, random_u64, (void), return get_random_u64())
+SHIM(u64, siphash, (const void *data, size_t length, u64 low, u64 high),
+     return __siphash_unaligned(data, length, &(siphash_key_t){ { low, high } }))
 SHIM(u64, local_clock, (void), return local_clock())
 SHIM(unsigned int, refcount_read, (const refcount_t *count), return refcount_read(count))
 SHIM(void, ratelimit_init, (struct ratelimit_state *state, int seconds, int burst),

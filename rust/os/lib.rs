@@ -43,6 +43,20 @@ pub fn random() -> u64 {
     unsafe { crate::bindings::rust_ib_random_u64() }
 }
 
+/// SipHash-2-4. Any context.
+pub fn siphash(key: &[u8; 16], data: &[u8]) -> u64 {
+    let key = u128::from_le_bytes(*key);
+    let (low, high) = (key as u64, (key >> 64) as u64);
+    // SAFETY: It only reads the slice.
+    unsafe { crate::bindings::rust_ib_siphash(data.as_ptr().cast(), data.len(), low, high) }
+}
+
+/// The milliseconds of the monotonic clock. Any context.
+pub fn millis() -> u64 {
+    // SAFETY: It has no requirements.
+    unsafe { kernel::bindings::ktime_get() as u64 / 1_000_000 }
+}
+
 /// The user who answers for the current task, by the number in the initial namespace.
 ///
 /// Whoever makes a user namespace can be many users in it, so that is its maker, unless root.

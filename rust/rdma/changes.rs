@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Hearing of changes to IP addresses and to IPoIB neighbours.
+//! Hearing of changes to IP addresses, to interfaces and to IPoIB neighbours.
 //!
 //! C headers: [`include/linux/inetdevice.h`](srctree/include/linux/inetdevice.h),
 //! [`include/net/netevent.h`](srctree/include/net/netevent.h)
@@ -14,7 +14,7 @@ use os::{
     notifier::{ChainCall, NotifierBlock, NotifierCall},
 };
 
-/// A change to one address .
+/// A change to one address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     /// An interface has got it. Its GID on RoCE comes later.
@@ -32,6 +32,12 @@ pub trait Observer: Clone + Send + Sync + 'static {
     /// Context: a softirq or a task, and must not sleep. For this host's addresses it is the call
     /// that makes the change.
     fn changed(&self, address: Address, change: Change);
+
+    /// An interface has another hardware address, as a bond of IPoIB interfaces does when it fails
+    /// over. Its IP addresses are then on another port.
+    ///
+    /// Context: a task, under the RTNL lock.
+    fn relinked(&self);
 }
 
 /// An observer, and the namespace that it watches.
@@ -116,6 +122,24 @@ unsafe impl<O: Observer> NotifierCall for V6<O> {
     }
 }
 
+struct Interfaces<O>(O);
+
+// SAFETY: Both functions are of the chain that `notify` is written for.
+unsafe impl<O: Observer> NotifierCall for Interfaces<O> {
+    const CHAIN: [ChainCall; 2] = [
+        bindings::register_netdevice_notifier,
+        bindings::unregister_netdevice_notifier,
+    ];
+
+    /// Context: a task, under the RTNL lock.
+    unsafe fn notify(&self, event: c_ulong, _: *mut c_void) -> Result {
+        if event == bindings::NETDEV_CHANGEADDR as c_ulong {
+            self.0.relinked();
+        }
+        Ok(())
+    }
+}
+
 /// RoCE needs none: a GID there is the address, so a former owner takes no packet for it.
 struct Neighbours<O>(Scoped<O>);
 
@@ -160,6 +184,7 @@ unsafe impl<O: Observer> NotifierCall for Neighbours<O> {
 pub struct AddressWatch<O: Observer> {
     _v4: NotifierBlock<V4<O>>,
     _v6: NotifierBlock<V6<O>>,
+    _interfaces: NotifierBlock<Interfaces<O>>,
     _neighbours: NotifierBlock<Neighbours<O>>,
 }
 
@@ -170,6 +195,7 @@ impl<O: Observer> AddressWatch<O> {
         Ok(Self {
             _v4: NotifierBlock::new(V4(observer.clone()))?,
             _v6: NotifierBlock::new(V6(observer.clone()))?,
+            _interfaces: NotifierBlock::new(Interfaces(observer.1.clone()))?,
             _neighbours: NotifierBlock::new(Neighbours(observer))?,
         })
     }

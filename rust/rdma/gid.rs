@@ -100,7 +100,7 @@ impl LocalGid {
     }
 
     /// The GID that a path starts from, and the address of its interface.
-    pub(crate) fn of_path(octets: [u8; 16], mac: [u8; 6]) -> Self {
+    pub fn of_path(octets: [u8; 16], mac: [u8; 6]) -> Self {
         Self {
             gid: bindings::ib_gid { raw: octets },
             types: &[
@@ -121,6 +121,11 @@ impl LocalGid {
     pub fn octets(&self) -> [u8; 16] {
         // SAFETY: Every member of the union is the same 16 plain bytes.
         unsafe { self.gid.raw }
+    }
+
+    /// The P_Key of an IPoIB interface.
+    pub fn pkey(&self) -> Option<u16> {
+        self.pkey
     }
 
     /// Whether a port of `device` has this GID.
@@ -148,16 +153,12 @@ impl LocalGid {
 
     /// Where `device` has it.
     pub fn place_on(&self, device: &Device) -> Option<Place> {
-        let ((port, index), device) = (self.find_on(device)?, device.as_raw());
-        let mut pkey_index = 0;
-        if let Some(pkey) = self.pkey {
-            // SAFETY: The device has this port. Without such a key the index stays the default's.
-            unsafe { bindings::ib_find_cached_pkey(device, port, pkey, &mut pkey_index) };
-        }
+        let (port, index) = self.find_on(device)?;
+        let pkey_index = self.pkey.and_then(|pkey| device.pkey_index(port, pkey));
         Some(Place {
             port,
             index,
-            pkey_index,
+            pkey_index: pkey_index.unwrap_or(0),
         })
     }
 }

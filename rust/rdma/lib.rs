@@ -42,6 +42,7 @@ pub mod mad;
 pub mod mlx4;
 pub mod mr;
 pub mod pd;
+pub mod port;
 pub mod qp;
 
 pub use dma::{ChunkSize, Growth};

@@ -9,7 +9,11 @@ use crate::{
     outgoing::Outgoing,
     transport::{registered, Connection, Registered, Transport},
 };
-use kernel::{error::from_result, prelude::*, sync::atomic::Acquire};
+use kernel::{
+    error::from_result,
+    prelude::*,
+    sync::atomic::{Acquire, Relaxed},
+};
 use os::{
     bindings,
     net::{self, Address},
@@ -145,6 +149,19 @@ unsafe extern "C" fn shutdown<T: Transport>(path: *mut bindings::rds_conn_path) 
     if !connection.transport().is_quiescent.load(Acquire) {
         T::shutdown(connection);
         connection.users.wait();
+    }
+    // SAFETY: The core holds the transmit bit, and with it the message that it was sending.
+    unsafe {
+        // The core would take it for resent, and then drop it for having a read or a write.
+        let message = (*path).cp_xmit_rm;
+        if !message.is_null() && Part::has_unstarted_rdma(message) {
+            bindings::rust_ib_rds_requeue(path, message);
+        }
+    }
+    if connection.is_hurried.xchg(false, Relaxed) {
+        // SAFETY: The core divides by the delay unless it has just found it to be 0. It does that
+        // after this call and in this task, so the store cannot come between.
+        unsafe { bindings::rust_ib_rds_forget_delay(path) };
     }
 }
 

@@ -137,6 +137,19 @@ impl<T: Transport> Connection<T> {
         unsafe { bindings::rds_conn_connect_if_down(self.raw) }
     }
 
+    /// Has the core's next try at connecting do without its random delay. The first after the
+    /// connection was up has none anyway.
+    pub fn hurry(&self) {
+        // Unloading waits for a grace period after it has set the flag.
+        let _rcu = kernel::sync::rcu::read_lock();
+        let state = self.state();
+        self.is_hurried.store(state != State::Up, Relaxed);
+        if state == State::Down && !self.transport().is_unloading() {
+            // SAFETY: The path is valid by the type invariant.
+            unsafe { bindings::rust_ib_rds_advance_connect((*self.raw).c_path) }
+        }
+    }
+
     /// Has the core call [`Transport::recv_path`] soon, if the connection is still up by then.
     pub fn queue_recv_path(&self) {
         // Unloading waits for a grace period after it has set the flag.

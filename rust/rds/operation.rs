@@ -113,6 +113,19 @@ impl Part {
         op.wrapping_sub(offset).cast()
     }
 
+    /// Whether `message` has a read or a write that has never been accepted.
+    ///
+    /// # Safety
+    ///
+    /// The core must be transmitting it.
+    pub(super) unsafe fn has_unstarted_rdma(message: *mut bindings::rds_message) -> bool {
+        // SAFETY: The message is valid.
+        unsafe {
+            let op = &raw mut (*message).__bindgen_anon_1.rdma;
+            RdmaOp::op_active_raw(op) != 0 && !Self::Rdma(op).was_accepted()
+        }
+    }
+
     /// Whether it has been accepted. The core leaves this flag to the transport.
     ///
     /// # Safety

@@ -198,6 +198,8 @@ pub struct Connection<T: Transport> {
     pub(super) in_use: Atomic<bool>,
     /// Set by whoever will destroy it.
     pub(super) is_claimed: Atomic<bool>,
+    /// Whether the next shutdown is to start the delays between tries afresh.
+    pub(super) is_hurried: Atomic<bool>,
     pub(super) users: Loans,
     pub(super) messages: Loans,
     #[pin]
@@ -220,6 +222,7 @@ impl<T: Transport> Connection<T> {
             link: Opaque::uninit(),
             in_use: Atomic::new(false),
             is_claimed: Atomic::new(false),
+            is_hurried: Atomic::new(false),
             users: Loans::new(),
             messages: Loans::new(),
             peer <- T::new_peer(origin),

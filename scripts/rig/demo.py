@@ -3,8 +3,9 @@
 
 import json
 import re
+from contextlib import closing
 
-from . import cluster, paths, qperf
+from . import availability, cluster, cx3, paths, qperf
 from .guest import Guest
 
 PORT_FACTS = "CA type|State|Base lid"
@@ -24,6 +25,34 @@ def _exchange(first: Guest, second: Guest) -> None:
     _show(second, answering.finish().removeprefix("ready\n"))
 
 
+def _show_path(guest: Guest) -> None:
+    it, *_ = json.loads(guest.run("rust-ib status --json"))["connections"]
+    _show(
+        guest,
+        f"on its {it['path']} path, from {it['device']} port {it['port']} to {it['remote_gid']}",
+    )
+
+
+def _pull_cable(first: Guest, second: Guest) -> None:
+    print("Failover: a cable is pulled in mid-stream, with nothing configured", flush=True)
+    stream = "--count 20 --until /tmp/stop --sizes 64,4096"
+    exchange = f"nice -n 19 rds-check exchange {{}} {{}} {stream}"
+    answering = second.start(exchange.format("$ADDR2:4004", "$ADDR1:4003") + " --answer")
+    answering.expect("ready")
+    asking = first.start(exchange.format("$ADDR1:4003", "$ADDR2:4004"))
+    with closing(availability.Gaps(first, "$ADDR1", "$ADDR2")) as gaps:
+        _show_path(second)
+        gaps.take()
+        with availability.pulled([first, second], ("node2", 1)):
+            availability.await_path([first, second], "spare")
+            _show(first, f"the gap was {gaps.take()['rds']} ms (emulated timing)")
+            _show_path(second)
+            for guest in (first, second):
+                guest.run(": > /tmp/stop")
+            _show(first, asking.finish())
+            _show(second, answering.finish().removeprefix("ready\n"))
+
+
 def _show_manager(guest: Guest) -> None:
     print("The MAD device, without ib_umad: Debian's OpenSM and diagnostics", flush=True)
     guest.run("test ! -d /sys/module/ib_umad")
@@ -36,7 +65,9 @@ def _show_manager(guest: Guest) -> None:
 
 
 def run() -> int:
-    config = cluster.Config(fabric="cx3", nodes=2)
+    config = cluster.Config(
+        fabric="cx3", nodes=2, model=cx3.Options(topology=availability.REDUNDANT)
+    )
     with cluster.boot(config, paths.BUILD / "logs/demo") as (first, second):
         print(f"Two guests on Linux {first.run('uname -r').strip()}, with the in-tree mlx4 driver")
         print("on modelled ConnectX-3 adapters, in a subnet that OpenSM manages", flush=True)
@@ -51,6 +82,8 @@ def run() -> int:
 
         print("rust_ib to rust_ib: Debian's qperf, unmodified (emulated timings)", flush=True)
         _show(first, " ".join(qperf.run(first, second, "rds_lat", 1).split()))
+
+        _pull_cable(first, second)
 
         print("rust_ib to the in-tree rds_rdma: the same messages", flush=True)
         second.run("rmmod rust_ib; modprobe rds_rdma")

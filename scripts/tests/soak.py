@@ -10,7 +10,7 @@ import subprocess
 import time
 import traceback
 
-from rig import build, cluster, cx3, errors, fabrics, kernels, paths
+from rig import availability, build, cluster, cx3, errors, fabrics, kernels, paths
 from support import programs
 from support.campaign import Campaign
 from support.faults import FAULTS
@@ -57,7 +57,7 @@ def main():
         fabric=options.fabric,
         transport=options.transport,
         nodes=2,
-        model=cx3.Options(strict=options.seed),
+        model=cx3.Options(strict=options.seed, topology=availability.REDUNDANT),
     )
     logs = paths.BUILD / f"logs/soak/{options.fabric}-{options.seed}"
     programs.build_for(config)

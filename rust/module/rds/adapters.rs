@@ -5,12 +5,16 @@
 use super::{
     memory::{Class, Pool},
     settings,
+    trigger::Trigger,
 };
 use crate::exp::Provider;
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::{Arc, Mutex},
+    sync::{
+        atomic::{Atomic, Full, Relaxed},
+        Arc, Mutex,
+    },
 };
 use os::{
     loan::Loan,
@@ -22,6 +26,7 @@ use rdma::{
     exp::{Extensions, Verbs},
     gid::LocalGid,
     pd::ProtectionDomain,
+    port::Endpoint,
     qp::{NewQp, QpCap, QpInitAttr, QueuePair, ReceiveHalf, SendHalf, SendMr, MAX_SEND_SGE},
 };
 use rds::PathInfo;
@@ -32,34 +37,87 @@ pub(super) struct Adapter {
     pub(super) limits: Limits,
     /// Present if it serves this adapter.
     provider: Option<Arc<Provider>>,
-    _gids: EventWatch,
+    /// As of the last [`Self::refresh`], since asking for a LID takes a firmware command.
+    pub(super) endpoints: Pin<KBox<Mutex<KVec<Endpoint>>>>,
+    news: Arc<News>,
+    _events: EventWatch,
+}
+
+/// What an adapter's events have said.
+struct News {
+    has_changed: Atomic<bool>,
+    has_failed: Atomic<bool>,
 }
 
 impl Adapter {
-    /// `gid_changed` is called in any context.
+    /// Each of its events asks for the `survey`.
     pub(super) fn new(
         device: Loan<Device>,
         provider: Option<&Arc<Provider>>,
         wanted: &super::Limits,
-        gid_changed: impl Fn() + Send + Sync + 'static,
+        survey: Trigger,
     ) -> Result<Self> {
         let extended = provider.and_then(|provider| provider.limits(device.identity()).ok());
         let limits = extended.unwrap_or_else(|| device.limits());
+        let news = News {
+            has_changed: Atomic::new(false),
+            has_failed: Atomic::new(false),
+        };
+        let news = Arc::new(news, GFP_KERNEL)?;
+        let heard = news.clone();
         Ok(Self {
             pool: Pool::new(wanted, &device, &limits)?,
             limits,
             provider: extended.and(provider).cloned(),
-            _gids: EventWatch::new(&device, move |event| {
-                if let DeviceEvent::GidChange(_) = event {
-                    gid_changed();
+            news,
+            _events: EventWatch::new(&device, move |event| {
+                match event {
+                    DeviceEvent::Fatal => heard.has_failed.store(true, Relaxed),
+                    DeviceEvent::SmChange(_) | DeviceEvent::ClientReregister(_) => return,
+                    _ => {}
                 }
+                heard.has_changed.store(true, Relaxed);
+                survey.now();
             })?,
+            endpoints: {
+                let endpoints = device.endpoints(Namespace::initial())?;
+                KBox::pin_init(new_mutex!(endpoints), GFP_KERNEL)?
+            },
             domain: Arc::new(ProtectionDomain::new(device)?, GFP_KERNEL)?,
         })
     }
 
     pub(super) fn device(&self) -> &Device {
         self.domain.device()
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.news.has_failed.load(Relaxed)
+    }
+
+    /// Catches up with its events.
+    pub(super) fn refresh(&self) {
+        if !self.news.has_changed.xchg(false, Full) {
+            return;
+        }
+        if self.has_failed() {
+            return self
+                .endpoints
+                .lock()
+                .iter_mut()
+                .for_each(|it| it.is_active = false);
+        }
+        match self.device().endpoints(Namespace::initial()) {
+            Ok(endpoints) => *self.endpoints.lock() = endpoints,
+            Err(_) => self.news.has_changed.store(true, Relaxed),
+        }
+    }
+
+    /// A port under `gid`, which on InfiniBand may be any of its GIDs.
+    pub(super) fn endpoint(&self, port: u32, gid: [u8; 16]) -> Option<Endpoint> {
+        let is_it = |it: &&Endpoint| it.port == port && (it.interface.is_none() || it.gid == gid);
+        let found = self.endpoints.lock().iter().find(is_it).copied();
+        found.map(|it| Endpoint { gid, ..it })
     }
 
     pub(super) fn is_extended(&self) -> bool {
@@ -145,6 +203,12 @@ impl Adapters {
     /// The caller holds a peer's `control`, and stores the result there. Removal then finds it.
     pub(super) fn find(&self, device: &Device) -> Result<Arc<Adapter>> {
         self.first(|other| other == device).ok_or(ENODEV)
+    }
+
+    /// The same for the adapter that has `gid`.
+    pub(super) fn with_gid(&self, gid: [u8; 16]) -> Result<Arc<Adapter>> {
+        let gid = LocalGid::of_path(gid, Default::default());
+        self.first(|device| gid.is_on(device)).ok_or(ENODEV)
     }
 
     /// Holds no lock between steps. It goes backwards, so that a removal meanwhile can make it

@@ -2,7 +2,7 @@
 
 //! Where a connection's addresses are, as the kernel's tables and notifiers tell.
 
-use super::{connection::Conn, transport::Registered};
+use super::{connection::Conn, partners::random_key, transport::Registered};
 use kernel::prelude::*;
 use os::{
     loan::Loan,
@@ -23,13 +23,14 @@ pub(super) fn gid_of(address: Address) -> Option<LocalGid> {
 /// Finds out where the addresses are now. Returns whether this host has both, or fails if it has
 /// lost its own. The connection must count as connecting, so that a later move resets it.
 pub(super) fn locate(conn: Conn<'_>) -> Result<bool> {
-    conn.with_remote(|remote| {
+    let is_local = conn.with_remote(|remote| {
         let may_try = remote.locate(gid_of(conn.0.remote()).is_some());
         match may_try && gid_of(conn.0.local()).is_some() {
             true => Ok(remote.is_local()),
             false => Err(EADDRNOTAVAIL),
         }
-    })
+    })?;
+    conn.link_up().map(|()| is_local)
 }
 
 /// Whether `change` to the remote address ends what the connection has.
@@ -53,9 +54,22 @@ impl Observer for Follower {
     fn changed(&self, address: Address, change: Change) {
         for conn in self.0.connections().map(Conn) {
             let is_outdated = conn.0.remote().is(address) && outdates(conn, change);
-            if is_outdated || (change == Change::Removed && conn.0.local().is(address)) {
-                conn.reset(Cause::Moved);
+            if is_outdated {
+                conn.with_link(|_, _, known| match change {
+                    Change::Resolved(gid) => known.partner.locate(gid, random_key),
+                    _ => known.partner.forget(random_key()),
+                });
+            }
+            match change {
+                _ if is_outdated => conn.restart(Cause::Moved),
+                Change::Removed if conn.0.local().is(address) => conn.restart(Cause::Moved),
+                Change::Added if conn.0.local().is(address) => conn.0.hurry(),
+                _ => {}
             }
         }
+    }
+
+    fn relinked(&self) {
+        self.0.survey.now();
     }
 }

@@ -5,20 +5,14 @@
 use super::{
     adapters::Adapter,
     connection::Conn,
-    qp::Qp,
     transport::{Connection, Registered},
 };
 use crate::exp::Provider;
 use kernel::{
     prelude::*,
-    static_lock_class,
     sync::{atomic::Relaxed, Arc},
 };
-use os::{
-    loan::{Lender, Loan},
-    net::Address,
-    work::{Deferred, Job},
-};
+use os::{loan::Loan, net::Address};
 use proto::rds::reset::Cause;
 use rdma::{
     device::{self, Device},
@@ -57,7 +51,6 @@ pub(super) fn for_keys(
 pub(super) struct AdapterClient {
     pub(super) transport: Loan<Registered>,
     pub(super) provider: Option<Arc<Provider>>,
-    pub(super) gid_check: Lender<Deferred<GidCheck>>,
 }
 
 impl device::Client for AdapterClient {
@@ -67,10 +60,11 @@ impl device::Client for AdapterClient {
         }
         let name = device.name();
         let add = || -> Result {
-            let (gid_check, limits) = (self.gid_check.lend(), &self.transport.limits);
-            let gid_changed = move || gid_check.run_now();
-            let adapter = Adapter::new(device, self.provider.as_ref(), limits, gid_changed)?;
-            self.transport.adapters.add(adapter)
+            let (survey, limits) = (&self.transport.survey, &self.transport.limits);
+            let adapter = Adapter::new(device, self.provider.as_ref(), limits, survey.clone())?;
+            self.transport.adapters.add(adapter)?;
+            survey.now();
+            Ok(())
         };
         add().inspect_err(|error| {
             self.transport
@@ -85,29 +79,10 @@ impl device::Client for AdapterClient {
             self.transport.memory.withdraw(&adapter);
         }
         adapters.remove(device);
+        self.transport.survey.now();
         for connection in self.transport.connections() {
             if connection.peer().uses(device) {
                 Conn(connection).reset(Cause::AdapterRemoved);
-            }
-        }
-    }
-}
-
-/// Resets the connections whose GID has left their adapter.
-pub(super) struct GidCheck(Loan<Registered>);
-
-impl GidCheck {
-    pub(super) fn new(transport: Loan<Registered>) -> Result<Lender<Deferred<Self>>> {
-        Deferred::new(Self(transport), c"GidCheck", static_lock_class!()).and_then(Lender::new)
-    }
-}
-
-impl Job for GidCheck {
-    fn run(&self) {
-        for connection in self.0.connections() {
-            let control = connection.peer().control.lock();
-            if control.qp().is_some_and(Qp::has_lost_gid) {
-                Conn(connection).reset(Cause::GidRemoved);
             }
         }
     }

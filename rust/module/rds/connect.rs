@@ -7,7 +7,8 @@ use super::{
     completions::Completions,
     connection::Conn,
     local,
-    peer::{Attempt, Call, Control, Route},
+    partners::{path_of, random_key},
+    peer::{Attempt, Call, Control, Home, Route},
     qp::Qp,
     reason::Reason,
     settings,
@@ -19,6 +20,8 @@ use proto::rds::{
     connect::Terms,
     connection::Connection as _,
     connector::{Connector, Event, Role, Step, Wishes},
+    counters::Counter,
+    failover::{self, Way, POLL_INTERVAL},
     queue::RecvQueue,
     sender::{Config, Sender},
 };
@@ -26,9 +29,6 @@ use rdma::{
     cm::{self, ConnectRequest, Handshake, Id},
     cq::Poller,
 };
-
-/// The bits of a type of service that are its service level.
-const SL_MASK: u8 = 0xf;
 
 /// Answers `rds.ko`'s call to connect.
 pub(super) fn start(conn: Conn<'_>) {
@@ -38,38 +38,65 @@ pub(super) fn start(conn: Conn<'_>) {
         conn.transport()
             .admission
             .set_active(&conn.peer().charge, false);
+        conn.with_link(|_, failover, _| failover.end_search());
         return conn.0.park();
     }
     drop(control);
     conn.check(addresses::locate(conn).and_then(|is_local| {
         match is_local && local::attach(conn)? {
             true => Ok(()),
-            false => initiate(conn),
+            false => initiate(conn, &mut conn.peer().control.lock()),
         }
     }));
 }
 
-fn initiate(conn: Conn<'_>) -> Result {
-    let mut control = conn.peer().control.lock();
-    if !control.connector.initiate(&conn) {
-        return Ok(());
-    }
+/// Begins an attempt in the way that failover says, unless it is not yet time.
+pub(super) fn initiate(conn: Conn<'_>, control: &mut Control) -> Result {
+    let (transport, net) = (conn.transport(), Namespace::initial());
+    let way = conn.with_link(|now, failover, known| {
+        if known.partner.has_choice() {
+            transport.steering.within(POLL_INTERVAL);
+        }
+        failover.way(now, &conn, &known.partner)
+    });
+    let claimed = match way.unwrap_or(Way::ByAddress) {
+        Way::ByAddress if control.connector.initiate(&conn) => None,
+        Way::ByAddress => return Ok(()),
+        Way::Hold => {
+            control.connector.hold();
+            transport.steering.now();
+            return Ok(());
+        }
+        Way::Claim(pair) => {
+            control.connector.claim(&conn);
+            Some(
+                conn.with_link(|_, _, known| known.record(pair))
+                    .flatten()
+                    .ok_or(ENODEV)?,
+            )
+        }
+    };
     let (local, remote) = (conn.0.local(), conn.0.remote());
-    let (adapter, _) = conn
-        .transport()
-        .adapters
-        .owner_of(local)
-        .ok_or(EADDRNOTAVAIL)?;
-    let device = adapter.domain.device().clone();
-    let id = Id::new(Namespace::initial(), device, Events(conn.0.lend()))?;
-    let attempt = control.attempt.insert(Attempt {
+    let adapter = match &claimed {
+        Some(record) => transport.adapters.with_gid(record.gids[0])?,
+        None => transport.adapters.owner_of(local).ok_or(EADDRNOTAVAIL)?.0,
+    };
+    let (device, events) = (adapter.domain.device().clone(), Events(conn.0.lend()));
+    let id = match &claimed {
+        Some(record) => Id::for_path(net, device, record, events)?,
+        None => Id::new(net, device, events)?,
+    };
+    let Attempt { id, .. } = control.attempt.insert(Attempt {
         qp: None,
         id,
         adapter,
+        home: Home::of(&transport.adapters, local),
+        claimed,
     });
-    attempt
-        .id
-        .resolve_address(local, remote, conn.ends().listener_port())
+    match &claimed {
+        Some(record) => id.resolve_ports(record, conn.ends().call_port(record.is_roce())),
+        None => id.resolve_address(local, remote, conn.ends().listener_port()),
+    }
 }
 
 /// Replies to a request that the connector has accepted.
@@ -78,7 +105,12 @@ pub(super) fn accept(
     control: &mut Control,
     request: ConnectRequest<'_>,
     theirs: &Terms,
+    claim: Option<&failover::Call>,
 ) -> Result {
+    if let Some(claim) = claim {
+        conn.with_link(|now, failover, _| failover.accept(now, claim))
+            .ok_or(ENOKEY)?;
+    }
     let adapter = conn
         .transport()
         .adapters
@@ -89,6 +121,8 @@ pub(super) fn accept(
         qp: None,
         id,
         adapter,
+        home: Home::of(&conn.transport().adapters, conn.0.local()),
+        claimed: None,
     });
     let call = Call(take_first_frame, conn.0.lend());
     let call = Deferred::new(call, c"first_frame", static_lock_class!())?;
@@ -135,21 +169,33 @@ fn offer(
     if owner.is_none_or(|(owner, _)| owner.device() != adapter.device()) {
         transport.has_strays.store(true, Relaxed);
     }
-    let qp = attempt.qp.insert(Qp::new(adapter, handshake, limits)?);
+    let qp = attempt.qp.insert(Qp::new(
+        adapter,
+        handshake,
+        limits,
+        transport.survey.clone(),
+    )?);
     let wishes = Wishes {
         max_recv_wr: qp.pair.cap().max_recv_wr,
         flow_control: settings::FLOW_CONTROL.get() != 0,
         packing: limits.packing,
+        failover: conn.peer().link.lock().is_some(),
     };
     let ours = connector.offer(wishes, theirs).ok_or(EINVAL)?;
-    let data = conn.ends().encode(&ours.terms);
-    let (data, param) = (data.as_slice(), &limits.conn_param);
+    let plain = conn.ends().encode(&ours.terms);
+    let sealed = conn.with_link(|_, failover, known| {
+        let call = failover.offer(conn.ends(), ours.terms)?;
+        Some(known.partner.seal(&call, path_of(&qp.record)).ok_or(ENOKEY))
+    });
+    let sealed = sealed.flatten().transpose()?;
+    let data = sealed.as_ref().map_or(plain.as_slice(), |it| it);
+    let param = &limits.conn_param;
     match theirs {
         Some(theirs) => {
             start_queues(conn, connector, qp, theirs)?;
             handshake.accept(&qp.pair, param, data)?;
         }
-        None => handshake.connect(&qp.pair, param, data, Some(conn.tos() & SL_MASK))?,
+        None => handshake.connect(&qp.pair, param, data, Some(conn.service_level()))?,
     }
     qp.path.sl = handshake.service_level();
     Ok(())
@@ -159,6 +205,13 @@ fn offer(
 fn start_queues(conn: Conn<'_>, connector: &mut Connector, qp: &mut Qp, theirs: &Terms) -> Result {
     let ours = *connector.attempt().ok_or(EINVAL)?;
     let (framing, _) = ours.terms.framing(theirs);
+    conn.with_link(|_, failover, known| {
+        let peer = (ours.terms.fails_over && theirs.fails_over).then_some(qp.record.gids[1]);
+        failover.meet(&mut known.partner, peer, random_key);
+        if !failover.is_claiming() {
+            known.terms = Some(qp.record.terms);
+        }
+    });
     let allocated = qp.allocate(framing, ours.chunk, &conn.transport().counters);
     let (sq, mut rq) = allocated.inspect_err(|_| connector.note_no_memory())?;
     rq.refill()?;
@@ -183,15 +236,27 @@ fn complete(conn: Conn<'_>, control: &mut Control) -> Result {
         .attempt()
         .zip(control.qp())
         .ok_or(EINVAL)?;
+    let (is_claimed, is_away) = conn
+        .with_link(|_, failover, known| {
+            failover.connected(qp.record.gids, &known.partner);
+            (failover.is_claimed(), failover.is_away(&known.partner))
+        })
+        .unwrap_or_default();
+    conn.add(Counter::Failovers, is_away.into());
     conn.transport().notice(format_args!(
-        "{conn}: connected on {}, version {}",
+        "{conn}: connected on {} port {}, version {}{}",
         qp.adapter.device().name(),
-        attempt.terms.version
+        qp.port,
+        attempt.terms.version,
+        if is_away { ", on a spare path" } else { "" }
     ));
     *conn.peer().path.lock() = qp.path;
     let [_, their_gid] = qp.path.gids;
-    conn.with_remote(|remote| remote.note_path(their_gid, attempt.role == Role::Active));
+    if !is_claimed {
+        conn.with_remote(|remote| remote.note_path(their_gid, attempt.role == Role::Active));
+    }
     conn.connected(control);
+    conn.advertise();
     Ok(())
 }
 
@@ -201,16 +266,27 @@ fn advance(
     handshake: &mut Handshake<'_>,
     cm_event: cm::Event<'_>,
 ) -> Result<(), Reason> {
+    let (connector, Some(attempt)) = (&mut control.connector, &mut control.attempt) else {
+        return Ok(());
+    };
     let (event, end) = match cm_event {
-        cm::Event::AddrResolved => (Event::AddrResolved, None),
+        cm::Event::AddrResolved => match attempt.claimed.filter(|it| !it.is_roce()) {
+            Some(record) => (
+                handshake.set_path(&record).map(|()| Event::RouteResolved)?,
+                None,
+            ),
+            None => (Event::AddrResolved, None),
+        },
+        cm::Event::ConnectResponse(data) if attempt.claimed.is_some() => {
+            let path = path_of(&handshake.path().ok_or(EINVAL)?);
+            let theirs = conn.with_link(|_, it, known| it.conclude(&known.partner, data, path));
+            (Event::Answer(theirs.flatten()), None)
+        }
         cm::Event::RouteResolved => (Event::RouteResolved, None),
         cm::Event::ConnectResponse(data) => (Event::Reply(data), None),
         cm::Event::Established => (Event::Established, None),
-        cm::Event::Ended(ending) if ending.is_refusal() => (Event::Rejected, Some(ending)),
+        cm::Event::Rejected(ending, _) => (Event::Rejected, Some(ending)),
         cm::Event::Ended(ending) => (Event::Ended, Some(ending)),
-    };
-    let (connector, Some(attempt)) = (&mut control.connector, &mut control.attempt) else {
-        return Ok(());
     };
     match connector.event(&conn, event) {
         Step::Wait => {}

@@ -4,19 +4,28 @@
 
 use super::{
     counters::Counter,
+    partners::Known,
     payload::{Budget, Payload},
-    peer::{Control, Peer, Route},
+    peer::{Control, Link, Peer, Route},
     queues::Sq,
     reason::Reason,
     transport::{Connection, Registered, Transport},
 };
 use core::fmt;
-use kernel::sync::atomic::{Acquire, Relaxed, Release};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Acquire, Relaxed, Release},
+        Arc,
+    },
+};
 use proto::rds::{
     connect::Ends,
     connection::{self, Connection as _, Delivery, Source, State},
     connector::Action,
+    failover::{Failover, Millis, POLL_INTERVAL},
     header::{Header, FLAG_ACK_REQUIRED},
+    note::Note,
     reassembly::Violation,
     receiver::Shared,
     remote::Remote,
@@ -26,6 +35,9 @@ use proto::rds::{
 };
 use rdma::qp::RecvRing;
 use rds::Incoming;
+
+/// The bits of a type of service that are its service level.
+const SL_MASK: u8 = 0xf;
 
 /// It displays as its name in the log.
 #[derive(Clone, Copy)]
@@ -69,6 +81,48 @@ impl<'a> Conn<'a> {
         result
     }
 
+    pub(super) fn service_level(self) -> u8 {
+        self.tos() & SL_MASK
+    }
+
+    /// Calls `step` with the time, if it has failover. Context: a task or a softirq.
+    pub(super) fn with_link<R>(
+        self,
+        step: impl FnOnce(Millis, &mut Failover, &mut Known) -> R,
+    ) -> Option<R> {
+        let mut link = self.peer().link.lock();
+        let Link { failover, known } = Option::as_mut(&mut link)?;
+        let result = step(os::millis(), failover, &mut known.lock());
+        Some(result)
+    }
+
+    /// Gives it failover, with what is known of its addresses where they are now. The caller holds
+    /// `control`, and there is no attempt or it is in the same partition.
+    pub(super) fn link_up(self) -> Result {
+        let transport = self.transport();
+        let known = match transport.limits.failover && !self.peer().remote.lock().is_local() {
+            true => transport
+                .partners
+                .refresh(self.0.local(), self.0.remote().ip)?,
+            false => None,
+        };
+        let mut link = self.peer().link.lock();
+        if !(Option::as_ref(&link).zip(known.as_ref()))
+            .is_some_and(|(old, new)| Arc::ptr_eq(&old.known, new))
+        {
+            let failover = Failover::default();
+            *link = known.map(|known| Link { failover, known });
+        }
+        Ok(())
+    }
+
+    /// Tells the peer of this host's ports, if it has yet to hear the latest.
+    pub(super) fn advertise(self) {
+        if self.with_link(|_, failover, known| failover.take_news(&known.partner)) == Some(true) {
+            self.check(self.with_sender(|it| it.advertise(&self)).unwrap_or(Ok(())));
+        }
+    }
+
     /// Reports it as up.
     pub(super) fn connected(self, control: &mut Control) {
         control.connector.connected();
@@ -104,6 +158,15 @@ impl<'a> Conn<'a> {
         }
     }
 
+    /// The same without the delay before the next try, which has better prospects than the last.
+    pub(super) fn restart(self, cause: Cause) {
+        let is_open = self.report(cause.into());
+        self.0.hurry();
+        if is_open {
+            self.0.reset();
+        }
+    }
+
     /// Counts and logs. Returns whether the connection has yet to be reset.
     pub(super) fn report(self, reason: Reason) -> bool {
         let (transport, peer) = (self.transport(), self.peer());
@@ -128,6 +191,9 @@ impl<'a> Conn<'a> {
         }
         if is_first {
             *peer.last_reset.lock() = Some(reason);
+        }
+        if let Some(cause) = reason.cause().filter(|_| is_open) {
+            self.with_link(|now, failover, known| failover.note_reset(now, &known.partner, cause));
         }
         is_open
     }
@@ -184,6 +250,10 @@ impl connection::Connection for Conn<'_> {
     #[inline]
     fn add(&self, counter: Counter, amount: usize) {
         self.transport().counters.add(counter, amount);
+    }
+
+    fn note(&self, index: u8) -> Option<Note> {
+        self.with_link(|_, failover, known| failover.note(&known.partner, index))?
     }
 
     #[inline]
@@ -259,6 +329,13 @@ impl Delivery for Conn<'_> {
         ));
     }
 
+    #[cold]
+    fn hear(&self, note: Note) {
+        self.with_link(|_, failover, known| failover.hear(&mut known.partner, note));
+        self.with_sender(|sender| sender.hear(note));
+        self.transport().steering.within(POLL_INTERVAL);
+    }
+
     fn set_congestion(&self, map: &[u8; CONGESTION_MAP_SIZE]) {
         self.with_remote(|remote| {
             if remote.takes_map() {
@@ -288,5 +365,10 @@ impl Shared for Conn<'_> {
 
     fn has_moved(&self) -> bool {
         self.peer().has_moved.load(Relaxed)
+    }
+
+    #[cold]
+    fn leave_path(&self) {
+        self.reset(Cause::Returning);
     }
 }

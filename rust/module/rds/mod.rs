@@ -10,15 +10,16 @@
 //!
 //! | Files | Job |
 //! | --- | --- |
-//! | `callbacks`, `acceptor`, `client`, `watchdog`, `status` | calls from the kernel |
-//! | `connect`, `completions`, `xmit`, `addresses`, `local`, `send_mrs` | running the state machines |
+//! | `callbacks`, `acceptor`, `client`, `watchdog`, `steering`, `survey`, `status` | calls from the kernel |
+//! | `connect`, `probes`, `completions`, `xmit`, `addresses`, `local`, `send_mrs` | running the state machines |
 //! | `connection` | a connection as they see it |
 //! | `peer`, `transport` | the state of one connection, and of all |
 //! | the others | queues, adapters, memory and limits, with no knowledge of connections |
 //!
-//! Locks, outermost first: a CM id's handler mutex, a peer's `control`, the list of adapters or the
-//! slots, the `batch` of an adapter's pool, the pool's other mutexes or its registrar's, a peer's
-//! `route`, its `remote`, and then those that guard nothing but data.
+//! Locks, outermost first: the probes, a CM id's handler mutex, a peer's `control`, the table of
+//! partners, the list of adapters or the slots, the `batch` of an adapter's pool, the pool's other
+//! mutexes or its registrar's, a peer's `route`, its `remote` or its `link`, and then those that
+//! guard nothing but data.
 
 mod acceptor;
 mod adapters;
@@ -35,15 +36,21 @@ mod local;
 mod memory;
 mod message;
 pub(crate) mod parameters;
+mod partners;
 pub(crate) mod payload;
 mod peer;
+mod probes;
 mod qp;
 mod queues;
+mod reaper;
 mod reason;
 mod send_mrs;
 mod settings;
 mod status;
+mod steering;
+mod survey;
 mod transport;
+mod trigger;
 mod watchdog;
 mod xmit;
 
@@ -51,7 +58,7 @@ pub(crate) use parameters::Limits;
 
 use crate::exp::Provider;
 use acceptor::Acceptor;
-use client::{AdapterClient, GidCheck};
+use client::AdapterClient;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use kernel::{prelude::*, sync::Arc};
 use os::{net::Namespace, sysctl, veto::Veto};
@@ -67,9 +74,12 @@ use transport::Transport;
 /// The running transport. It stops in the order of its fields.
 pub(crate) struct Service {
     _listeners: [Listener<Acceptor>; 2],
+    /// Present with failover.
+    _native_listener: Option<Listener<Acceptor>>,
     _status: Status,
     _watchdog: watchdog::Watchdog,
     _addresses: AddressWatch<addresses::Follower>,
+    _jobs: [trigger::Armed; 2],
     /// Giving the adapters back shuts all connections down, side by side.
     _adapters: device::Registration,
     transport: rds::Registration<Transport>,
@@ -105,9 +115,12 @@ impl Service {
             AdapterClient {
                 transport: transport.lend(),
                 provider,
-                gid_check: GidCheck::new(transport.lend())?,
             },
         )?;
+        let jobs = [
+            survey::start(transport.lend())?,
+            steering::start(transport.lend())?,
+        ];
         let addresses =
             AddressWatch::new(Namespace::initial(), addresses::Follower(transport.lend()))?;
         let status = Status::new(transport.lend())?;
@@ -116,11 +129,16 @@ impl Service {
             port_v4.listen(Acceptor(transport.lend()))?,
             port_v6.listen(Acceptor(transport.lend()))?,
         ];
+        let listen = |port: BoundPort| port.listen(Acceptor(transport.lend()));
+        let native = (limits.failover)
+            .then(|| BoundPort::reserve_native(Namespace::initial(), PORT_V4).and_then(listen));
         Ok(Self {
+            _native_listener: native.transpose()?,
             _listeners: listeners,
             _status: status,
             _watchdog: watchdog,
             _addresses: addresses,
+            _jobs: jobs,
             _adapters: adapters,
             transport,
             _settings: settings,

@@ -55,6 +55,13 @@ parameter!(
     "Pack messages into long frames for rust_ib peers, 0 or 1"
 );
 parameter!(
+    FAILOVER,
+    "failover",
+    1,
+    0..=1,
+    "Carry connections to rust_ib peers over other ports when their path fails, 0 or 1"
+);
+parameter!(
     LOCAL_DELIVERY,
     "local_delivery",
     1,
@@ -103,6 +110,7 @@ pub(crate) struct Limits {
     pub(crate) peer_timeout: u32,
     pub(crate) connections: usize,
     pub(crate) packing: bool,
+    pub(crate) failover: bool,
     pub(crate) local_delivery: bool,
     pub(crate) rendezvous_threshold: usize,
     /// The most small registrations on an adapter, and the most large ones.
@@ -121,6 +129,7 @@ pub(crate) fn read() -> Result<Limits, OutOfRange<'static>> {
         peer_timeout: PEER_TIMEOUT.get()?,
         connections: MAX_CONNECTIONS.get()? as usize,
         packing: PACKING.get()? != 0,
+        failover: FAILOVER.get()? != 0,
         local_delivery: LOCAL_DELIVERY.get()? != 0,
         rendezvous_threshold: LOCAL_RENDEZVOUS_THRESHOLD.get()? as usize,
         max_mrs: [SMALL_MRS.get()? as usize, LARGE_MRS.get()? as usize],

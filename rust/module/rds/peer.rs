@@ -3,12 +3,14 @@
 //! What is kept for a connection across reconnects.
 
 use super::{
-    adapters::Adapter,
+    adapters::{Adapter, Adapters},
     admission::Charge,
     local::state::{Attachment, LocalSender},
+    partners::Shared,
     payload::Budget,
     qp::Qp,
     queues::Sq,
+    reaper::Reaper,
     reason::Reason,
     transport::Connection,
 };
@@ -24,10 +26,14 @@ use kernel::{
 use os::{
     loan::Loan,
     lock::SpinLockBh,
+    net::Address,
     work::{Deferred, Job},
 };
-use proto::rds::{connector::Connector, remote::Remote, sender::Sender};
-use rdma::{cm::Id, device::Device};
+use proto::rds::{connector::Connector, failover::Failover, remote::Remote, sender::Sender};
+use rdma::{
+    cm::{Id, PathRecord},
+    device::Device,
+};
 use rds::{Origin, PathInfo};
 
 #[pin_data]
@@ -39,6 +45,9 @@ pub(super) struct Peer {
     pub(super) route: SpinLockBh<Option<Route>>,
     #[pin]
     pub(super) remote: SpinLockBh<Remote>,
+    /// Present from the first attempt to reach another host, unless failover is off.
+    #[pin]
+    pub(super) link: SpinLockBh<Option<Link>>,
     /// Read without `route`, since under load most calls to transmit find just this.
     pub(super) is_stalled: Atomic<bool>,
     pub(super) last_sent: Atomic<u64>,
@@ -68,6 +77,30 @@ pub(super) enum Route {
     Local(LocalSender),
 }
 
+/// A connection's failover, and what that knows.
+pub(super) struct Link {
+    pub(super) failover: Failover,
+    pub(super) known: Shared,
+}
+
+/// The port that has a connection's local address.
+#[derive(Clone, Copy)]
+pub(super) struct Home {
+    pub(super) gid: [u8; 16],
+    pub(super) is_active: bool,
+}
+
+impl Home {
+    pub(super) fn of(adapters: &Adapters, address: Address) -> Option<Self> {
+        let (adapter, gid) = adapters.owner_of(address)?;
+        let port = gid.place_on(adapter.device())?.port();
+        Some(Self {
+            gid: gid.octets(),
+            is_active: adapter.device().is_port_active(port),
+        })
+    }
+}
+
 /// A call that a softirq leaves to a task.
 pub(super) struct Call(pub(super) fn(&Connection), pub(super) Loan<Connection>);
 
@@ -84,6 +117,10 @@ pub(super) struct Attempt {
     pub(super) id: Id,
     /// The one that the id holds.
     pub(super) adapter: Arc<Adapter>,
+    /// As it was at the start, or at the last survey.
+    pub(super) home: Option<Home>,
+    /// The path of our claim.
+    pub(super) claimed: Option<PathRecord>,
 }
 
 #[derive(Default)]
@@ -107,6 +144,7 @@ impl Peer {
             control <- new_mutex!(Control::default()),
             route <- SpinLockBh::new(None, c"Peer::route", static_lock_class!()),
             remote <- SpinLockBh::new(Remote::default(), c"Peer::remote", static_lock_class!()),
+            link <- SpinLockBh::new(None, c"Peer::link", static_lock_class!()),
             is_stalled: Atomic::new(false),
             last_sent: Atomic::new(0),
             generation: os::random() | 1,
@@ -132,11 +170,15 @@ impl Peer {
         adapter.is_some_and(|it| it.device() == device)
     }
 
-    pub(super) fn shut_down(&self) {
+    pub(super) fn shut_down(&self, reaper: &Reaper) {
         // All are dropped outside their locks: the id and the call wait for code that takes the
         // mutex, and the queue pair sleeps.
         let mut control = self.control.lock();
         control.connector.shut_down();
+        if let Some(link) = &mut *self.link.lock() {
+            link.failover
+                .shut_down(os::millis(), &link.known.lock().partner);
+        }
         let (mut attempt, attachment) = (control.attempt.take(), control.attachment.take());
         drop(control);
         if let Some(Attempt { qp: Some(qp), .. }) = &mut attempt {
@@ -148,7 +190,11 @@ impl Peer {
         if let Some(Route::Wire(mut sender)) = route {
             sender.queue().drain();
         }
-        drop((attempt, attachment));
+        drop(attachment);
+        if let Some(Attempt { qp, id, .. }) = attempt {
+            drop(qp);
+            reaper.destroy(id);
+        }
         self.is_stalled.store(false, Relaxed);
         self.last_sent.store(0, Relaxed);
         self.has_refused.store(false, Relaxed);

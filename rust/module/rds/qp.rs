@@ -8,15 +8,24 @@ use super::{
     parameters::Limits,
     queues::{Rq, Sq},
     settings,
+    trigger::Trigger,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+};
 use proto::rds::{
+    reset::Cause,
     sizing::{Buffers, Chunk},
     Framing,
 };
 use rdma::{
-    cm::Handshake,
+    cm::{Handshake, PathRecord},
     cq::Poller,
+    event::QueueEvent,
     gid::{LocalGid, Place},
     qp::{QueuePair, ReceiveHalf, ReceiveQueue, SendHalf, SendQueue},
     ChunkSize, Growth,
@@ -31,7 +40,13 @@ pub(super) struct Qp {
     pub(super) pair: Arc<QueuePair>,
     pub(super) adapter: Arc<Adapter>,
     pub(super) gid: LocalGid,
+    pub(super) record: PathRecord,
+    pub(super) port: u32,
+    /// What the QP has taken from its port's tables.
     gid_place: Option<Place>,
+    pkey_index: Option<u16>,
+    lid: Option<u16>,
+    has_failed: Arc<Atomic<bool>>,
     pub(super) path: PathInfo,
 }
 
@@ -48,20 +63,39 @@ fn growth(buffers: Buffers, chunk: Chunk) -> Growth {
 }
 
 impl Qp {
-    /// Makes it, in the state in which receives can be posted.
+    /// Makes it, in the state in which receives can be posted. Its failure asks for the `survey`.
     pub(super) fn new(
         adapter: Arc<Adapter>,
         handshake: &mut Handshake<'_>,
         limits: &Limits,
+        survey: Trigger,
     ) -> Result<Self> {
         let (pair, send, receive) =
             adapter.create_pair(settings::MAX_RECV_WR.get(), limits.max_sgl)?;
+        let has_failed = Arc::new(Atomic::new(false), GFP_KERNEL)?;
+        let flag = has_failed.clone();
+        // After the other errors a flush tells the receiver, which leaves the reset to the peer.
+        pair.on_event(move |event| {
+            if matches!(event, QueueEvent::QpFatal | QueueEvent::CqError) {
+                flag.store(true, Relaxed);
+                survey.now();
+            }
+        })?;
         handshake.prepare(&pair)?;
+        let (record, port) = (handshake.path().ok_or(EINVAL)?, handshake.port());
         let (gid, cap) = (handshake.local_gid(), pair.cap());
         Ok(Self {
             poller: None,
             halves: Some((send, receive)),
             gid_place: gid.place_on(adapter.device()),
+            pkey_index: adapter.device().pkey_index(port, record.terms.pkey),
+            lid: adapter
+                .endpoint(port, gid.octets())
+                .map(|it| it.lid)
+                .filter(|&lid| lid != 0),
+            has_failed,
+            record,
+            port,
             gid,
             path: PathInfo {
                 gids: handshake.gids(),
@@ -94,8 +128,29 @@ impl Qp {
         ))
     }
 
-    /// A GID that has gone and come back is at another index than the one that the QP uses.
-    pub(super) fn has_lost_gid(&self) -> bool {
-        self.gid.place_on(self.adapter.device()) != self.gid_place
+    /// What has happened to the QP or its port that it cannot outlast.
+    pub(super) fn fault(&self) -> Option<Cause> {
+        let (device, [ours, theirs]) = (self.adapter.device(), self.record.gids);
+        let lid = || self.adapter.endpoint(self.port, ours).map(|it| it.lid);
+        Some(
+            if self.has_failed.load(Relaxed) || self.adapter.has_failed() {
+                Cause::Fatal
+            } else if !device.is_port_active(self.port) && ours != theirs {
+                Cause::PortDown
+            } else if self.gid.place_on(device) != self.gid_place {
+                // One that has gone and come back is at another index.
+                Cause::GidRemoved
+            } else if device.pkey_index(self.port, self.record.terms.pkey) != self.pkey_index {
+                Cause::PkeyChanged
+            } else if self
+                .lid
+                .zip(lid())
+                .is_some_and(|(old, new)| new != old && new != 0)
+            {
+                Cause::LidChanged
+            } else {
+                return None;
+            },
+        )
     }
 }

@@ -35,9 +35,10 @@ impl From<Error> for Reason {
 
 impl From<WcError> for Reason {
     fn from(error: WcError) -> Self {
-        match error.is_overlong_receive() {
-            true => Cause::BadFrame(Violation::FragmentLength).into(),
-            false => Self::Completion(error),
+        match error {
+            _ if error.is_overlong_receive() => Cause::BadFrame(Violation::FragmentLength).into(),
+            _ if error.is_timeout() => Cause::RetriesExceeded.into(),
+            _ => Self::Completion(error),
         }
     }
 }

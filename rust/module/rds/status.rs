@@ -3,17 +3,19 @@
 //! `rust_ib/connections` in debugfs: a line for each connection.
 
 use super::{
+    connection::Conn,
     peer::Route,
     qp::Qp,
     transport::{Connection, Registered},
 };
-use core::fmt;
+use core::{fmt, net::Ipv6Addr};
 use kernel::{
     debugfs::{Dir, File},
     prelude::*,
 };
 use os::loan::Loan;
 use proto::rds::{connector::Role, queue::SendQueue, Framing};
+use rdma::gid::{LocalGid, Place};
 use rds::State;
 
 pub(super) struct Status {
@@ -34,6 +36,41 @@ fn show(transport: &Loan<Registered>, f: &mut fmt::Formatter<'_>) -> fmt::Result
     transport
         .connections()
         .try_for_each(|connection| show_connection(connection, f))
+}
+
+fn show_paths(conn: Conn<'_>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let paths = conn.with_link(|_, failover, known| {
+        let spare = failover
+            .spare(&known.partner)
+            .and_then(|it| known.partner.ports(it));
+        (
+            failover.is_agreed(&known.partner),
+            failover.is_away(&known.partner),
+            spare,
+        )
+    });
+    let Some((true, is_away, spare)) = paths else {
+        return Ok(());
+    };
+    write!(
+        f,
+        " failover=yes path={}",
+        if is_away { "spare" } else { "first" }
+    )?;
+    let Some([ours, theirs]) = spare else {
+        return Ok(());
+    };
+    let Ok(adapter) = conn.transport().adapters.with_gid(ours.gid) else {
+        return Ok(());
+    };
+    let place = LocalGid::of_path(ours.gid, Default::default()).place_on(adapter.device());
+    write!(
+        f,
+        " spare_device={} spare_port={} spare_gid={}",
+        adapter.device().name(),
+        place.map_or(0, Place::port),
+        Ipv6Addr::from(theirs.gid)
+    )
 }
 
 fn show_connection(connection: &Connection, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -64,13 +101,23 @@ fn show_connection(connection: &Connection, f: &mut fmt::Formatter<'_>) -> fmt::
             write!(f, " flow_control=credits")?;
         }
     }
-    if let Some(Qp { adapter, pair, .. }) = control.qp() {
+    if let Some(Qp {
+        adapter,
+        pair,
+        port,
+        ..
+    }) = control.qp()
+    {
         let verbs = if adapter.is_extended() {
             "mlx4_exp"
         } else {
             "ordinary"
         };
-        write!(f, " device={} verbs={verbs}", pair.device().name())?;
+        write!(
+            f,
+            " device={} port={port} verbs={verbs}",
+            pair.device().name()
+        )?;
         if let Ok(qp) = pair.query() {
             write!(
                 f,
@@ -79,6 +126,7 @@ fn show_connection(connection: &Connection, f: &mut fmt::Formatter<'_>) -> fmt::
             )?;
         }
     }
+    show_paths(Conn(connection), f)?;
     if let Some(attachment) = &control.attachment {
         write!(f, " slot={}", attachment.slot.index)?;
     }

@@ -9,8 +9,11 @@ use super::{
     local::slots::Slots,
     memory::Memory,
     parameters::Limits,
+    partners::Partners,
     payload::Budget,
+    reaper::Reaper,
     settings,
+    trigger::Trigger,
 };
 use core::fmt;
 use kernel::{
@@ -28,6 +31,11 @@ pub(super) struct Transport {
     pub(super) admission: Admission,
     pub(super) memory: Memory,
     pub(super) slots: Slots,
+    pub(super) partners: Partners,
+    pub(super) reaper: Reaper,
+    /// These ask for the jobs of the same names.
+    pub(super) survey: Trigger,
+    pub(super) steering: Trigger,
     pub(super) counters: Arc<Counters>,
     /// Whether a QP has ever been on another adapter than its local address.
     pub(super) has_strays: Atomic<bool>,
@@ -43,6 +51,10 @@ impl Transport {
         Ok(Self {
             limits,
             memory: Memory::new(adapters.clone(), counters.clone())?,
+            partners: Partners::new(adapters.clone())?,
+            reaper: Reaper::new()?,
+            survey: Trigger::new()?,
+            steering: Trigger::new()?,
             adapters,
             admission: Admission::new(limits.connections)?,
             slots: Slots::new()?,

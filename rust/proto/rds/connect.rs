@@ -76,6 +76,7 @@ impl fmt::Display for Refusal {
 const MAGIC: [u8; 2] = *b"RI";
 const FEATURE_PACKING: u8 = 1 << 0;
 const FEATURE_PAGES: u8 = 1 << 1;
+const FEATURE_FAILOVER: u8 = 1 << 2;
 /// A packed frame may be from 8 KiB to 1 MiB.
 const LOG_FRAME_SIZES: core::ops::RangeInclusive<u8> = 13..=20;
 
@@ -97,22 +98,19 @@ struct Layout {
     ack: U64,
     credit: U32,
     magic: [u8; 2],
-    /// Bits that are not known here are ignored.
-    features: u8,
-    log_frame_size: u8,
+    features: [u8; 2],
 }
 
 impl Layout {
     fn terms(&self, version: Version) -> Terms {
-        let packs = self.magic == MAGIC
-            && self.features & FEATURE_PACKING != 0
-            && LOG_FRAME_SIZES.contains(&self.log_frame_size);
+        let features = if self.magic == MAGIC {
+            self.features
+        } else {
+            [0; 2]
+        };
         Terms {
             version,
-            tos: self.tos,
-            credit: self.credit.get(),
-            packed_frame: packs.then(|| 1 << self.log_frame_size),
-            takes_pages: packs && self.features & FEATURE_PAGES != 0,
+            ..Terms::newest(self.tos, self.credit.get(), features)
         }
     }
 }
@@ -139,6 +137,8 @@ pub struct Terms {
     pub packed_frame: Option<usize>,
     /// Whether it then wants paged framing.
     pub takes_pages: bool,
+    /// Whether it wants failover.
+    pub fails_over: bool,
 }
 
 impl Terms {
@@ -150,6 +150,30 @@ impl Terms {
             credit: 0,
             packed_frame: None,
             takes_pages: false,
+            fails_over: false,
+        }
+    }
+
+    /// Terms of the newest version with these [`Self::features`]. Unknown bits are ignored.
+    pub(super) fn newest(tos: u8, credit: u32, [bits, log_frame_size]: [u8; 2]) -> Self {
+        let packs = bits & FEATURE_PACKING != 0 && LOG_FRAME_SIZES.contains(&log_frame_size);
+        Self {
+            version: Version::V4_1,
+            tos,
+            credit,
+            packed_frame: packs.then(|| 1 << log_frame_size),
+            takes_pages: packs && bits & FEATURE_PAGES != 0,
+            fails_over: bits & FEATURE_FAILOVER != 0,
+        }
+    }
+
+    /// The feature bits, and the logarithm of the longest packed frame.
+    pub(super) fn features(&self) -> [u8; 2] {
+        let bits = if self.fails_over { FEATURE_FAILOVER } else { 0 };
+        match self.packed_frame.and_then(usize::checked_ilog2) {
+            Some(log) if self.takes_pages => [bits | FEATURE_PACKING | FEATURE_PAGES, log as u8],
+            Some(log) => [bits | FEATURE_PACKING, log as u8],
+            None => [bits, 0],
         }
     }
 
@@ -201,6 +225,15 @@ impl Ends {
         }
     }
 
+    /// The same for a call. On InfiniBand that is in a port space of its own.
+    pub fn call_port(&self, is_roce: bool) -> u16 {
+        if is_roce {
+            self.listener_port()
+        } else {
+            PORT_V4
+        }
+    }
+
     /// The data of a request or a reply.
     pub fn encode(&self, terms: &Terms) -> Encoded {
         let mut encoded = Encoded {
@@ -219,18 +252,12 @@ impl Ends {
             minor_mask: MINOR_MASK.into(),
             tos: terms.tos,
             credit: terms.credit.into(),
+            features: terms.features(),
             ..Layout::new_zeroed()
         };
-        // It tells a rust_ib peer that 3.1 is only a fallback.
-        if terms.version == Version::V3_1 {
+        // With 3.1 it tells a rust_ib peer that this is only a fallback.
+        if terms.version == Version::V3_1 || layout.features != [0; 2] {
             layout.magic = MAGIC;
-        }
-        if let Some(log) = terms.packed_frame.and_then(usize::checked_ilog2) {
-            (layout.magic, layout.features) = (MAGIC, FEATURE_PACKING);
-            layout.log_frame_size = log as u8;
-            if terms.takes_pages {
-                layout.features |= FEATURE_PAGES;
-            }
         }
         encoded.push(layout.as_bytes());
         encoded

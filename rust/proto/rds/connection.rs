@@ -6,6 +6,7 @@ use super::connect::Ends;
 use super::counters::Counter;
 use super::framing::CONGESTION_MAP_SIZE;
 use super::header::{Header, FLAG_ACK_REQUIRED, FLAG_RETRANSMITTED, HEADER_SIZE};
+use super::note::Note;
 
 /// The source port of [`Connection::ping`], which no socket can have.
 pub const PROBE_PORT: u16 = 1;
@@ -46,6 +47,8 @@ pub trait Connection {
     fn queue_xmit(&self);
     /// Adds to a counter.
     fn add(&self, counter: Counter, amount: usize);
+    /// The note at `index` of those that tell the peer of this host's ports.
+    fn note(&self, index: u8) -> Option<Note>;
 
     /// Whether a message waits for room, with all before it posted.
     fn is_stalled(&self) -> bool;
@@ -165,6 +168,8 @@ pub trait Delivery {
     fn deliver(&self, message: Self::Incoming, header: &Header);
     /// Reports a message that is dropped for its length.
     fn report_oversized(&self, header: &Header);
+    /// Passes a note on to the connection's failover and to its sender.
+    fn hear(&self, note: Note);
     /// Replaces the peer's congestion map.
     fn set_congestion(&self, map: &[u8; CONGESTION_MAP_SIZE]);
 }

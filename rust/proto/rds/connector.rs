@@ -58,6 +58,8 @@ pub struct Wishes {
     pub flow_control: bool,
     /// Whether to offer packed framing.
     pub packing: bool,
+    /// Whether to offer failover.
+    pub failover: bool,
 }
 
 /// What happened to an attempt.
@@ -69,6 +71,8 @@ pub enum Event<'a> {
     RouteResolved,
     /// `RDMA_CM_EVENT_CONNECT_RESPONSE`, with its private data.
     Reply(&'a [u8]),
+    /// The same for a claim, with its terms if it has proved to be the peer's.
+    Answer(Option<Terms>),
     /// The RTU has arrived, or a frame has shown that it was sent.
     Established,
     /// The peer's transport has sent a REJ.
@@ -126,6 +130,8 @@ pub struct Connector {
     yield_seconds: u32,
     /// Whether `rds.ko` counts it as connecting meanwhile.
     awaits_request: bool,
+    /// Whether it does so because failover is looking for a path.
+    is_held: bool,
     /// For how much longer requests are rejected that reach another adapter than the address's.
     stray_seconds: Option<u32>,
     next_chunk: Chunk,
@@ -155,7 +161,7 @@ impl Connector {
     /// Begins an active attempt, whose first step is `rdma_resolve_addr`. Returns false if it is
     /// the peer's turn.
     pub fn initiate(&mut self, connection: &impl Connection) -> bool {
-        self.awaits_request = self.yield_seconds != 0;
+        (self.awaits_request, self.is_held) = (self.yield_seconds != 0, false);
         if !self.awaits_request {
             let version = self.fallback.unwrap_or(Version::V4_1);
             self.begin(Role::Active, Terms::plain(version, connection.tos()));
@@ -163,7 +169,38 @@ impl Connector {
         !self.awaits_request
     }
 
+    /// Begins an active attempt with a claim, whose first step is the same.
+    pub fn claim(&mut self, connection: &impl Connection) {
+        self.begin(Role::Active, Terms::plain(Version::V4_1, connection.tos()));
+    }
+
+    /// Begins none yet, and accepts the peer's meanwhile.
+    pub fn hold(&mut self) {
+        (self.awaits_request, self.is_held) = (true, true);
+    }
+
+    /// Whether that is so.
+    pub fn is_held(&self) -> bool {
+        self.is_held
+    }
+
+    /// Notes that the peer has lost the connection, and is looking for a path.
+    pub fn note_plea(&mut self, connection: &impl Connection) -> Action {
+        self.parking = Parking::default();
+        let ends = connection.ends();
+        let is_active = self.attempt.is_some_and(|it| it.role == Role::Active);
+        match connection.state() {
+            State::Up => Action::Reset(Cause::PeerLeft),
+            // It would be in the way of the peer's claim.
+            State::Connecting if is_active && ends.local > ends.remote => {
+                Action::Reset(Cause::Rerouted)
+            }
+            _ => Action::Wake,
+        }
+    }
+
     fn begin(&mut self, role: Role, terms: Terms) {
+        (self.awaits_request, self.is_held) = (false, false);
         self.attempt = Some(Attempt {
             role,
             terms,
@@ -234,6 +271,7 @@ impl Connector {
             attempt.terms.packed_frame = Some(attempt.chunk.bytes());
             attempt.terms.takes_pages = theirs.is_none_or(|it| it.takes_pages);
         }
+        attempt.terms.fails_over = wishes.failover && theirs.is_none_or(|it| it.fails_over);
         Some(*attempt)
     }
 
@@ -269,6 +307,7 @@ impl Connector {
                 }
                 Err(refusal) => Step::Reset(Cause::BadReply(refusal)),
             },
+            Event::Answer(theirs) => theirs.map_or(Step::Reset(Cause::Unproven), Step::Confirm),
             Event::Established => Step::Complete,
         }
     }
@@ -284,7 +323,7 @@ impl Connector {
     /// Notes that `rds.ko` is shutting the connection down.
     pub fn shut_down(&mut self) {
         self.attempt = None;
-        self.awaits_request = false;
+        (self.awaits_request, self.is_held) = (false, false);
     }
 
     /// Counts a second. An attempt is given up after `timeout` of them, unless that is 0.
@@ -305,7 +344,7 @@ impl Connector {
                 };
                 limit != 0 && attempt.seconds > limit
             }
-            None => self.awaits_request && self.yield_seconds == 0,
+            None => self.awaits_request && !self.is_held && self.yield_seconds == 0,
         };
         match is_overdue {
             true => Action::Reset(Cause::Unfinished),

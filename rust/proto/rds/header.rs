@@ -19,6 +19,9 @@ pub const FLAG_RETRANSMITTED: u8 = 0x04;
 /// The extensions give the length of the message's RDMA operation.
 pub const FLAG_RDMA_BYTES: u8 = 0x20;
 
+/// The record is ack-only, and its sequence number and extensions are a [`super::note::Note`].
+pub const FLAG_NOTE: u8 = 0x80;
+
 const EXTENSION_RDMA: u8 = 2;
 const EXTENSION_RDMA_DESTINATION: u8 = 3;
 const EXTENSION_RDMA_BYTES: u8 = 4;

@@ -7,6 +7,7 @@ use super::connection::{Connection, Delivery, Source};
 use super::counters::Counter;
 use super::framing::{Frame, Framing, CONGESTION_MAP_SIZE, MAX_RECEIVE_SIZE};
 use super::header::{Header, FLAG_CONGESTION_MAP};
+use super::note::Note;
 use super::reassembly::{Fragment, Reassembler, Unread, Violation};
 use core::{mem::take, ops::DerefMut};
 
@@ -87,7 +88,10 @@ impl<I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Inbox<I, M> {
                 && self.identify(connection, self.reassembler.greeting(&record));
             match record.fragment {
                 None if is_greeting => {}
-                None => connection.count(Counter::AcksReceived),
+                None => match Note::of(header) {
+                    Some(note) => connection.hear(note),
+                    None => connection.count(Counter::AcksReceived),
+                },
                 Some(piece) if header.has(FLAG_CONGESTION_MAP) => self.take_map(connection, piece),
                 Some(piece) if piece.total > MAX_RECEIVE_SIZE => {
                     self.skip_message(connection, header, piece)

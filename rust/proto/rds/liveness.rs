@@ -63,6 +63,11 @@ impl Liveness {
         self.since_refusal.get_or_insert(0);
     }
 
+    /// Whether it has.
+    pub fn has_refused(&self) -> bool {
+        self.since_refusal.is_some()
+    }
+
     /// Counts a second. A `timeout` of 0 never probes, nor gives up for silence.
     pub fn tick(&mut self, timeout: u32) -> Verdict {
         if let Some(ticks) = &mut self.since_refusal {

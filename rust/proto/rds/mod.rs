@@ -6,16 +6,17 @@
 //! A frame holds records, each a [`header::Header`] and a fragment of one message. How many, and
 //! how long, is a matter of the connection's [`Framing`].
 //!
-//! Four state machines make all of the transport's decisions:
+//! Five state machines make all of the transport's decisions:
 //!
 //! - [`connector::Connector`] takes CM events and says which CM call comes next.
 //! - [`remote::Remote`] follows the peer's address from host to host.
+//! - [`failover::Failover`] moves the connection from one pair of ports to another.
 //! - [`sender::Sender`] turns messages and acknowledgements into work requests.
 //! - [`receiver::Receiver`] turns completions into messages.
 //!
 //! They see a queue pair through the traits of [`queue`], and `rds.ko` through those of
-//! [`connection`]. Time reaches them as a call of `tick` each second. The module implements the
-//! traits with the kernel's objects, and the simulator with models.
+//! [`connection`]. Time reaches them as a call of `tick` each second, and failover as an argument.
+//! The module implements the traits with the kernel's objects, and the simulator with models.
 
 pub mod ack;
 pub mod congestion;
@@ -24,6 +25,7 @@ pub mod connection;
 pub mod connector;
 pub mod counters;
 pub mod credit;
+pub mod failover;
 mod framing;
 pub mod header;
 pub mod holding;
@@ -31,6 +33,7 @@ pub mod idle;
 pub mod inbox;
 pub mod keys;
 pub mod liveness;
+pub mod note;
 pub mod operations;
 pub mod pacing;
 pub mod queue;

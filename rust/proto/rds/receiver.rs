@@ -30,6 +30,9 @@ pub trait Shared: Connection + Delivery {
 
     /// Whether an address has moved since the last shutdown, whatever caused the reset.
     fn has_moved(&self) -> bool;
+
+    /// Resets it for [`super::reset::Cause::Returning`].
+    fn leave_path(&self);
 }
 
 /// When the handler wants to run again.
@@ -110,6 +113,9 @@ impl<Q: RecvQueue, I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Receiver<
         let next = next.map_err(|failure| Self::explain(connection, failure))?;
         let after = after.map_err(Failure::Local)?;
 
+        if after.is_quiet {
+            connection.leave_path();
+        }
         if after.shrink {
             self.queue.shrink();
             // The next round tells the sender what is left.

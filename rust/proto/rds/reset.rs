@@ -28,6 +28,26 @@ pub enum Cause {
     Moved,
     /// The QP's GID has left the adapter.
     GidRemoved,
+    /// Its port is no longer active.
+    PortDown,
+    /// Its port has another LID.
+    LidChanged,
+    /// Its P_Key has left its place in the port's table.
+    PkeyChanged,
+    /// The adapter has reported that the QP, its CQ or the adapter itself has failed.
+    Fatal,
+    /// The adapter has used up its retries.
+    RetriesExceeded,
+    /// The path is silent, and the peer has answered on another.
+    PathSilent,
+    /// The peer has lost the connection, and has said so in a plea.
+    PeerLeft,
+    /// An attempt gave way to one with better prospects.
+    Rerouted,
+    /// The ports that have the addresses work again.
+    Returning,
+    /// The reply to a claim did not prove to be the peer's.
+    Unproven,
 }
 
 impl Cause {
@@ -38,8 +58,34 @@ impl Cause {
             Self::BadReply(_) => Some(Counter::BadConnectData),
             Self::Stale => Some(Counter::ClosedStale),
             Self::Unfinished | Self::Silent => Some(Counter::PeerTimeouts),
-            Self::Overtaken | Self::AdapterRemoved | Self::Moved | Self::GidRemoved => None,
+            Self::Fatal | Self::RetriesExceeded => Some(Counter::QueueErrors),
+            Self::Returning => Some(Counter::Failbacks),
+            Self::Unproven => Some(Counter::Unproven),
+            Self::Overtaken
+            | Self::AdapterRemoved
+            | Self::Moved
+            | Self::GidRemoved
+            | Self::PortDown
+            | Self::LidChanged
+            | Self::PkeyChanged
+            | Self::PathSilent
+            | Self::PeerLeft
+            | Self::Rerouted => None,
         }
+    }
+
+    /// Whether another pair of ports may fare better.
+    pub fn is_of_path(self) -> bool {
+        matches!(
+            self,
+            Self::AdapterRemoved
+                | Self::Fatal
+                | Self::GidRemoved
+                | Self::PortDown
+                | Self::PkeyChanged
+                | Self::RetriesExceeded
+                | Self::PathSilent
+        )
     }
 
     /// Whether the peer broke the protocol.
@@ -60,6 +106,16 @@ impl fmt::Display for Cause {
             Self::AdapterRemoved => f.write_str("adapter removed"),
             Self::Moved => f.write_str("an address moved"),
             Self::GidRemoved => f.write_str("its GID was removed"),
+            Self::PortDown => f.write_str("its port went down"),
+            Self::LidChanged => f.write_str("its port's LID changed"),
+            Self::PkeyChanged => f.write_str("its P_Key was removed or moved"),
+            Self::Fatal => f.write_str("the adapter reported a fatal error"),
+            Self::RetriesExceeded => f.write_str("transport retry counter exceeded"),
+            Self::PathSilent => f.write_str("its path went silent"),
+            Self::PeerLeft => f.write_str("the peer lost the path"),
+            Self::Rerouted => f.write_str("another path was found"),
+            Self::Returning => f.write_str("its first path is steady again"),
+            Self::Unproven => f.write_str("a reply on another path had no valid proof"),
         }
     }
 }

@@ -2,7 +2,11 @@
 
 //! The steps of making a connection, taken from within an id's handler.
 
-use super::{path_query::PathQuery, RESOLVE_TIMEOUT};
+use super::{
+    path::{PathRecord, PathTerms},
+    path_query::PathQuery,
+    RESOLVE_TIMEOUT,
+};
 use crate::{device::Device, gid::LocalGid, qp::QueuePair};
 use core::{net::IpAddr, ptr};
 use kernel::{error::to_result, prelude::*, task::might_sleep};
@@ -50,6 +54,8 @@ pub struct Handshake<'a> {
     event: &'a bindings::rdma_cm_event,
     /// The id of a request has none, since the request brings its path.
     query: Option<&'a PathQuery>,
+    /// Whether [`Self::set_path`] has stood in for the event of a resolved route.
+    has_set_path: bool,
 }
 
 impl<'a> Handshake<'a> {
@@ -64,7 +70,12 @@ impl<'a> Handshake<'a> {
         query: Option<&'a PathQuery>,
     ) -> Self {
         // INVARIANT: The caller vouches for it.
-        Self { raw, event, query }
+        Self {
+            raw,
+            event,
+            query,
+            has_set_path: false,
+        }
     }
 
     /// The device that the id is bound to.
@@ -118,6 +129,65 @@ impl<'a> Handshake<'a> {
         LocalGid::of_path(ours, [a, b, c, d, e, f])
     }
 
+    /// The number of this end's port, once there is a device.
+    pub fn port(&self) -> u32 {
+        // SAFETY: The field changes only under the handler mutex.
+        unsafe { (*self.raw).port_num }
+    }
+
+    /// The path, once there is one.
+    pub fn path(&self) -> Option<PathRecord> {
+        // SAFETY: Only the handler touches a resolved route, and the shims only read it.
+        let (path, lids) = unsafe {
+            let raw = (*self.raw).route.path_rec;
+            (
+                raw.as_ref()?,
+                [
+                    bindings::rust_ib_path_slid(raw),
+                    bindings::rust_ib_path_dlid(raw),
+                ],
+            )
+        };
+        Some(PathRecord {
+            gids: self.gids(),
+            lids: lids.map(|lid| lid as u16),
+            terms: PathTerms {
+                pkey: u16::from_be(path.pkey),
+                mtu: path.mtu,
+                rate: path.rate,
+                lifetime: path.packet_life_time,
+                hop_limit: path.hop_limit,
+            },
+        })
+    }
+
+    /// Takes an InfiniBand path without asking the SA. Next comes [`Self::connect`].
+    pub fn set_path(&mut self, record: &PathRecord) -> Result {
+        might_sleep();
+        self.expect_event(bindings::RDMA_CM_EVENT_ADDR_RESOLVED)?;
+        let ([sgid, dgid], [slid, dlid]) =
+            (record.gids.map(|raw| bindings::ib_gid { raw }), record.lids);
+        let mut path = bindings::sa_path_rec {
+            rec_type: bindings::SA_PATH_REC_TYPE_IB,
+            sgid,
+            dgid,
+            reversible: 1,
+            pkey: record.terms.pkey.to_be(),
+            mtu: record.terms.mtu,
+            rate: record.terms.rate,
+            packet_life_time: record.terms.lifetime,
+            hop_limit: record.terms.hop_limit,
+            ..Default::default()
+        };
+        // SAFETY: The id is valid and has its device, and the record is copied.
+        to_result(unsafe {
+            bindings::rust_ib_path_set_lids(&mut path, slid, dlid);
+            bindings::rdma_set_ib_path(self.raw, &mut path)
+        })?;
+        self.has_set_path = true;
+        Ok(())
+    }
+
     /// The service level of the path, or 0 while there is none.
     pub fn service_level(&self) -> u8 {
         // SAFETY: Only the handler touches a resolved route.
@@ -162,18 +232,42 @@ impl<'a> Handshake<'a> {
         data: &[u8],
         sl: Option<u8>,
     ) -> Result {
+        let ours = self.parameters(qp, param, data, None)?;
+        self.send_request(ours, param.packet_lifetime, sl)
+    }
+
+    /// Sends a request without a QP, for the peer to reject.
+    ///
+    /// A CM ends a connection if a request names its far QP, so this names QP0 or QP1, by the parity
+    /// of `turn`. One that meets another with the same number there ends as [`super::Ending::is_stale`].
+    pub fn probe(&mut self, data: &[u8], sl: u8, turn: usize) -> Result {
+        let ours = bindings::rdma_conn_param {
+            private_data: data.as_ptr().cast(),
+            private_data_len: data.len().try_into()?,
+            qp_num: (turn % 2) as u32,
+            ..Default::default()
+        };
+        self.send_request(ours, None, Some(sl))
+    }
+
+    /// The private data of `ours` is the caller's, and valid during the call.
+    fn send_request(
+        &mut self,
+        mut ours: bindings::rdma_conn_param,
+        lifetime: Option<u8>,
+        sl: Option<u8>,
+    ) -> Result {
         might_sleep();
-        self.expect_event(bindings::RDMA_CM_EVENT_ROUTE_RESOLVED)?;
+        if !self.has_set_path {
+            self.expect_event(bindings::RDMA_CM_EVENT_ROUTE_RESOLVED)?;
+        }
         if sl.is_some_and(|sl| sl > MAX_SL) {
             return Err(EINVAL);
         }
         // SAFETY: The route is resolved, and only the handler touches its record from now on.
         let path = unsafe { (*self.raw).route.path_rec.as_mut() }.ok_or(EINVAL)?;
         path.sl = sl.unwrap_or(path.sl);
-        if let Some(lifetime) = param.packet_lifetime {
-            path.packet_life_time = lifetime;
-        }
-        let mut ours = self.parameters(qp, param, data, None)?;
+        path.packet_life_time = lifetime.unwrap_or(path.packet_life_time);
         // SAFETY: The handler mutex is held, and the data is copied.
         to_result(unsafe { bindings::rdma_connect_locked(self.raw, &mut ours) })
     }

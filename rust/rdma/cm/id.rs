@@ -2,12 +2,19 @@
 
 //! One end of a connection, and its events.
 
-use super::{handshake::Handshake, path_query::PathQuery, RESOLVE_TIMEOUT};
+use super::{
+    handshake::Handshake,
+    path::{sockaddr_ib, PathRecord},
+    path_query::PathQuery,
+    RESOLVE_TIMEOUT,
+};
 use crate::device::Device;
-use core::{fmt, ptr, slice};
+use core::{fmt, net::Ipv6Addr, ptr, slice};
 use kernel::{
     error::{from_err_ptr, to_result},
+    new_mutex,
     prelude::*,
+    sync::Mutex,
     task::might_sleep,
 };
 use os::{
@@ -27,7 +34,9 @@ pub enum Event<'a> {
     ConnectResponse(&'a [u8]),
     /// The initiator confirmed.
     Established,
-    /// The connection is over, or will not be made.
+    /// The peer's listener refused, with this data.
+    Rejected(Ending, &'a [u8]),
+    /// The connection is over, or will not be made, for any other reason.
     Ended(Ending),
 }
 
@@ -39,10 +48,13 @@ pub struct Ending {
 }
 
 impl Ending {
-    /// Whether the peer's listener refused, as opposed to there being none.
-    pub fn is_refusal(&self) -> bool {
-        self.event == bindings::RDMA_CM_EVENT_REJECTED
-            && self.status == bindings::IB_CM_REJ_CONSUMER_DEFINED as c_int
+    fn is_rejection(&self, reason: bindings::ib_cm_rej_reason) -> bool {
+        self.event == bindings::RDMA_CM_EVENT_REJECTED && self.status == reason as c_int
+    }
+
+    /// Whether the peer's CM already had a request or a connection with our QP's number.
+    pub fn is_stale(&self) -> bool {
+        self.is_rejection(bindings::IB_CM_REJ_STALE_CONN)
     }
 }
 
@@ -69,7 +81,7 @@ pub trait EventHandler: Send + Sync + 'static {
 ///
 /// # Safety
 ///
-/// `event` must be a connection request or reply that the CM is delivering.
+/// `event` must be a connection request, a reply or a rejection that the CM is delivering.
 pub(super) unsafe fn private_data(event: &bindings::rdma_cm_event) -> &[u8] {
     // SAFETY: Such an event uses `conn`, whose data is valid while the event is.
     unsafe {
@@ -84,7 +96,9 @@ pub(super) unsafe fn private_data(event: &bindings::rdma_cm_event) -> &[u8] {
 /// What an id's `context` points to.
 #[pin_data]
 struct Context {
-    handler: KBox<dyn EventHandler>,
+    /// Absent once the id is disowned.
+    #[pin]
+    handler: Mutex<Option<KBox<dyn EventHandler>>>,
     #[pin]
     query: PathQuery,
 }
@@ -112,11 +126,34 @@ unsafe impl Sync for Id {}
 impl Id {
     /// An id from which to [`Self::resolve_address`], which is expected to lead to `device`.
     pub fn new(net: &Namespace, device: Loan<Device>, handler: impl EventHandler) -> Result<Self> {
-        let context = Self::context(device, handler)?;
+        Self::create(net, Self::context(device, handler)?, bindings::RDMA_PS_TCP)
+    }
+
+    /// An id from which to [`Self::resolve_ports`] for `path`, which starts on `device`.
+    pub fn for_path(
+        net: &Namespace,
+        device: Loan<Device>,
+        path: &PathRecord,
+        handler: impl EventHandler,
+    ) -> Result<Self> {
+        let space = if path.is_roce() {
+            bindings::RDMA_PS_TCP
+        } else {
+            bindings::RDMA_PS_IB
+        };
+        Self::create(net, Self::context(device, handler)?, space)
+    }
+
+    fn create(
+        net: &Namespace,
+        context: Pin<KBox<Context>>,
+        space: bindings::rdma_ucm_port_space,
+    ) -> Result<Self> {
         let pointer = ptr::from_ref(&*context).cast_mut().cast();
         // SAFETY: The context is what `dispatch` expects, and outlives the id.
-        let raw =
-            unsafe { bindings::rust_ib_create_id(net.as_raw(), Some(Self::dispatch), pointer) };
+        let raw = unsafe {
+            bindings::rust_ib_create_id(net.as_raw(), Some(Self::dispatch), pointer, space)
+        };
         let raw = from_err_ptr(raw)?;
         // INVARIANT: The id was just given this context and `dispatch`.
         Ok(Self { raw, context })
@@ -146,7 +183,7 @@ impl Id {
         might_sleep();
         let handler: KBox<dyn EventHandler> = KBox::new(handler, GFP_KERNEL)?;
         let context = pin_init!(Context {
-            handler,
+            handler <- new_mutex!(Some(handler)),
             query <- PathQuery::new(device),
         });
         KBox::pin_init(context, GFP_KERNEL)
@@ -159,15 +196,45 @@ impl Id {
             SocketAddress::new(local, 0),
             SocketAddress::new(remote, port),
         );
+        // SAFETY: Both are whole addresses of their family.
+        unsafe { self.resolve(from.as_ptr(), to.as_ptr()) }
+    }
+
+    /// The same between the ends of `path`. On InfiniBand it needs no IP address and asks nobody,
+    /// the peer's listener is one of [`super::BoundPort::reserve_native`], and next comes
+    /// [`Handshake::set_path`].
+    pub fn resolve_ports(&mut self, path: &PathRecord, port: u16) -> Result {
+        might_sleep();
+        if path.is_roce() {
+            let ips = path.gids.map(|gid| Ipv6Addr::from(gid).to_canonical());
+            let [local, remote] = ips.map(|ip| Address { ip, scope: 0 });
+            return self.resolve_address(local, remote, port);
+        }
+        let ([ours, theirs], pkey) = (path.gids, path.terms.pkey);
+        let (mut from, mut to) = (sockaddr_ib(ours, pkey, 0), sockaddr_ib(theirs, pkey, port));
+        // SAFETY: Both are whole addresses of their family.
+        unsafe { self.resolve((&raw mut from).cast(), (&raw mut to).cast()) }
+    }
+
+    /// # Safety
+    ///
+    /// Each must point to as much as its family calls for.
+    unsafe fn resolve(
+        &mut self,
+        from: *mut bindings::sockaddr,
+        to: *mut bindings::sockaddr,
+    ) -> Result {
+        let timeout = RESOLVE_TIMEOUT.as_millis() as c_ulong;
         // SAFETY: The id is valid, and the addresses are copied.
-        to_result(unsafe {
-            bindings::rdma_resolve_addr(
-                self.raw,
-                from.as_ptr(),
-                to.as_ptr(),
-                RESOLVE_TIMEOUT.as_millis() as c_ulong,
-            )
-        })
+        to_result(unsafe { bindings::rdma_resolve_addr(self.raw, from, to, timeout) })
+    }
+
+    /// Waits for the handler, and drops it. Returns whether dropping the id would still wait for
+    /// the SA. The limits on where to call it are those on dropping the id.
+    pub fn disown(&self) -> bool {
+        let handler = self.context.handler.lock().take();
+        drop(handler);
+        self.context.query.is_outstanding()
     }
 
     /// Context: a task that may sleep, under the id's handler mutex.
@@ -181,6 +248,10 @@ impl Id {
     ) -> c_int {
         // SAFETY: Destroying the id waits for this call, and comes before its context is freed.
         let (context, event) = unsafe { (&*(*raw).context.cast::<Context>(), &*event) };
+        let ending = Ending {
+            event: event.event,
+            status: event.status,
+        };
         let parsed = match event.event {
             bindings::RDMA_CM_EVENT_ADDR_RESOLVED => Event::AddrResolved,
             bindings::RDMA_CM_EVENT_ROUTE_RESOLVED => Event::RouteResolved,
@@ -189,10 +260,11 @@ impl Id {
                 Event::ConnectResponse(unsafe { private_data(event) })
             }
             bindings::RDMA_CM_EVENT_ESTABLISHED => Event::Established,
-            _ => Event::Ended(Ending {
-                event: event.event,
-                status: event.status,
-            }),
+            _ if ending.is_rejection(bindings::IB_CM_REJ_CONSUMER_DEFINED) => {
+                // SAFETY: The event is a rejection.
+                Event::Rejected(ending, unsafe { private_data(event) })
+            }
+            _ => Event::Ended(ending),
         };
         if matches!(
             event.event,
@@ -204,7 +276,9 @@ impl Id {
         }
         // SAFETY: This is the id's handler.
         let mut handshake = unsafe { Handshake::new(raw, event, Some(&context.query)) };
-        context.handler.event(&mut handshake, parsed);
+        if let Some(handler) = &*context.handler.lock() {
+            handler.event(&mut handshake, parsed);
+        }
         // Anything else would have the CM destroy an id that `drop` destroys too.
         0
     }

@@ -5,6 +5,7 @@
 use super::{
     handshake::Handshake,
     id::{private_data, EventHandler, Id},
+    path::sockaddr_ib,
 };
 use crate::device::Device;
 use core::{net::IpAddr, ptr};
@@ -23,7 +24,7 @@ const BACKLOG: c_int = 128;
 
 /// Handles the requests of a [`Listener`].
 pub trait Acceptor: Send + Sync + 'static {
-    /// The data with which a request is rejected unless it is adopted.
+    /// The data with which a request is rejected unless it is adopted, or given other data.
     const REJECTION: &'static [u8];
 
     /// Context: a task that may sleep, under the handler mutexes of the listener and of the new id.
@@ -35,7 +36,13 @@ pub struct ConnectRequest<'a> {
     raw: *mut bindings::rdma_cm_id,
     handshake: Handshake<'a>,
     data: &'a [u8],
-    adopted: &'a mut bool,
+    outcome: &'a mut Outcome,
+}
+
+enum Outcome {
+    Open,
+    Adopted,
+    Rejected,
 }
 
 impl<'a> ConnectRequest<'a> {
@@ -62,9 +69,26 @@ impl<'a> ConnectRequest<'a> {
         }
         // SAFETY: A request exists only within its handler, which returns 0 once it is adopted.
         let id = unsafe { Id::adopt(self.raw, device, handler) }?;
-        *self.adopted = true;
+        *self.outcome = Outcome::Adopted;
         Ok((id, self.handshake))
     }
+
+    /// Rejects it with `data`.
+    pub fn reject(self, data: &[u8]) {
+        // SAFETY: A request exists only within its handler, and this one has not been adopted.
+        unsafe { reject(self.raw, data) };
+        *self.outcome = Outcome::Rejected;
+    }
+}
+
+/// # Safety
+///
+/// `raw` must be the id of a request, and the caller its handler.
+unsafe fn reject(raw: *mut bindings::rdma_cm_id, data: &[u8]) {
+    let length = u8::try_from(data.len()).unwrap_or(u8::MAX);
+    let reason = bindings::IB_CM_REJ_CONSUMER_DEFINED as u8;
+    // SAFETY: The id is valid, and the data is copied.
+    unsafe { bindings::rdma_reject(raw, data.as_ptr().cast(), length, reason) };
 }
 
 /// A port that is reserved on every device, and does not yet get requests.
@@ -86,15 +110,36 @@ impl BoundPort {
         if !any.is_unspecified() {
             return Err(EINVAL);
         }
+        let mut address = SocketAddress::new(Address { ip: any, scope: 0 }, port);
+        // SAFETY: It is a whole address of its family, and unspecified.
+        unsafe { Self::bind(net, bindings::RDMA_PS_TCP, address.as_ptr()) }
+    }
+
+    /// Reserves `port` for requests from one InfiniBand port to another, which need no IP address.
+    pub fn reserve_native(net: &Namespace, port: u16) -> Result<Self> {
+        might_sleep();
+        let mut address = sockaddr_ib([0; 16], 0, port);
+        // SAFETY: It is a whole address of its family, and unspecified.
+        unsafe { Self::bind(net, bindings::RDMA_PS_IB, (&raw mut address).cast()) }
+    }
+
+    /// # Safety
+    ///
+    /// `any` must point to a whole, unspecified address.
+    unsafe fn bind(
+        net: &Namespace,
+        space: bindings::rdma_ucm_port_space,
+        any: *mut bindings::sockaddr,
+    ) -> Result<Self> {
         // SAFETY: Such an id gets no event until it listens, and then it has a handler.
-        let raw = unsafe { bindings::rust_ib_create_id(net.as_raw(), None, ptr::null_mut()) };
+        let raw =
+            unsafe { bindings::rust_ib_create_id(net.as_raw(), None, ptr::null_mut(), space) };
         // INVARIANT: The id is new, and an unspecified address binds it to no device.
         let this = Self(from_err_ptr(raw)?);
-        let mut address = SocketAddress::new(Address { ip: any, scope: 0 }, port);
         // SAFETY: The id is valid, and the address is copied.
         unsafe {
             to_result(bindings::rdma_set_afonly(this.0, 1))?;
-            to_result(bindings::rdma_bind_addr(this.0, address.as_ptr()))?;
+            to_result(bindings::rdma_bind_addr(this.0, any))?;
         }
         Ok(this)
     }
@@ -146,7 +191,7 @@ unsafe extern "C" fn dispatch<A: Acceptor>(
     if event.event != bindings::RDMA_CM_EVENT_CONNECT_REQUEST {
         return 0;
     }
-    let mut adopted = false;
+    let mut outcome = Outcome::Open;
     // SAFETY: The event is a request, and this is its handler. Its id starts with the
     // listener's context, which outlives the listener's handlers.
     let (acceptor, handshake, data) = unsafe {
@@ -160,15 +205,14 @@ unsafe extern "C" fn dispatch<A: Acceptor>(
         raw,
         handshake,
         data,
-        adopted: &mut adopted,
+        outcome: &mut outcome,
     });
-    if adopted {
-        return 0;
+    match outcome {
+        Outcome::Adopted => return 0,
+        // SAFETY: This is the request's handler.
+        Outcome::Open => unsafe { reject(raw, A::REJECTION) },
+        Outcome::Rejected => {}
     }
-    let length = u8::try_from(A::REJECTION.len()).unwrap_or(u8::MAX);
-    let reason = bindings::IB_CM_REJ_CONSUMER_DEFINED as u8;
-    // SAFETY: The id is valid, and the data is copied.
-    unsafe { bindings::rdma_reject(raw, A::REJECTION.as_ptr().cast(), length, reason) };
     // An error has the CM destroy the id.
     ECONNREFUSED.to_errno()
 }

@@ -10,11 +10,13 @@
 mod handshake;
 mod id;
 mod listener;
+mod path;
 mod path_query;
 
 pub use handshake::{ConnParam, Handshake, RnrTimer};
 pub use id::{Ending, Event, EventHandler, Id};
 pub use listener::{Acceptor, BoundPort, ConnectRequest, Listener};
+pub use path::{PathRecord, PathTerms};
 
 use kernel::time::Delta;
 

@@ -58,6 +58,15 @@ impl PathQuery {
         }
     }
 
+    /// Whether a query is outstanding. If none is, it allows no other.
+    pub(super) fn is_outstanding(&self) -> bool {
+        let mut state = self.state.lock();
+        if state.0 == QueryState::Idle {
+            state.0 = QueryState::Closed;
+        }
+        state.0 == QueryState::Outstanding
+    }
+
     /// Sleeps until an outstanding query is answered or times out, and allows no other.
     pub(super) fn close(&self) {
         let mut state = self.state.lock();

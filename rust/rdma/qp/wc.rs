@@ -52,6 +52,11 @@ impl WcError {
         self.status == bindings::IB_WC_WR_FLUSH_ERR
     }
 
+    /// Whether its request went unanswered through all retries.
+    pub fn is_timeout(self) -> bool {
+        self.status == bindings::IB_WC_RETRY_EXC_ERR
+    }
+
     /// Whether the peer sent more than a receive buffer holds.
     pub fn is_overlong_receive(self) -> bool {
         // Adapters report the first, and Soft-RoCE the others.

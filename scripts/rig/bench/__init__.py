@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from ..errors import RigError
 from . import (
+    availability,
     c_peer,
     chassis,
     iommu,
@@ -24,6 +25,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "c-peer": c_peer.run,
     "iommu": iommu.run,
     "two-guests": two_guests.run,
+    "availability": availability.run,
     "scale": scale.run,
     "profile": profile.run,
     "mad": mad.run,

@@ -12,6 +12,7 @@ from support import programs
 from support.endpoint import endpoint
 from support.raw_peer import (
     ACK_REQUIRED,
+    FAILOVER,
     HEADER,
     MAP,
     MESSAGE,
@@ -263,7 +264,7 @@ def test_a_bad_reply_is_refused_and_a_rejection_changes_the_version(hosts, raw):
     def proposal():
         return bytes.fromhex(raw.ask("listen"))[:32]
 
-    while proposal() != connect_data(ADDR1, ADDR2, version=(3, 1), extensions=PAGING):
+    while proposal() != connect_data(ADDR1, ADDR2, version=(3, 1), extensions=FAILOVER):
         raw.ask("reject")
     assert raw.ask("accept", connect_data(version=(3, 1))).startswith("ESTABLISHED")
     raw.ask("send", Frame(sequence=1, ack=1, destination=raw.next_message().source))

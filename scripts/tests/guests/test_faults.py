@@ -18,6 +18,7 @@ IN_EVERY_RUN = {
         "manager-restart",
         "reloads",
     },
+    "cx3-redundant": {"cable-pull", "silent-path", "switch-loss"},
     # These free much behind the traffic's back.
     "cx3-debug": {
         "adapter-removal",
@@ -35,7 +36,8 @@ def cases():
     for rig, names in IN_EVERY_RUN.items():
         scripted = [name for name, fault in FAULTS.items() if fault.is_scripted(RIGS[rig])]
         assert names <= set(scripted)
-        for name in scripted:
+        # The others have run on the rig with fewer cables.
+        for name in sorted(names) if rig == "cx3-redundant" else scripted:
             marks = [pytest.mark.debug] * (RIGS[rig].kernel == "debug")
             marks += [pytest.mark.thorough] * (name not in names)
             yield pytest.param(rig, name, marks=marks)

@@ -116,6 +116,7 @@ def test_a_value_out_of_range_is_refused_by_name(hosts):
         "rds": (0, 1),
         "exp": (0, 1),
         "packing": (0, 1),
+        "failover": (0, 1),
         "local_delivery": (0, 1),
         "local_rendezvous_threshold": (0, 1 << 20),
     }

@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import pytest
 
+from rig.dialogue import Dialogue
 from rig.waiting import eventually
 from support import injection, programs
-from support.dialogue import Dialogue
 from support.endpoint import endpoint
 from support.faults import RENEW_SOFT_ROCE
 from support.rigs import ADDR1, ADDR2

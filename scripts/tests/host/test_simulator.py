@@ -32,6 +32,7 @@ def test_the_guarantees_hold_and_every_fault_occurs():
         ("rdma-notify", r"is still (open|blocked) [\d.]+ s after the last fault"),
         # A new sender's messages pass for duplicates, and a returning sender's duplicates for new.
         ("ignore-greetings", "was lost|arrived twice"),
+        ("skip-pause", "failed although no path did"),
         ("free-early", "was lost|got no notification|succeeded and"),
     ],
 )

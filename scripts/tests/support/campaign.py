@@ -4,19 +4,30 @@
 import statistics
 import time
 from collections import Counter, defaultdict
+from contextlib import closing, contextmanager
+
+from rig.availability import Gaps
+from rig.waiting import eventually
 
 from . import injection
 from .hosts import rising
 from .load import Load, side_loads
 
 LOG_LINES_PER_FAULT = 10
+# The manual's bounds in seconds: for any connection, for one that learns of the fault from a probe,
+# and for a peer that runs rds_rdma.
+RESUMES_WITHIN, PROBE_FAILS_WITHIN, C_PEER_YIELDS_WITHIN = 7.2, 10.3, 66
+# What emulation adds to those in seconds, with two busy guests on the stock and the debug kernel.
+STOCK_ALLOWANCE, DEBUG_ALLOWANCE = 1, 10
 
 
 class Campaign:
-    """With `random`, the faults' numbers are drawn from that. Without, they are as scripted."""
+    """With `random`, the faults' numbers are drawn from that. Without, they are as scripted,
+    and no time is checked.
+    """
 
     def __init__(self, hosts, random=None):
-        self.hosts = hosts
+        self.hosts, self.guests = hosts, [host.guest for host in hosts]
         self._random = random
         # One retry, as rds_rdma has. The debug kernel needs longer to answer.
         lifetime = 17 if hosts[0].is_debug else 16
@@ -25,6 +36,7 @@ class Campaign:
         self.totals = Counter()
         # For each kind of fault, the seconds from each repair until all worked again.
         self.recoveries = defaultdict(list)
+        self._allowance = DEBUG_ALLOWANCE if hosts[0].is_debug else STOCK_ALLOWANCE
         self.load, self._side_loads = None, []
 
     def other(self, host):
@@ -40,6 +52,25 @@ class Campaign:
     def failing_operation(self):
         """After the block, wait until a program has been told that an operation failed."""
         return rising(lambda: self.load.tell("totals")["failed_operations"], "an operation fails")
+
+    def _check_time(self, seconds, bound, what):
+        if self._random:
+            limit = bound + self._allowance
+            assert seconds <= limit, f"{what} took {seconds:.2f} s, and may take {limit:.2f} s"
+
+    @contextmanager
+    def failing_over(self, harm, bound):
+        """Enter the block once all traffic flows in spite of `harm`, which ends with the block."""
+        first, second = self.hosts
+        with closing(Gaps(second.guest, second.address, first.address)) as gaps:
+            before = first.counters()["conn_reset"]
+            with harm:
+                eventually(lambda: first.counters()["conn_reset"] > before, "it has left its path")
+                seconds = gaps.take()["rds"] / 1000
+                print(f": a gap of {seconds:.2f} s", end="", flush=True)
+                self._check_time(seconds, bound, "the change of path")
+                self.load.tell("flows")
+                yield
 
     def begin(self):
         injection.prepare(self.hosts)
@@ -106,6 +137,9 @@ class Campaign:
         self.load.tell("flows")
         self.recoveries[fault.name].append(seconds := time.monotonic() - mended)
         print(f": flows after {seconds:.1f} s", flush=True)
+        has_c_peer = any(each.runs_c for each in self.hosts)
+        bound = RESUMES_WITHIN + PROBE_FAILS_WITHIN + has_c_peer * C_PEER_YIELDS_WITHIN
+        self._check_time(seconds, bound, "resuming")
         for each in self.hosts:
             each.guest.check_kernel()
 

@@ -3,8 +3,9 @@
 
 from contextlib import contextmanager
 
+from rig.dialogue import Dialogue
+
 from . import programs
-from .dialogue import Dialogue
 
 
 @contextmanager

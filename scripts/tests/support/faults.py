@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from rig import availability
 from rig.waiting import eventually
 
 from . import injection
@@ -17,6 +18,9 @@ from .load import Load
 MLX4_DRIVER = "/sys/bus/auxiliary/drivers/mlx4_core.ib"
 # Its QP1 fails for good at the first MAD that has no route.
 RENEW_SOFT_ROCE = "rdma link del rxe0; rdma link add rxe0 type rxe netdev eth0"
+
+# The manual's bounds, in seconds
+GAP_AFTER_EVENT, GAP_AFTER_SILENCE = 0.25, 2
 
 
 class Fault(NamedTuple):
@@ -46,6 +50,14 @@ def on_soft_roce(config):
     return config.fabric == "rxe"
 
 
+def with_spares(config):
+    return (
+        on_mlx4(config)
+        and config.model.topology == availability.REDUNDANT
+        and config.transport == "rust"
+    )
+
+
 def fault(weight, applies=anywhere, *, scripted=None, variants=((),)):
     def register(strike):
         name = strike.__name__.replace("_", "-")
@@ -72,9 +84,9 @@ def until_reset(campaign):
 @contextmanager
 def delayed(host, milliseconds):
     if host.on_mlx4:
-        host.model(f"delay {host.node} 1 {milliseconds * 1000}")
+        host.on_both_ports("delay", milliseconds * 1000)
         yield
-        host.model(f"delay {host.node} 1 0")
+        host.on_both_ports("delay", 0)
     else:
         with host.netem(delay=f"{milliseconds}ms"):
             yield
@@ -104,6 +116,37 @@ def link_flap(campaign, host):
     await_port("ACTIVE")
 
 
+def port_in_use(campaign, host):
+    """Once the connection has a spare, the port that it is on at `host`."""
+    remote = campaign.other(host).address
+    return int(
+        eventually(lambda: "spare_port" in (it := host.connection(remote)) and it, "a spare")[
+            "port"
+        ]
+    )
+
+
+@fault(6, with_spares)
+def cable_pull(campaign, host):
+    cable = host.node, port_in_use(campaign, host)
+    with campaign.failing_over(availability.pulled(campaign.guests, cable), GAP_AFTER_EVENT):
+        campaign.linger(0, 1.5)
+
+
+@fault(3, with_spares)
+def switch_loss(campaign, host):
+    cables = availability.switch_cables(f"switch{port_in_use(campaign, host)}")
+    with campaign.failing_over(availability.pulled(campaign.guests, *cables), GAP_AFTER_EVENT):
+        campaign.linger(0, 1.5)
+
+
+@fault(4, with_spares)
+def silent_path(campaign, host):
+    harm = availability.silent(host.guest, host.node, port_in_use(campaign, host))
+    with campaign.failing_over(harm, GAP_AFTER_SILENCE):
+        campaign.linger(0, 1.5)
+
+
 @fault(3)
 def outage(campaign, host):
     """Longer than the retries last."""
@@ -116,9 +159,9 @@ def loss(campaign, host):
     percent = campaign.number(10, 1, 30)
     if host.on_mlx4:
         with rising(lambda: host.model_counters()["packets_dropped"], "a packet is lost"):
-            host.model(f"drop {host.node} 1 {percent} --only non-smp")
+            host.on_both_ports("drop", f"{percent} --only non-smp")
         campaign.linger(0, 0.8)
-        host.model(f"drop {host.node} 1 0")
+        host.on_both_ports("drop", 0)
     else:
         disturb(campaign, host, "out_of_seq_request", loss=f"{percent}%")
 

@@ -5,7 +5,7 @@ import itertools
 import shlex
 from contextlib import contextmanager, suppress
 
-from rig import cluster, cx3, paths
+from rig import availability, cluster, cx3, paths
 from rig.errors import RigError
 from rig.waiting import eventually
 
@@ -64,7 +64,7 @@ class Host:
         return {name: int(value) for name, value in rows}
 
     def connections(self):
-        return self.records("cat /sys/kernel/debug/rust_ib/connections")
+        return availability.connections(self.guest)
 
     def records(self, command):
         """The `name=value` pairs of each line that a command prints."""
@@ -96,24 +96,28 @@ class Host:
 
     @contextmanager
     def silenced(self):
-        """Lose all that this host sends, while its link stays up."""
+        """Lose all that this host sends, while its links stay up."""
         if self.on_mlx4:
-            self.model(f"drop {self.node} 1 100 --only non-smp")
+            self.on_both_ports("drop", "100 --only non-smp")
             yield
-            self.model(f"drop {self.node} 1 0")
+            self.on_both_ports("drop", "0")
         else:
             with self.netem(loss="100%"):
                 yield
 
     def hold(self, kind, option="--all"):
         """Keep back packets of a kind that leave this host on the adapter model."""
-        self.model(f"hold {self.node} 1 {kind} {option}")
+        self.on_both_ports("hold", f"{kind} {option}")
 
     def held(self):
-        return self.model(f"held {self.node} 1")["held"]
+        return sum(it["held"] for it in self.on_both_ports("held"))
 
     def release(self, option=""):
-        return self.model(f"release {self.node} 1 {option}")["held"]
+        return sum(it["held"] for it in self.on_both_ports("release", option))
+
+    def on_both_ports(self, verb, arguments=""):
+        """Give the model a command for each port, so that failover is no way around it."""
+        return [self.model(f"{verb} {self.node} {port} {arguments}") for port in (1, 2)]
 
     def soft_roce_counter(self, name):
         return int(self.run(f"cat /sys/class/infiniband/rxe0/ports/1/hw_counters/{name}"))

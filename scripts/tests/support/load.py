@@ -3,8 +3,9 @@
 
 from collections import Counter
 
+from rig.dialogue import Dialogue
+
 from . import programs
-from .dialogue import Dialogue
 from .traffic import free_ports
 
 

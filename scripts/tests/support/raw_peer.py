@@ -5,14 +5,14 @@ import socket
 import struct
 from typing import NamedTuple
 
+from rig.dialogue import Dialogue
 from rig.waiting import eventually
 
 from . import programs
-from .dialogue import Dialogue
 from .rigs import ADDR1, ADDR2
 
 MAP, ACK_REQUIRED, RETRANSMITTED = 1, 2, 4
-PACKING, PAGING = b"RI\x01\x0f", b"RI\x03\x0f"
+PACKING, PAGING, FAILOVER = b"RI\x01\x0f", b"RI\x03\x0f", b"RI\x07\x0f"
 HEADER = struct.Struct(">QQIHHBxB3xH16s")
 
 

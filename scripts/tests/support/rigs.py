@@ -4,7 +4,7 @@
 import os
 from dataclasses import replace
 
-from rig import cluster, cx3
+from rig import availability, cluster, cx3
 from rig.cluster import Config
 
 SEED = int(os.environ.get("RUST_IB_SEED", "1"))
@@ -17,6 +17,7 @@ DEBUG = Config(kernel="debug", stock_peer=True, nodes=2)
 DEBUG_ON_MLX4 = replace(
     ON_MLX4, kernel="debug", stock_peer=True, memory="5G", kernel_arguments=["swiotlb=force"]
 )
+REDUNDANT = replace(ON_MLX4, model=cx3.Options(strict=SEED, topology=availability.REDUNDANT))
 # A mapping ends as soon as it is removed, so that any later use of it faults.
 BEHIND_IOMMU = replace(ON_MLX4, iommu=True, kernel_arguments=["iommu.strict=1"])
 
@@ -36,6 +37,8 @@ RIGS = {
     "cx3-parallel": replace(ON_MLX4, parallel=True),
     "cx3-c": replace(ON_MLX4, transport="c"),
     "cx3-two-adapters": replace(ON_MLX4, second_adapter=True),
+    "cx3-redundant": REDUNDANT,
+    "cx3-redundant-mixed": replace(REDUNDANT, transport="mixed"),
     "cx3-iommu": BEHIND_IOMMU,
     "cx3-iommu-mixed": replace(BEHIND_IOMMU, transport="mixed"),
     "cx3-basic": Config(fabric="cx3", model=cx3.Options(strict=SEED, capabilities="basic")),

@@ -5,7 +5,9 @@
 //! Any error halts the queue. The reset that follows takes a while, and until then the half of a
 //! frame or of an operation that a failed step leaves must not go out, nor anything after it.
 
+mod failover;
 mod frames;
+mod talk;
 
 use super::ack::{Acknowledger, Decision};
 use super::connect::Terms;
@@ -19,9 +21,10 @@ use super::inbox::Heard;
 use super::liveness::{Liveness, Sign, Verdict};
 use super::operations::{self, Start};
 use super::pacing::Pacer;
-use super::queue::{Layout, RdmaQueue};
+use super::queue::{Layout, Operation as _, RdmaQueue};
 use super::supply::Supply;
 use core::mem::take;
+use talk::Talk;
 
 /// What a [`Sender`] is made for.
 #[derive(Clone, Copy, Debug)]
@@ -68,6 +71,8 @@ pub struct AfterRound {
     pub return_soon: bool,
     /// The receive buffers are to shrink.
     pub shrink: bool,
+    /// The operations of both ends have paused, and the connection is to be reset.
+    pub is_quiet: bool,
 }
 
 impl AfterRound {
@@ -151,6 +156,7 @@ pub struct Sender<Q> {
     receives: Receives,
     /// Since the QP last needed more than its initial buffers.
     idle: Idle,
+    talk: Talk,
 }
 
 impl<Q: RdmaQueue> Sender<Q> {
@@ -181,6 +187,7 @@ impl<Q: RdmaQueue> Sender<Q> {
             liveness: Liveness::default(),
             receives: Receives::default(),
             idle: Idle::default(),
+            talk: Talk::new(config.ours.fails_over && config.theirs.fails_over),
         }
     }
 
@@ -223,14 +230,16 @@ impl<Q: RdmaQueue> Sender<Q> {
             if this.queue.is_open() {
                 this.close(true, false)?;
             }
-            match this.queue.can_start() {
+            match this.queue.can_start() && !this.talk.is_paused() {
                 true => Ok(true),
                 false => this.stall(connection).map(|()| false),
             }
         });
         match has_room {
             Ok(true) => {
-                let start = operations::start(&mut self.queue, accept());
+                let operation = accept();
+                self.talk.last_operation = operation.sequence();
+                let start = operations::start(&mut self.queue, operation);
                 self.order_mr(connection);
                 start
             }
@@ -259,8 +268,10 @@ impl<Q: RdmaQueue> Sender<Q> {
         self.receives.was_busy |= round.was_busy;
         self.receives.has_heard |= round.heard.any;
         self.receives.is_blocked = round.is_blocked;
+        let release = self.release();
         Ok(AfterRound {
-            release: self.release(),
+            release,
+            is_quiet: self.talk.is_due && self.converse(connection)?,
             resume,
             return_soon: decision == Decision::AfterPause,
             shrink: take(&mut self.receives.must_shrink),
@@ -305,6 +316,7 @@ impl<Q: RdmaQueue> Sender<Q> {
             now if now == self.last_ack => Sign::AckTaken,
             _ => Sign::Progress,
         };
+        self.talk.has_life = true;
         self.liveness.note(sign, self.awaits_ack());
     }
 
@@ -329,17 +341,33 @@ impl<Q: RdmaQueue> Sender<Q> {
     }
 
     fn send_ack(&mut self, connection: &impl Connection) -> Result<(), Q::Error> {
-        if !self.make_room(0)? {
-            // What makes room leads back here.
+        // What makes room leads back here.
+        if !self.write_bare(connection, Header::ack_only())? {
             connection.count(Counter::AcksDelayed);
             return Ok(());
         }
+        connection.count(Counter::AcksSent);
+        self.close_bare()
+    }
+
+    /// Writes an ack-only record. Returns false if there is no room.
+    fn write_bare(
+        &mut self,
+        connection: &impl Connection,
+        header: Header,
+    ) -> Result<bool, Q::Error> {
+        if !self.make_room(0)? {
+            return Ok(false);
+        }
         let ack = self.acks.take();
-        self.write_header(connection, Header::ack_only(), ack)?;
+        self.write_header(connection, header, ack).map(|()| true)
+    }
+
+    /// Ends the frame of such records, as a signaled one.
+    fn close_bare(&mut self) -> Result<(), Q::Error> {
         let flags = self.pacer.ack();
         self.close_with(flags)?;
         self.last_ack = self.queue.queued();
-        connection.count(Counter::AcksSent);
         Ok(())
     }
 
@@ -375,6 +403,10 @@ impl<Q: RdmaQueue> Sender<Q> {
             Verdict::Probe => self.probe(connection)?,
             Verdict::Silent => return Ok(AfterTick::Silent),
             Verdict::Refused => return Ok(AfterTick::Refused),
+        }
+        if self.talk.tick() {
+            // Its completion resumes what the pause has stalled.
+            self.probe(connection)?;
         }
         let (mrs, was_used) = (self.queue.mrs(), self.queue.take_mr_use());
         if self.supply.tick(mrs, was_used, is_memory_short) {

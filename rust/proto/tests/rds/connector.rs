@@ -6,6 +6,7 @@ use proto::rds::connect::{Ends, Terms, Version};
 use proto::rds::connection::{Connection, State};
 use proto::rds::connector::{Action, Answer, Connector, Event, Step};
 use proto::rds::counters::Counter;
+use proto::rds::note::Note;
 use proto::rds::reset::Cause;
 
 /// One with the lower address and nothing to send.
@@ -35,6 +36,9 @@ impl Connection for Idle {
     }
     fn queue_xmit(&self) {}
     fn add(&self, _: Counter, _: usize) {}
+    fn note(&self, _: u8) -> Option<Note> {
+        None
+    }
     fn is_stalled(&self) -> bool {
         false
     }

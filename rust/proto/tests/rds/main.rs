@@ -8,6 +8,7 @@ mod congestion;
 mod connect;
 mod connector;
 mod credit;
+mod failover;
 mod frames;
 mod holding;
 mod idle;

@@ -35,7 +35,7 @@ pub struct Clock {
     agenda: RefCell<Agenda>,
     chance: RefCell<fastrand::Rng>,
     /// The longest that a CPU keeps work waiting.
-    longest_latency: Time,
+    pub longest_latency: Cell<Time>,
     is_tracing: bool,
     pub tally: RefCell<Tally>,
     /// The first guarantee that was broken.
@@ -48,7 +48,7 @@ impl Clock {
         Rc::new(Self {
             now: Cell::new(0),
             agenda: RefCell::default(),
-            longest_latency: [50, MILLISECOND, 5 * JIFFY][chance.usize(..3)],
+            longest_latency: Cell::new([50, MILLISECOND, 5 * JIFFY][chance.usize(..3)]),
             chance: RefCell::new(chance),
             is_tracing,
             tally: RefCell::default(),
@@ -75,7 +75,7 @@ impl Clock {
     /// How long work waits for a CPU.
     pub fn latency(&self) -> Time {
         let longest = if self.one_in(8) {
-            self.longest_latency
+            self.longest_latency.get()
         } else {
             20
         };

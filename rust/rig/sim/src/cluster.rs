@@ -5,13 +5,14 @@
 use crate::clock::{Clock, Time};
 use crate::guarantees::Guarantees;
 use crate::model::calls::Calls;
-use crate::model::cm::Cm;
-use crate::model::fabric::{gid_of, Fabric, PORTS};
+use crate::model::cm::{Cm, ConnParam, Id};
+use crate::model::fabric::{gid_of, Fabric, HOSTS};
 use crate::model::machine::{Machine, Settings};
 use crate::model::rds_ko::{self, CongestionMap, Connection, Transport};
 use crate::socket::Socket;
 use crate::transport::{rds_rdma, rust_ib};
 use proto::rds::connect::Ends;
+use proto::rds::failover::Unproven;
 use proto::rds::remote::Change;
 use std::cell::{Cell, RefCell};
 use std::net::{IpAddr, Ipv4Addr};
@@ -48,19 +49,19 @@ pub struct Cluster {
     pub clock: Rc<Clock>,
     pub cm: Rc<Cm>,
     pub guarantees: Rc<Guarantees>,
-    pub settings: [Settings; PORTS],
+    pub settings: [Settings; HOSTS],
     bug: Option<rust_ib::Bug>,
     addresses: [IpAddr; 2],
     /// The host that has the second address, or will once that is no longer tentative.
     owner: Cell<usize>,
-    hosts: RefCell<[Option<Rc<Host>>; PORTS]>,
+    hosts: RefCell<[Option<Rc<Host>>; HOSTS]>,
     last_socket: Cell<u16>,
 }
 
 impl Cluster {
     pub fn new(
         clock: &Rc<Clock>,
-        settings: [Settings; PORTS],
+        settings: [Settings; HOSTS],
         bug: Option<rust_ib::Bug>,
     ) -> Rc<Self> {
         // The order of the addresses decides who yields.
@@ -83,7 +84,7 @@ impl Cluster {
             hosts: RefCell::default(),
             last_socket: Cell::new(100),
         });
-        (0..PORTS).for_each(|port| this.boot(port));
+        (0..HOSTS).for_each(|port| this.boot(port));
         this
     }
 
@@ -92,7 +93,7 @@ impl Cluster {
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = Rc<Host>> + '_ {
-        (0..PORTS).filter_map(|port| self.host(port))
+        (0..HOSTS).filter_map(|port| self.host(port))
     }
 
     /// The host of the first address, or of the second.
@@ -127,18 +128,23 @@ impl Cluster {
             sockets: [first.0, second.0],
             peers: [first.1, second.1],
         });
-        let (listener, first_address) = (Rc::downgrade(&host), self.addresses[0]);
-        self.cm.listen(
-            port,
-            Some(Box::new(move |id, param| {
+        for each in host.machine.ports() {
+            let (listener, first_address) = (Rc::downgrade(&host), self.addresses[0]);
+            let listener = move |id: Rc<Id>, param: ConnParam| {
                 let host = listener.upgrade().expect("it stops listening when it goes");
-                match &host.peers[usize::from(id.ends.local != first_address)] {
+                let call = Unproven::of(&param.private_data);
+                match (
+                    &host.peers[usize::from(id.ends.local != first_address)],
+                    call,
+                ) {
                     _ if !host.machine.has_adapter.get() => {}
-                    Peer::RustIb(peer) => peer.request(id, param),
-                    Peer::RdsRdma(peer) => peer.request(id, param),
+                    (Peer::RustIb(peer), Some(call)) => peer.take_call(id, &call, param),
+                    (Peer::RustIb(peer), None) => peer.request(id, param),
+                    (Peer::RdsRdma(peer), _) => peer.request(id, param),
                 }
-            })),
-        );
+            };
+            self.cm.listen(each, Some(Box::new(listener)));
+        }
         self.hosts.borrow_mut()[port] = Some(host);
     }
 
@@ -165,6 +171,7 @@ impl Cluster {
     pub fn crash(&self, port: usize) {
         self.guarantees.has_new_senders.set(true);
         self.cm.listen(port, None);
+        self.cm.listen(port + HOSTS, None);
         self.hosts.borrow_mut()[port] = None;
     }
 

@@ -5,12 +5,52 @@
 use crate::clock::{Clock, Time, MILLISECOND, SECOND};
 use crate::cluster::Cluster;
 use crate::model::calls;
-use crate::model::fabric::PORTS;
+use crate::model::fabric::{Fabric, HOSTS};
+use std::cell::Cell;
 use std::rc::Rc;
+
+/// What can go wrong with one port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Harm {
+    /// It passes nothing, and its host gets an event.
+    Cable,
+    /// The same without the event.
+    Silence,
+    /// It passes only MADs.
+    DataLoss,
+}
+
+fn set_harm(cluster: &Cluster, port: usize, harm: Harm, change: i32) {
+    let Fabric { ports, clock, .. } = &*cluster.cm.fabric;
+    let add = |count: &Cell<u32>| count.set(count.get().wrapping_add_signed(change));
+    clock.trace(format_args!("fault: {harm:?} on port {port}: {change:+}"));
+    add(match harm {
+        Harm::Cable | Harm::Silence => &ports[port].outages,
+        Harm::DataLoss => &ports[port].data_losses,
+    });
+    if harm == Harm::Cable {
+        add(&ports[port].pulls);
+        for peer in cluster
+            .host(port % HOSTS)
+            .iter()
+            .flat_map(|it| it.rust_ib())
+        {
+            clock.after(clock.latency(), peer, move |it| it.port_changed(port));
+        }
+    }
+}
+
+pub fn harm(cluster: &Rc<Cluster>, port: usize, harm: Harm, duration: Time) {
+    set_harm(cluster, port, harm, 1);
+    let mend = move |it: &Rc<Cluster>| set_harm(it, port, harm, -1);
+    cluster.clock.after(duration, cluster, mend);
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     Outage,
+    Port(Harm),
+    SwitchLoss,
     Loss,
     Delay,
     Reset,
@@ -22,8 +62,12 @@ pub enum Fault {
     StalledReader,
 }
 
-pub const ALL: [Fault; 10] = [
+pub const ALL: [Fault; 14] = [
     Fault::Outage,
+    Fault::Port(Harm::Cable),
+    Fault::Port(Harm::Silence),
+    Fault::Port(Harm::DataLoss),
+    Fault::SwitchLoss,
     Fault::Loss,
     Fault::Delay,
     Fault::Reset,
@@ -39,6 +83,10 @@ impl Fault {
     pub fn name(self) -> &'static str {
         match self {
             Self::Outage => "an outage",
+            Self::Port(Harm::Cable) => "a pulled cable",
+            Self::Port(Harm::Silence) => "a silent port",
+            Self::Port(Harm::DataLoss) => "a port that drops data",
+            Self::SwitchLoss => "a switch's loss",
             Self::Loss => "loss",
             Self::Delay => "delay",
             Self::Reset => "a reset",
@@ -88,22 +136,29 @@ impl Fault {
         ));
         clock.note(self.name());
         let fabric = &cluster.cm.fabric;
-        let port = &fabric.ports[at];
+        let second = clock.pick(&[0, 0, HOSTS]);
+        let port = at + second;
         match self {
             Self::Outage => {
-                port.outages.set(port.outages.get() + 1);
-                clock.after(duration, fabric, move |fabric| {
-                    let outages = &fabric.ports[at].outages;
-                    outages.set(outages.get() - 1);
-                });
+                (host.machine.ports()).for_each(|it| harm(cluster, it, Harm::Silence, duration))
+            }
+            Self::Port(kind) => harm(cluster, port, kind, duration),
+            Self::SwitchLoss => {
+                (0..HOSTS).for_each(|it| harm(cluster, it + second, Harm::Cable, duration))
             }
             Self::Loss => {
-                port.loss_percent.set(clock.pick(&[2, 20, 50]));
-                clock.after(duration, fabric, move |it| it.ports[at].loss_percent.set(0));
+                fabric.ports[port]
+                    .loss_percent
+                    .set(clock.pick(&[2, 20, 50]));
+                clock.after(duration, fabric, move |it| {
+                    it.ports[port].loss_percent.set(0)
+                });
             }
             Self::Delay => {
-                port.delay.set(clock.pick(&[MILLISECOND, 50 * MILLISECOND]));
-                clock.after(duration, fabric, move |it| it.ports[at].delay.set(0));
+                fabric.ports[port]
+                    .delay
+                    .set(clock.pick(&[MILLISECOND, 50 * MILLISECOND]));
+                clock.after(duration, fabric, move |it| it.ports[port].delay.set(0));
             }
             Self::Reset => host.sockets[side].connection.reset(),
             Self::Reboot => {
@@ -116,7 +171,7 @@ impl Fault {
                 clock.after(duration, &host, |it| it.machine.has_adapter.set(true));
             }
             Self::AddressMove => {
-                let to = (cluster.owner_of(1) + clock.pick(&[1, 2])) % PORTS;
+                let to = (cluster.owner_of(1) + clock.pick(&[1, 2])) % HOSTS;
                 cluster.move_address(to, duration);
             }
             Self::FailingCall => {

@@ -29,6 +29,8 @@ pub struct Guarantees {
     /// Whether an address has had more than one sender, by a reboot or a move.
     pub has_new_senders: Cell<bool>,
     pub last_move: Cell<Option<Time>>,
+    /// The time of the last fault, and how long after it or its sending a message may arrive.
+    gap: Cell<Option<(Time, Time)>>,
 }
 
 fn key_of(header: &Header) -> (u16, u64) {
@@ -44,6 +46,7 @@ impl Guarantees {
             has_greetings,
             has_new_senders: Cell::new(false),
             last_move: Cell::new(None),
+            gap: Cell::new(None),
         })
     }
 
@@ -52,6 +55,22 @@ impl Guarantees {
             holds,
             format_args!("message {sequence} of socket {port} {complaint}"),
         );
+    }
+
+    pub fn promise(&self, gap: Time) {
+        self.gap.set(Some((self.clock.now(), gap)));
+    }
+
+    pub fn withdraw_promise(&self) {
+        self.gap.set(None);
+    }
+
+    pub fn require_no_failure_since(&self, time: Time) {
+        for (&key, record) in &*self.records.borrow() {
+            let status = record.message.notifications.borrow().first().copied();
+            let holds = record.accepted_at < time || status.is_none_or(|it| it == Status::Success);
+            self.require(holds, key, "failed although no path did");
+        }
     }
 
     pub fn accepted(&self, message: &Rc<Message>) {
@@ -74,6 +93,10 @@ impl Guarantees {
             return self.require(false, key, "arrived, and was never sent");
         };
         record.has_arrived = true;
+        if let Some((fault, gap)) = self.gap.get() {
+            let wait = self.clock.now() - fault.max(record.accepted_at);
+            self.require(wait <= gap, key, "waited too long for another path");
+        }
         self.require(
             payload == payload_of(&record.message.header),
             key,

@@ -4,6 +4,7 @@
 //!
 //! A seed decides everything in a run, so a failure can be repeated with its trace.
 
+mod availability;
 mod clock;
 mod cluster;
 mod faults;
@@ -20,7 +21,15 @@ use std::process::ExitCode;
 use transport::rust_ib::Bug;
 
 /// What runs must get into, besides each fault and each failing call, to be worth much.
-const SITUATIONS: [&str; 16] = [
+const SITUATIONS: [&str; 24] = [
+    "a failback",
+    "a failover",
+    "a flapping link",
+    "a forged call",
+    "a pause",
+    "a plea that resets",
+    "a silent path",
+    "an operation that a reset spares",
     "a congested port",
     "a duplicate",
     "a full send buffer",

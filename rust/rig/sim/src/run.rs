@@ -2,7 +2,8 @@
 
 //! One run: the settings, traffic and faults that a seed picks, and the time that recovery may take.
 
-use crate::clock::{Clock, Tally, Time, MILLISECOND, SECOND};
+use crate::availability;
+use crate::clock::{Clock, Tally, Time, JIFFY, MILLISECOND, SECOND};
 use crate::cluster::Cluster;
 use crate::faults;
 use crate::model::cm::{REQ_TIMEOUT, SERIES};
@@ -23,15 +24,21 @@ const PROBE_FAILS_WITHIN: Time = (PEER_TIMEOUT as Time / 6 + 1) * SECOND + 8 * A
 /// How often a run looks whether all has arrived.
 const LOOK: Time = 50 * MILLISECOND;
 
-fn draw_settings(clock: &Clock) -> [Settings; 3] {
+/// With `has_spare`, the two hosts that have the addresses can fail over.
+fn draw_settings(clock: &Clock, has_spare: bool) -> [Settings; 3] {
     let has_defaults = clock.one_in(2);
-    let rds_rdma = clock.one_in(4).then(|| clock.pick(&[0, 1]));
+    let rds_rdma = (!has_spare && clock.one_in(4)).then(|| clock.pick(&[0, 1]));
+    let ports = clock.pick(
+        &[[2, 2, 2], [2, 2, 1], [1, 2, 2], [2, 1, 2], [1, 1, 1]][..5 - usize::from(has_spare)],
+    );
     let vary = |default, others: &[usize]| match has_defaults || clock.one_in(2) {
         true => default,
         false => clock.pick(others),
     };
     [0, 1, 2].map(|port| Settings {
         runs_rds_rdma: rds_rdma == Some(port),
+        ports: ports[port],
+        failover: has_spare || vary(1, &[0, 1, 1]) == 1,
         packing: vary(1, &[0, 1]) == 1,
         flow_control: vary(0, &[0, 1]) == 1,
         path_retry: vary(7, &[0, 1]) as u8,
@@ -191,13 +198,23 @@ fn check_calm(cluster: &Cluster, has_rds_rdma: bool) {
 /// Returns what happened, or else the guarantee that was broken.
 pub fn run(seed: u64, bug: Option<Bug>, is_tracing: bool) -> Result<Tally, String> {
     let clock = Clock::new(seed, is_tracing);
-    let settings = draw_settings(&clock);
+    let has_spare = clock.one_in(8);
+    let settings = draw_settings(&clock, has_spare);
     for (port, settings) in settings.iter().enumerate() {
         clock.trace(format_args!("host {port}: {settings:?}"));
     }
     let has_rds_rdma = settings.iter().any(|it| it.runs_rds_rdma);
     let cluster = Cluster::new(&clock, settings, bug);
-    let end = schedule(&cluster);
+    let end = if has_spare {
+        // The gaps are promised for hosts that have a CPU to spare.
+        clock
+            .longest_latency
+            .set(clock.longest_latency.get().min(JIFFY));
+        availability::run(&cluster);
+        clock.now()
+    } else {
+        schedule(&cluster)
+    };
     clock.run_until(end);
 
     clock.trace(format_args!("all faults are over"));

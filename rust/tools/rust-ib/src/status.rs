@@ -16,8 +16,8 @@ const SLOTS: usize = 256;
 
 /// Show adapters, ports, parameters, connections, same-host slots and MAD queues
 ///
-/// A connection's negotiated features, slot and last drop come from debugfs, and so need root and
-/// rust_ib. The rest is shown for rds_rdma too.
+/// A connection's port, spare path, negotiated features, slot and last drop come from debugfs, and
+/// so need root and rust_ib. The rest is shown for rds_rdma too.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   rust-ib status

@@ -37,9 +37,8 @@ pub enum Event {
     RouteResolved,
     ConnectResponse(ConnParam),
     Established,
-    Rejected {
-        by_consumer: bool,
-    },
+    /// With the consumer's data, unless the CM has rejected.
+    Rejected(Option<Vec<u8>>),
     Disconnected,
     /// `ADDR_ERROR`, `ROUTE_ERROR` or `UNREACHABLE`
     TimedOut,
@@ -50,7 +49,7 @@ enum Mad {
     Req(Ends, ConnParam),
     Rep(ConnParam),
     Rtu,
-    Rej { by_consumer: bool },
+    Rej(Option<Vec<u8>>),
     Dreq,
 }
 
@@ -60,7 +59,7 @@ impl Mad {
             Self::Req(..) => "REQ",
             Self::Rep(_) => "REP",
             Self::Rtu => "RTU",
-            Self::Rej { .. } => "REJ",
+            Self::Rej(_) => "REJ",
             Self::Dreq => "DREQ",
         }
     }
@@ -98,14 +97,14 @@ pub struct Cm {
 
 pub struct Id {
     cm: Rc<Cm>,
-    port: usize,
+    pub port: usize,
     /// The communication ID. None is used twice.
     number: u64,
     pub ends: Ends,
     pub remote_port: Cell<usize>,
     remote_number: Cell<Option<u64>>,
     state: Cell<State>,
-    /// Whether a REQ, a REP or a path query is being retried. That holds a reference to the id.
+    /// Whether a REQ or a REP is being retried. That holds a reference to the id.
     is_retrying: Cell<bool>,
     handler: RefCell<Option<Handler>>,
     /// Set while its destruction waits for that reference.
@@ -158,7 +157,7 @@ impl Cm {
 
     fn receive(self: &Rc<Self>, [from, port]: [usize; 2], sender: u64, to: Option<u64>, mad: Mad) {
         let clock = &self.fabric.clock;
-        clock.trace(format_args!("host {port}: {} of id {sender}", mad.name()));
+        clock.trace(format_args!("port {port}: {} of id {sender}", mad.name()));
         let is_meant = |id: &Rc<Id>| match to {
             Some(number) => id.number == number,
             // `cm_find_remote_id`, from which `cm_remove_remote` takes an id that has ended.
@@ -182,7 +181,7 @@ impl Cm {
                 match &*agent.listener.borrow() {
                     Some(listener) => listener(id, theirs),
                     // `cm_match_req`
-                    None => id.send(Mad::Rej { by_consumer: false }),
+                    None => id.send(Mad::Rej(None)),
                 }
             }
             (None, _) => {}
@@ -191,6 +190,10 @@ impl Cm {
 }
 
 impl Id {
+    pub fn ports(&self) -> [usize; 2] {
+        [self.port, self.remote_port.get()]
+    }
+
     pub fn set_handler(&self, handler: impl Fn(Event) + 'static) {
         self.handler.replace(Some(Rc::new(handler)));
     }
@@ -203,7 +206,7 @@ impl Id {
     }
 
     fn send(&self, mad: Mad) {
-        let ports = [self.port, self.remote_port.get()];
+        let ports = self.ports();
         let (sender, to) = (self.number, self.remote_number.get());
         self.cm.fabric.send(ports, &self.cm, move |cm| {
             cm.queue_work(ports[1], move |cm| cm.receive(ports, sender, to, mad));
@@ -250,7 +253,6 @@ impl Id {
             if !is_answered && retries != 0 {
                 return id.query(ports, (period, retries - 1), answer);
             }
-            id.stop_retrying();
             id.report(if is_answered { answer } else { Event::TimedOut });
         });
     }
@@ -268,14 +270,18 @@ impl Id {
         self.query(ports, ARP, Event::AddrResolved);
     }
 
-    /// rust_ib lets the query end before it destroys the id, so here it holds a reference too.
+    /// `cma_resolve_ib_addr`, which asks nobody. Nor does `rdma_set_ib_path` after it.
+    pub fn resolve_port(self: &Rc<Self>, remote_port: usize) {
+        self.remote_port.set(remote_port);
+        self.query(vec![], ARP, Event::AddrResolved);
+    }
+
     pub fn resolve_route(self: &Rc<Self>) {
         let ports = if self.cm.fabric.has_sa {
             vec![self.port]
         } else {
             vec![]
         };
-        self.is_retrying.set(true);
         self.query(ports, SA_QUERY, Event::RouteResolved);
     }
 
@@ -296,8 +302,12 @@ impl Id {
     }
 
     pub fn reject(&self) {
+        self.reject_with(Vec::new());
+    }
+
+    pub fn reject_with(&self, data: Vec<u8>) {
         self.state.set(State::Ended);
-        self.send(Mad::Rej { by_consumer: true });
+        self.send(Mad::Rej(Some(data)));
     }
 
     /// `rdma_notify`. `cm_establish` changes the state at once, and leaves it to a work item to
@@ -346,14 +356,14 @@ impl Id {
                 self.report(Event::Established);
             }
             // `cm_rej_handler`
-            (Mad::Rej { by_consumer }, State::ReqSent | State::RepSent) => {
+            (Mad::Rej(data), State::ReqSent | State::RepSent) => {
                 self.stop_retrying();
-                self.end(Event::Rejected { by_consumer });
+                self.end(Event::Rejected(data));
             }
-            (Mad::Rej { by_consumer }, State::ReqRcvd | State::RepRcvd | State::Established)
+            (Mad::Rej(data), State::ReqRcvd | State::RepRcvd | State::Established)
                 if self.remote_number.get() == Some(sender) =>
             {
-                self.end(Event::Rejected { by_consumer });
+                self.end(Event::Rejected(data));
             }
             // `cm_dreq_handler`
             (Mad::Dreq, State::RepSent | State::Established) => {
@@ -372,7 +382,7 @@ impl Id {
         self.handler.take();
         let state = self.state.replace(State::Ended);
         match state {
-            State::ReqSent => self.send(Mad::Rej { by_consumer: false }),
+            State::ReqSent => self.send(Mad::Rej(None)),
             State::ReqRcvd | State::RepSent | State::RepRcvd => self.reject(),
             State::Established => self.send(Mad::Dreq),
             State::Idle | State::Ended => {}

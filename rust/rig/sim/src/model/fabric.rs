@@ -8,12 +8,18 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::rc::Rc;
 
-pub const PORTS: usize = 3;
+pub const HOSTS: usize = 3;
+/// A host's first port has its number and its addresses. Its second is [`HOSTS`] further on.
+pub const PORTS: usize = 2 * HOSTS;
 
 #[derive(Default)]
 pub struct Port {
     /// How many faults keep it from passing anything.
     pub outages: Cell<u32>,
+    /// How many of those its host is told of.
+    pub pulls: Cell<u32>,
+    /// How many keep it from passing anything but MADs.
+    pub data_losses: Cell<u32>,
     pub loss_percent: Cell<u64>,
     /// The most that it adds to a packet's journey.
     pub delay: Cell<Time>,
@@ -30,7 +36,15 @@ pub struct Fabric {
 }
 
 pub fn gid_of(port: usize) -> [u8; 16] {
-    [port as u8 + 1; 16]
+    ((0xfe80 << 112) | port as u128).to_be_bytes()
+}
+
+pub fn port_of(gid: [u8; 16]) -> usize {
+    gid[15].into()
+}
+
+pub fn lid_of(port: usize) -> u16 {
+    port as u16 + 1
 }
 
 impl Fabric {

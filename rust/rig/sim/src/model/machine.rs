@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! One boot of a host: its port, its addresses and its settings.
+//! One boot of a host: its ports, its addresses and its settings.
 
 use super::calls::Calls;
 use super::cm::Cm;
+use super::fabric::HOSTS;
 use crate::clock::Clock;
 use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
@@ -13,6 +14,8 @@ use std::rc::Rc;
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub runs_rds_rdma: bool,
+    pub ports: usize,
+    pub failover: bool,
     pub packing: bool,
     pub flow_control: bool,
     pub path_retry: u8,
@@ -34,6 +37,14 @@ pub struct Machine {
 }
 
 impl Machine {
+    pub fn ports(&self) -> impl Iterator<Item = usize> {
+        (self.port..).step_by(HOSTS).take(self.settings.ports)
+    }
+
+    pub fn is_active(&self, port: usize) -> bool {
+        self.cm.fabric.ports[port].pulls.get() == 0
+    }
+
     pub fn has(&self, address: IpAddr) -> bool {
         self.addresses.borrow().contains(&address)
     }

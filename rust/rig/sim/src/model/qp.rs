@@ -201,8 +201,12 @@ impl Qp {
     }
 
     fn to_peer(&self, arrive: impl FnOnce(&Rc<Qp>) + 'static) {
-        if let Some(peer) = self.peer.borrow().as_ref().and_then(Weak::upgrade) {
-            self.fabric.send([self.port, peer.port], &peer, arrive);
+        let Some(peer) = self.peer.borrow().as_ref().and_then(Weak::upgrade) else {
+            return;
+        };
+        let ports = [self.port, peer.port];
+        if ports.map(|it| self.fabric.ports[it].data_losses.get()) == [0, 0] {
+            self.fabric.send(ports, &peer, arrive);
         }
     }
 

@@ -223,6 +223,30 @@ impl Connection {
         }
     }
 
+    /// What rust_ib does to the delay of `rds_queue_reconnect`.
+    pub fn hurry(self: &Rc<Self>) {
+        self.workers.reconnect_delay.set(0);
+        if self.state() == State::Down && self.workers.is_reconnect_pending.get() {
+            self.workers.connect.cancel();
+            self.queue_connect(0);
+        }
+    }
+
+    /// What rust_ib does to a message whose read or write has yet to start, before a reset.
+    pub fn requeue_unstarted(&self) {
+        let sending = &mut *self.sending.borrow_mut();
+        let is_unstarted = |it: &Rc<Message>| it.has_rdma() && !it.was_accepted.get();
+        if self
+            .current
+            .take()
+            .is_some_and(|it| is_unstarted(&it.message))
+        {
+            self.clock().note("an operation that a reset spares");
+            let message = sending.retransmissions.pop_back();
+            sending.queue.push_front(message.expect("it is being sent"));
+        }
+    }
+
     /// `rds_connect_worker`
     fn queue_connect(self: &Rc<Self>, delay: Time) {
         Work::queue(

@@ -136,7 +136,7 @@ impl Peer {
                 id.confirm();
             }
             Event::Established => {}
-            Event::Rejected { .. } | Event::Disconnected | Event::TimedOut => {
+            Event::Rejected(_) | Event::Disconnected | Event::TimedOut => {
                 return self.connection.reset();
             }
         }

@@ -5,9 +5,10 @@
 use super::peer::{Peer, Reason, PEER_TIMEOUT};
 use crate::clock::{Work, JIFFY, SECOND};
 use crate::model::message::{Message, Operation, Outgoing, Status};
-use crate::model::qp::{Arm, Wc};
+use crate::model::qp::{self, Arm, Wc};
 use crate::model::rds_ko::Transport;
 use proto::rds::connection::{Connection, Message as _, State};
+use proto::rds::failover::POLL_INTERVAL;
 use proto::rds::operations::Start;
 use proto::rds::receiver::{Failure, Next, Shared};
 use proto::rds::reset::Cause;
@@ -54,7 +55,10 @@ impl Peer {
             Err(Failure::BadFrame(it)) => self.reset(Reason::Protocol(Cause::BadFrame(it))),
             Err(Failure::Completion(error)) => {
                 self.with_sender(|sender| sender.queue().set_status(error));
-                self.reset(Reason::Completion(error));
+                self.reset(match error.status {
+                    qp::Status::RetryExceeded => Reason::Protocol(Cause::RetriesExceeded),
+                    _ => Reason::Completion(error),
+                });
             }
             Err(Failure::Refusal(_)) => {
                 self.connection
@@ -83,6 +87,7 @@ impl Peer {
         if !self.is_in_use.get() {
             return;
         }
+        self.steer_soon(POLL_INTERVAL);
         let machine = &self.connection.machine;
         if self.with_remote(|it| it.tick(|| machine.has(self.ends().remote))) {
             return self.reset(Reason::Protocol(Cause::Moved));
@@ -112,11 +117,14 @@ impl Transport for Peer {
         }
         self.connection.trace(format_args!("parked"));
         self.clock().note("a parked connection");
+        self.with_link(|_, failover, _| failover.end_search());
         self.connection.park();
     }
 
     fn conn_path_shutdown(self: Rc<Self>) {
         self.connector.borrow_mut().shut_down();
+        self.with_link(|now, failover, partner| failover.shut_down(now, partner));
+        self.connection.requeue_unstarted();
         self.first_frame.cancel();
         self.receiver.take();
         if let (Some(mut sender), Some(qp)) = (self.sender.take(), self.qp.take()) {

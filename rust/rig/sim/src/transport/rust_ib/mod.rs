@@ -4,6 +4,8 @@
 
 mod callbacks;
 mod connect;
+mod link;
 mod peer;
+mod steering;
 
 pub use peer::{Bug, Peer, PEER_TIMEOUT};

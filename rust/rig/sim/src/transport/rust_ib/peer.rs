@@ -2,6 +2,7 @@
 
 //! A connection as the state machines see it.
 
+use super::link::{self, Link};
 use crate::clock::{Clock, Work, SECOND};
 use crate::model::calls::{self, Call};
 use crate::model::cm::{self, Id};
@@ -16,7 +17,9 @@ use proto::rds::connect::{Ends, Version};
 use proto::rds::connection::{Connection, Delivery, Source, State};
 use proto::rds::connector::{Action, Connector};
 use proto::rds::counters::Counter;
+use proto::rds::failover::{Failover, Millis, Partner};
 use proto::rds::header::Header;
+use proto::rds::note::Note;
 use proto::rds::queue::SendQueue;
 use proto::rds::receiver::{Receiver, Shared};
 use proto::rds::remote::Remote;
@@ -24,6 +27,7 @@ use proto::rds::reset::Cause;
 use proto::rds::sender::Sender;
 use proto::rds::CONGESTION_MAP_SIZE;
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 
 /// The default of the module's parameter.
@@ -38,6 +42,8 @@ pub enum Bug {
     IgnoreGreetings,
     /// Free a message too many at each acknowledgement.
     FreeEarly,
+    /// Go back to the first path without pausing the operations.
+    SkipPause,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -64,6 +70,9 @@ pub struct Peer {
     pub(super) is_in_use: Cell<bool>,
     pub(super) connector: RefCell<Connector>,
     pub(super) remote: RefCell<Remote>,
+    pub(super) link: RefCell<Link>,
+    pub(super) probes: RefCell<VecDeque<Rc<Id>>>,
+    pub(super) steering: Work,
     pub(super) id: RefCell<Option<Rc<Id>>>,
     pub(super) qp: RefCell<Option<Rc<Qp>>>,
     pub(super) sender: RefCell<Option<Sender<Sq>>>,
@@ -88,6 +97,9 @@ impl Peer {
             is_in_use: Cell::new(false),
             connector: RefCell::default(),
             remote: RefCell::default(),
+            link: RefCell::new(Link::new(&connection.machine)),
+            probes: RefCell::default(),
+            steering: Work::default(),
             id: RefCell::default(),
             qp: RefCell::default(),
             sender: RefCell::default(),
@@ -126,6 +138,19 @@ impl Peer {
         Some(attempt.filter(|_| self.state() == State::Up)?.terms.version)
     }
 
+    pub(super) fn with_link<R>(
+        &self,
+        step: impl FnOnce(Millis, &mut Failover, &mut Partner) -> R,
+    ) -> R {
+        let Link { failover, partner } = &mut *self.link.borrow_mut();
+        step(link::now(self.clock()), failover, partner)
+    }
+
+    /// Whether it is on other ports than the addresses'.
+    pub fn is_away(&self) -> bool {
+        self.with_link(|_, failover, partner| failover.is_away(partner))
+    }
+
     /// Whether it has MRs, or more than its initial buffers.
     pub fn has_grown(&self) -> bool {
         self.with_sender(|sender| sender.grown() != 0 || sender.queue().mrs() != 0) == Some(true)
@@ -145,7 +170,13 @@ impl Peer {
                 Reason::Protocol(Cause::Overtaken) => self.clock().note("an attempt that yields"),
                 Reason::Protocol(Cause::Unfinished) => self.clock().note("an unfinished attempt"),
                 Reason::Protocol(Cause::Silent) => self.clock().note("a silent peer"),
+                Reason::Protocol(Cause::PathSilent) => self.clock().note("a silent path"),
+                Reason::Protocol(Cause::PeerLeft) => self.clock().note("a plea that resets"),
+                Reason::Protocol(Cause::Returning) => self.clock().note("a failback"),
                 _ => {}
+            }
+            if let Reason::Protocol(cause) = reason {
+                self.with_link(|now, failover, partner| failover.note_reset(now, partner, cause));
             }
             self.connection.reset();
         }
@@ -230,6 +261,10 @@ impl Connection for Peer {
         }
     }
 
+    fn note(&self, index: u8) -> Option<Note> {
+        self.with_link(|_, failover, partner| failover.note(partner, index))
+    }
+
     fn is_stalled(&self) -> bool {
         self.is_stalled.get()
     }
@@ -277,6 +312,11 @@ impl Delivery for Peer {
         unreachable!("no socket sends such a message");
     }
 
+    fn hear(&self, note: Note) {
+        self.with_link(|_, failover, partner| failover.hear(partner, note));
+        self.with_sender(|sender| sender.hear(note));
+    }
+
     fn set_congestion(&self, map: &[u8; CONGESTION_MAP_SIZE]) {
         if self.with_remote(Remote::takes_map) {
             self.connection.fcong.set_remote(message::is_congested(map));
@@ -306,5 +346,9 @@ impl Shared for Peer {
 
     fn has_moved(&self) -> bool {
         self.has_moved.get()
+    }
+
+    fn leave_path(&self) {
+        self.reset(Reason::Protocol(Cause::Returning));
     }
 }
