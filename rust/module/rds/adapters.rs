@@ -117,6 +117,11 @@ impl Adapter {
     pub(super) fn endpoint(&self, port: u32, gid: [u8; 16]) -> Option<Endpoint> {
         let is_it = |it: &&Endpoint| it.port == port && (it.interface.is_none() || it.gid == gid);
         let found = self.endpoints.lock().iter().find(is_it).copied();
+        // A new RoCE GID can be in use before the survey has run.
+        let found = found.or_else(|| {
+            let fresh = self.device().endpoints(Namespace::initial()).ok()?;
+            fresh.iter().find(is_it).copied()
+        });
         found.map(|it| Endpoint { gid, ..it })
     }
 

@@ -183,8 +183,8 @@ fn offer(
     };
     let ours = connector.offer(wishes, theirs).ok_or(EINVAL)?;
     let plain = conn.ends().encode(&ours.terms);
-    let sealed = conn.with_link(|_, failover, known| {
-        let call = failover.offer(conn.ends(), ours.terms)?;
+    let sealed = conn.with_link(|now, failover, known| {
+        let call = failover.offer(now, conn.ends(), ours.terms)?;
         Some(known.partner.seal(&call, path_of(&qp.record)).ok_or(ENOKEY))
     });
     let sealed = sealed.flatten().transpose()?;

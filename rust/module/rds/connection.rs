@@ -369,6 +369,8 @@ impl Shared for Conn<'_> {
 
     #[cold]
     fn leave_path(&self) {
-        self.reset(Cause::Returning);
+        if self.state() == State::Up {
+            self.reset(Cause::Returning);
+        }
     }
 }

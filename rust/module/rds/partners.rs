@@ -99,9 +99,10 @@ impl Partners {
         let partition = Partition::of(&home, gid.pkey())?;
 
         let mut ports = Ports::default();
-        let mut places = ports.iter_mut();
         let mut add = |endpoint: Endpoint, is_on_home_adapter| {
-            if let Some(place) = places.next() {
+            // Under a RoCE bond several ports have one GID, and rdma_cm could not tell them apart.
+            let is_known = ports.iter().flatten().any(|it| it.gid == endpoint.gid);
+            if let Some(place) = ports.iter_mut().find(|it| it.is_none() && !is_known) {
                 *place = Some(Port {
                     gid: endpoint.gid,
                     lid: endpoint.lid,

@@ -9,6 +9,7 @@ import errno
 import fcntl
 import itertools
 import os
+import select
 import socket
 import struct
 import sys
@@ -16,6 +17,7 @@ import sys
 SOL_RDS, RDS_GET_MR, RDS_FREE_MR, INVALIDATE = 276, 2, 3, 4
 RDS_CMSG_RDMA_DEST = 2
 SO_SNDBUFFORCE, SIOCRDSSETTOS = 32, 0x89E0
+RDS_CMSG_RDMA_ARGS, WRITE, NOTIFY_ME = 1, 0x01, 0x20
 
 
 def until_failure(action):
@@ -128,6 +130,24 @@ class Endpoint:
         places = ctypes.addressof(self.memory) | 1, size, ctypes.addressof(cookie)
         self.socket.setsockopt(SOL_RDS, RDS_GET_MR, struct.pack("4Q", *places, 0))
         return cookie.value
+
+    def offer(self):
+        """The cookie of memory that `offered` shows."""
+        return self._register(100)
+
+    def offered(self):
+        return ctypes.string_at(ctypes.addressof(self.memory) | 1).decode()
+
+    def write(self, address, port, cookie, text):
+        """Write to a peer's memory, and return the status in the notification."""
+        self.memory.value = text.encode()
+        segment = (ctypes.c_uint64 * 2)(ctypes.addressof(self.memory), len(text))
+        fields = int(cookie), 0, len(text), ctypes.addressof(segment), 1, WRITE | NOTIFY_ME, 0
+        request = SOL_RDS, RDS_CMSG_RDMA_ARGS, struct.pack("7Q", *fields)
+        self.socket.sendmsg([b"written"], [request], 0, (address, int(port)))
+        select.select([self.socket], [], [])
+        _, [(_, _, notification)], _, _ = self.socket.recvmsg(0, 100)
+        return struct.unpack_from("Qi", notification)[1]
 
     def register_all(self, size):
         return until_failure(lambda _: self._register(int(size)))

@@ -84,9 +84,9 @@ def until_reset(campaign):
 @contextmanager
 def delayed(host, milliseconds):
     if host.on_mlx4:
-        host.on_both_ports("delay", milliseconds * 1000)
+        host.on_each_port("delay", milliseconds * 1000)
         yield
-        host.on_both_ports("delay", 0)
+        host.on_each_port("delay", 0)
     else:
         with host.netem(delay=f"{milliseconds}ms"):
             yield
@@ -159,9 +159,9 @@ def loss(campaign, host):
     percent = campaign.number(10, 1, 30)
     if host.on_mlx4:
         with rising(lambda: host.model_counters()["packets_dropped"], "a packet is lost"):
-            host.on_both_ports("drop", f"{percent} --only non-smp")
+            host.on_each_port("drop", f"{percent} --only non-smp")
         campaign.linger(0, 0.8)
-        host.on_both_ports("drop", 0)
+        host.on_each_port("drop", 0)
     else:
         disturb(campaign, host, "out_of_seq_request", loss=f"{percent}%")
 

@@ -98,26 +98,28 @@ class Host:
     def silenced(self):
         """Lose all that this host sends, while its links stay up."""
         if self.on_mlx4:
-            self.on_both_ports("drop", "100 --only non-smp")
+            self.on_each_port("drop", "100 --only non-smp")
             yield
-            self.on_both_ports("drop", "0")
+            self.on_each_port("drop", "0")
         else:
             with self.netem(loss="100%"):
                 yield
 
     def hold(self, kind, option="--all"):
         """Keep back packets of a kind that leave this host on the adapter model."""
-        self.on_both_ports("hold", f"{kind} {option}")
+        self.on_each_port("hold", f"{kind} {option}")
 
     def held(self):
-        return sum(it["held"] for it in self.on_both_ports("held"))
+        return sum(it["held"] for it in self.on_each_port("held"))
 
     def release(self, option=""):
-        return sum(it["held"] for it in self.on_both_ports("release", option))
+        return sum(it["held"] for it in self.on_each_port("release", option))
 
-    def on_both_ports(self, verb, arguments=""):
-        """Give the model a command for each port, so that failover is no way around it."""
-        return [self.model(f"{verb} {self.node} {port} {arguments}") for port in (1, 2)]
+    def on_each_port(self, verb, arguments=""):
+        """Give the model a command for each cabled port, so that failover is no way around it."""
+        has_two = self.node == "node1" or self.config.model.topology == availability.REDUNDANT
+        ports = (1, 2) if has_two else (1,)
+        return [self.model(f"{verb} {self.node} {port} {arguments}") for port in ports]
 
     def soft_roce_counter(self, name):
         return int(self.run(f"cat /sys/class/infiniband/rxe0/ports/1/hw_counters/{name}"))

@@ -46,8 +46,10 @@ const HOLD: Millis = 750;
 /// How long a silent peer has to catch up, once it has answered on another path.
 const LAST_CHANCE: Millis = 100;
 
-/// How long a claim has to finish. Each that does not doubles it, up to four times as much.
+/// How long a claim has to finish. Each that does not doubles it, so that even a host with
+/// thousands of connections to move gets through them.
 const PATIENCE: Millis = 1000;
+const MOST_DOUBLINGS: u8 = 4;
 
 /// A peer rejects a claim while it is shutting its end down, so a pair gets several.
 const TRIES: u8 = 10;
@@ -311,8 +313,12 @@ impl Failover {
         }
     }
 
+    fn deadline(&self, now: Millis) -> Millis {
+        now.saturating_add(PATIENCE << self.overdue_claims.min(MOST_DOUBLINGS))
+    }
+
     fn begin_claim(&mut self, now: Millis, pair: Option<Pair>, serial: u32) {
-        let deadline = now.saturating_add(PATIENCE << self.overdue_claims.min(2));
+        let deadline = self.deadline(now);
         self.claim = Some(Claim {
             pair,
             serial,
@@ -377,9 +383,12 @@ impl Failover {
         self.is_claimed || self.is_claiming()
     }
 
-    /// What the REQ or the REP of such an attempt says.
-    pub fn offer(&self, ends: Ends, terms: Terms) -> Option<Call> {
-        let claim = self.claim?;
+    /// What the REQ or the REP of such an attempt says. Its time starts anew, since rdma_cm may
+    /// have kept it waiting behind others.
+    pub fn offer(&mut self, now: Millis, ends: Ends, terms: Terms) -> Option<Call> {
+        let deadline = self.deadline(now);
+        let claim = self.claim.as_mut()?;
+        claim.deadline = deadline;
         let (kind, serial, echo) = match claim.pair {
             Some(_) => (Kind::Claim, claim.serial, 0),
             None => (Kind::Answer, self.serial, claim.serial),

@@ -215,7 +215,8 @@ impl Partner {
     pub(super) fn callable(&self) -> Pairs {
         let is_callable = |[ours, theirs]: [Port; 2]| {
             let is_in_subnet = ours.gid.first_chunk::<8>() == theirs.gid.first_chunk();
-            ours.is_active && is_in_subnet && (ours.lid == 0) == (theirs.lid == 0)
+            let is_roce = ours.lid == 0 && theirs.lid == 0;
+            ours.is_active && (is_roce || (is_in_subnet && theirs.lid != 0))
         };
         let pairs = Pair::all().filter(|&pair| self.ports(pair).is_some_and(is_callable));
         pairs.fold(Pairs::default(), Pairs::with)

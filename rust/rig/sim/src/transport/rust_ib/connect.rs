@@ -197,7 +197,8 @@ impl Peer {
         let theirs = request.map(|(theirs, _)| theirs);
         let attempt = self.connector.borrow_mut().offer(wishes, theirs);
         let terms = attempt.expect("it has begun").terms;
-        let data = match self.with_link(|_, failover, _| failover.offer(self.ends(), terms)) {
+        let data = match self.with_link(|now, failover, _| failover.offer(now, self.ends(), terms))
+        {
             None => Some(self.ends().encode(&terms).as_slice().into()),
             Some(call) => self.seal(&self.id(), &call),
         };
