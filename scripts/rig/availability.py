@@ -88,5 +88,9 @@ def make_bond(guest: Guest, address: str) -> None:
         for link in ib0 ib1; do ip link set $link down; ip link set $link master bond0; done
         ip link set bond0 up
         ip address add {address}/24 dev bond0""")
+
+
+def activate_slave(guest: Guest, link: str) -> None:
     status = "cat /proc/net/bonding/bond0"
     eventually(lambda: guest.run(status).count("MII Status: up") == 3, "both slaves are up")
+    guest.run(f"ip link set bond0 type bond active_slave {link}")

@@ -13,6 +13,7 @@ use proto::rds::{
     inbox::Inbox,
     receiver::{Failure, Next, Receiver, Shared},
     reset::Cause,
+    sizing::Chunk,
     Framing, CONGESTION_MAP_SIZE,
 };
 use rdma::cq;
@@ -24,8 +25,12 @@ pub(super) struct Completions {
 }
 
 impl Completions {
-    pub(super) fn new(conn: Conn<'_>, queue: Rq, framing: Framing) -> Result<Self> {
-        let map = KVBox::init(pin_init::init_zeroed(), GFP_KERNEL)?;
+    pub(super) fn new(conn: Conn<'_>, queue: Rq, framing: Framing, chunk: Chunk) -> Result<Self> {
+        // No frame of these has room for a whole map.
+        let needs_map = framing == Framing::Single || chunk == Chunk::Small;
+        let map = needs_map
+            .then(|| KVBox::init(pin_init::init_zeroed(), GFP_KERNEL))
+            .transpose()?;
         let is_local = conn.peer().remote.lock().is_local();
         Ok(Self {
             receiver: Receiver::new(queue, Inbox::new(framing, is_local, map)),

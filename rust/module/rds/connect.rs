@@ -224,7 +224,7 @@ fn start_queues(conn: Conn<'_>, connector: &mut Connector, qp: &mut Qp, theirs: 
         buffer_size: ours.chunk.bytes(),
         has_mrs: qp.adapter.has_send_mrs(),
     };
-    let completions = Completions::new(conn, rq, framing)?;
+    let completions = Completions::new(conn, rq, framing, ours.chunk)?;
     *conn.peer().route.lock() = Some(Route::Wire(Sender::new(sq, &config)));
     qp.poller = Some(Poller::start(qp.pair.completions().clone(), completions)?);
     Ok(())

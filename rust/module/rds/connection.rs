@@ -13,6 +13,7 @@ use super::{
 };
 use core::fmt;
 use kernel::{
+    alloc::flags::__GFP_NOWARN,
     prelude::*,
     sync::{
         atomic::{Acquire, Relaxed, Release},
@@ -97,21 +98,20 @@ impl<'a> Conn<'a> {
     }
 
     /// Gives it failover, with what is known of its addresses where they are now. The caller holds
-    /// `control`, and there is no attempt or it is in the same partition.
+    /// `control`.
     pub(super) fn link_up(self) -> Result {
-        let transport = self.transport();
-        let known = match transport.limits.failover && !self.peer().remote.lock().is_local() {
-            true => transport
-                .partners
-                .refresh(self.0.local(), self.0.remote().ip)?,
-            false => None,
-        };
-        let mut link = self.peer().link.lock();
-        if !(Option::as_ref(&link).zip(known.as_ref()))
-            .is_some_and(|(old, new)| Arc::ptr_eq(&old.known, new))
+        let (transport, peer) = (self.transport(), self.peer());
+        if !transport.limits.failover || peer.remote.lock().is_local() {
+            *peer.link.lock() = None;
+        } else if let Some(known) = transport
+            .partners
+            .refresh(self.0.local(), self.0.remote().ip)?
         {
-            let failover = Failover::default();
-            *link = known.map(|known| Link { failover, known });
+            let mut link = peer.link.lock();
+            if Option::as_ref(&link).is_none_or(|it| !Arc::ptr_eq(&it.known, &known)) {
+                let failover = Failover::default();
+                *link = Some(Link { failover, known });
+            }
         }
         Ok(())
     }
@@ -280,6 +280,7 @@ impl connection::Connection for Conn<'_> {
 impl Delivery for Conn<'_> {
     type Incoming = Incoming<Transport>;
     type Lender = RecvRing;
+    type Map = KVBox<[u8; CONGESTION_MAP_SIZE]>;
 
     fn identify(&self, source: Source) {
         self.with_remote(|remote| {
@@ -334,6 +335,14 @@ impl Delivery for Conn<'_> {
         self.with_link(|_, failover, known| failover.hear(&mut known.partner, note));
         self.with_sender(|sender| sender.hear(note));
         self.transport().steering.within(POLL_INTERVAL);
+    }
+
+    #[cold]
+    fn new_map(&self) -> Option<Self::Map> {
+        // With these flags it does not fall back on vmalloc.
+        let map = KVBox::init(pin_init::init_zeroed(), GFP_ATOMIC | __GFP_NOWARN);
+        map.inspect_err(|_: &Error| self.count(Counter::ReceiveNoMemory))
+            .ok()
     }
 
     fn set_congestion(&self, map: &[u8; CONGESTION_MAP_SIZE]) {

@@ -29,7 +29,9 @@ use os::{
     net::Address,
     work::{Deferred, Job},
 };
-use proto::rds::{connector::Connector, failover::Failover, remote::Remote, sender::Sender};
+use proto::rds::{
+    connector::Connector, failover::Failover, remote::Remote, reset::Cause, sender::Sender,
+};
 use rdma::{
     cm::{Id, PathRecord},
     device::Device,
@@ -188,7 +190,9 @@ impl Peer {
         drop(on_first_frame);
         let route = self.route.lock().take();
         if let Some(Route::Wire(mut sender)) = route {
-            sender.queue().drain();
+            let cause = self.last_reset.lock().and_then(Reason::cause);
+            let is_lost = cause.is_some_and(|it| it.is_of_path() || it == Cause::PeerLeft);
+            sender.queue().drain(!is_lost);
         }
         drop(attachment);
         if let Some(Attempt { qp, id, .. }) = attempt {

@@ -96,9 +96,12 @@ impl Sq {
     /// Finds out whether the peer has refused an operation that is under way.
     ///
     /// Context: a task that may sleep, once the CQ has no poller.
-    pub(super) fn drain(&mut self) {
+    pub(super) fn drain(&mut self, has_path: bool) {
         if self.oldest().is_some() {
-            if let Ok(Some(error)) = self.queue.drain(NAK_GRACE) {
+            if let Ok(Some(error)) =
+                self.queue
+                    .drain(if has_path { NAK_GRACE } else { Delta::ZERO })
+            {
                 self.set_status(error);
             }
         }

@@ -7,6 +7,7 @@ use super::counters::Counter;
 use super::framing::CONGESTION_MAP_SIZE;
 use super::header::{Header, FLAG_ACK_REQUIRED, FLAG_RETRANSMITTED, HEADER_SIZE};
 use super::note::Note;
+use core::ops::DerefMut;
 
 /// The source port of [`Connection::ping`], which no socket can have.
 pub const PROBE_PORT: u16 = 1;
@@ -156,6 +157,8 @@ pub trait Delivery {
     type Incoming;
     /// What lets it keep bytes in their receive buffer.
     type Lender;
+    /// Room for a congestion map that comes in pieces.
+    type Map: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>;
 
     /// Called once for each QP, before anything is delivered from it.
     fn identify(&self, source: Source);
@@ -170,6 +173,8 @@ pub trait Delivery {
     fn report_oversized(&self, header: &Header);
     /// Passes a note on to the connection's failover and to its sender.
     fn hear(&self, note: Note);
+    /// Makes such room, unless there is no memory for it yet.
+    fn new_map(&self) -> Option<Self::Map>;
     /// Replaces the peer's congestion map.
     fn set_congestion(&self, map: &[u8; CONGESTION_MAP_SIZE]);
 }

@@ -40,8 +40,8 @@ pub struct Inbox<I, M> {
     /// How much is left of the pages and of the records of a frame that has been taken in part.
     left: Option<(usize, usize)>,
     unfinished: Option<I>,
-    /// A map takes effect only when it is whole.
-    map: M,
+    /// A map takes effect only when it is whole. Most connections never get one in pieces.
+    map: Option<M>,
     acknowledged: u64,
     credit: u32,
     requests: Requests,
@@ -49,8 +49,8 @@ pub struct Inbox<I, M> {
 }
 
 impl<I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Inbox<I, M> {
-    /// `is_local` is whether the QP leads to this host.
-    pub fn new(framing: Framing, is_local: bool, map: M) -> Self {
+    /// `is_local` is whether the QP leads to this host. `map` spares a later allocation.
+    pub fn new(framing: Framing, is_local: bool, map: Option<M>) -> Self {
         Self {
             reassembler: Reassembler::new(framing),
             unidentified: Some(is_local),
@@ -67,7 +67,7 @@ impl<I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Inbox<I, M> {
     /// Takes the records of `frame`. Returns false if there is no memory for one yet, and the same
     /// frame must be offered again.
     #[inline]
-    pub fn take<C: Connection + Delivery<Incoming = I>>(
+    pub fn take<C: Connection + Delivery<Incoming = I, Map = M>>(
         &mut self,
         connection: &C,
         frame: Frame<'_, C::Lender>,
@@ -86,17 +86,19 @@ impl<I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Inbox<I, M> {
             self.acknowledged = self.acknowledged.max(header.ack.get());
             let is_greeting = self.unidentified.is_some()
                 && self.identify(connection, self.reassembler.greeting(&record));
+            let is_map = header.has(FLAG_CONGESTION_MAP);
             match record.fragment {
                 None if is_greeting => {}
                 None => match Note::of(header) {
                     Some(note) => connection.hear(note),
                     None => connection.count(Counter::AcksReceived),
                 },
-                Some(piece) if header.has(FLAG_CONGESTION_MAP) => self.take_map(connection, piece),
+                Some(piece) if is_map && self.take_map(connection, piece) => {}
                 Some(piece) if piece.total > MAX_RECEIVE_SIZE => {
                     self.skip_message(connection, header, piece)
                 }
-                Some(piece) if self.take_message(connection, header, piece, frame.lender) => {}
+                Some(piece)
+                    if !is_map && self.take_message(connection, header, piece, frame.lender) => {}
                 Some(_) => {
                     self.left = Some((unread.pages.len(), unread.records.len()));
                     return Ok(false);
@@ -125,14 +127,24 @@ impl<I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Inbox<I, M> {
         generation.is_some()
     }
 
-    fn take_map(&mut self, connection: &impl Delivery, piece: Fragment<'_>) {
-        let place = self.map.get_mut(piece.offset..);
+    /// Returns false if there is no memory for it yet.
+    fn take_map(&mut self, connection: &impl Delivery<Map = M>, piece: Fragment<'_>) -> bool {
+        if let Ok(whole) = piece.payload.try_into() {
+            connection.set_congestion(whole);
+            return true;
+        }
+        self.map = self.map.take().or_else(|| connection.new_map());
+        let Some(map) = &mut self.map else {
+            return false;
+        };
+        let place = map.get_mut(piece.offset..);
         if let Some(place) = place.and_then(|place| place.get_mut(..piece.payload.len())) {
             place.copy_from_slice(piece.payload);
         }
         if piece.last {
-            connection.set_congestion(&self.map);
+            connection.set_congestion(map);
         }
+        true
     }
 
     /// A reset would have the peer resend it for ever, ahead of all the others.

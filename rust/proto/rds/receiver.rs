@@ -87,7 +87,7 @@ impl<Q: RecvQueue, I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Receiver<
     #[inline]
     pub fn poll<C>(&mut self, connection: &C) -> Outcome<Next, Q>
     where
-        C: Shared<Incoming = I, Lender = Q::Lender, Queue: RdmaQueue<Error = Q::Error>>,
+        C: Shared<Incoming = I, Map = M, Lender = Q::Lender, Queue: RdmaQueue<Error = Q::Error>>,
     {
         // What comes for an address that has left must stay unacknowledged, for its new owner.
         if connection.state() == State::Closing && connection.has_moved() {
@@ -133,7 +133,7 @@ impl<Q: RecvQueue, I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Receiver<
     #[inline]
     fn take_completions(
         &mut self,
-        connection: &impl Shared<Incoming = I, Lender = Q::Lender>,
+        connection: &impl Shared<Incoming = I, Map = M, Lender = Q::Lender>,
     ) -> Outcome<Next, Q> {
         let mut received = 0usize;
         for _ in 0..BUDGET {
@@ -172,7 +172,7 @@ impl<Q: RecvQueue, I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Receiver<
     #[inline]
     fn take_frames(
         &mut self,
-        connection: &impl Shared<Incoming = I, Lender = Q::Lender>,
+        connection: &impl Shared<Incoming = I, Map = M, Lender = Q::Lender>,
     ) -> Result<bool, Violation> {
         while let Some(frame) = self.queue.front() {
             if !self.inbox.take(connection, frame)? {

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
-"""The gap in RDS when a path fails or a bond fails over."""
+"""The gap in RDS when a path fails, a script moves an address, or a bond fails over."""
 
 import time
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, closing
 from .. import availability, cluster, cx3
 from ..availability import Gaps
 from ..guest import Guest
+from ..waiting import eventually
 from .common import RUNS, boot, print_table, switch
 
 # A transport without failover stays down for as long as the harm lasts.
@@ -34,39 +35,59 @@ def _outage(guests: list[Guest], gaps: Gaps, harm: Harm, fails_over: bool) -> in
     return gaps.take()["rds"]
 
 
+def _lag(gaps: Gaps) -> int:
+    """How much longer than IP it has taken RDS to resume."""
+    longest = gaps.take()
+    return longest["rds"] - longest["ip"]
+
+
+def _moves(first: Guest, gaps: Gaps) -> list[int]:
+    """The address is on no port for long enough to make the tries to connect rare."""
+    first.run("ip link set ib1 up")
+    eventually(lambda: first.run("cat /sys/class/net/ib1/carrier") == "1\n", "it has a carrier")
+    lags = []
+    for old, new in [(0, 1), (1, 0)] * 2:
+        first.run(
+            f"ip address del {FIRST}/24 dev ib{old}; sleep 3; ip address add {FIRST}/24 dev ib{new}"
+        )
+        lags.append(_lag(gaps))
+    return lags
+
+
+def _bond_failovers(guests: list[Guest], gaps: Gaps) -> list[int]:
+    """The subnet manager is on the first port, so the second is the one that fails."""
+    availability.make_bond(guests[0], FIRST)
+    lags = []
+    for _ in range(RUNS):
+        availability.activate_slave(guests[0], "ib1")
+        time.sleep(2)
+        gaps.take()
+        with availability.pulled(guests, ("node1", 2)):
+            time.sleep(HARM_SECONDS)
+        lags.append(_lag(gaps))
+    return lags
+
+
 def _measure(transport: str) -> dict[str, list[int]]:
     model = cx3.Options(topology=availability.REDUNDANT)
     config = cluster.Config(
         fabric="cx3", nodes=2, transport=transport, umad=True, cached=True, model=model
     )
-    results = {}
+    fails_over, results = transport == "rust", {}
     with boot("availability", config) as guests:
-        first, second = guests
         for name, harm in HARMS.items():
-            if transport == "rust":
-                # With each failure a connection waits longer before it goes back.
-                for guest in guests:
-                    switch(guest, "rust_ib")
-            with closing(Gaps(first, FIRST, SECOND)) as gaps:
-                runs = RUNS if transport == "rust" else 1
-                results[name] = [
-                    _outage(guests, gaps, harm, transport == "rust") for _ in range(runs)
-                ]
-
-    # The manager is on the first guest's first port, so the second port is the one that fails.
-    with boot("availability", config) as guests:
-        first, second = guests
-        with closing(Gaps(second, SECOND, FIRST, with_ip=True)) as gaps:
-            availability.make_bond(first, FIRST)
-            lags = results.setdefault("A bond fails over, after IP", [])
-            for _ in range(RUNS):
-                first.run("ip link set bond0 type bond active_slave ib1")
-                time.sleep(2)
-                gaps.take()
-                with availability.pulled(guests, ("node1", 2)):
-                    time.sleep(HARM_SECONDS)
-                longest = gaps.take()
-                lags.append(longest["rds"] - longest["ip"])
+            # With each failure a connection waits longer before it goes back.
+            for guest in guests if fails_over else ():
+                switch(guest, "rust_ib")
+            with closing(Gaps(guests[0], FIRST, SECOND)) as gaps:
+                runs = range(RUNS if fails_over else 1)
+                results[name] = [_outage(guests, gaps, harm, fails_over) for _ in runs]
+    with (
+        boot("availability", config) as guests,
+        closing(Gaps(guests[0], FIRST, SECOND, with_ip=True)) as gaps,
+    ):
+        results["A script moves the address, beyond IP"] = _moves(guests[0], gaps)
+        results["A bond fails over, beyond IP"] = _bond_failovers(guests, gaps)
     return results
 
 

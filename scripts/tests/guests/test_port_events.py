@@ -3,7 +3,7 @@
 
 import pytest
 
-from rig.availability import await_path, make_bond, pulled
+from rig.availability import activate_slave, await_path, make_bond, pulled
 from rig.waiting import eventually
 from support.hosts import NO_TIMEOUTS
 from support.traffic import traffic
@@ -99,9 +99,9 @@ def test_a_connection_follows_a_bond_that_is_made_after_it(hosts):
 
     with traffic(ours, peer) as flows:
         make_bond(ours.guest, ours.address)
-        ours.run("ip link set bond0 type bond active_slave ib0")
+        activate_slave(ours.guest, "ib0")
         await_port(1)
-        ours.run("ip link set bond0 type bond active_slave ib1")
+        activate_slave(ours.guest, "ib1")
         await_port(2)
         with pulled([ours.guest, peer.guest], ("node1", 2)):
             await_port(1)

@@ -51,11 +51,7 @@ def test_status_tells_paths_features_drops_and_slots(hosts):
     )
     local, remote = sorted(status["connections"], key=lambda it: it["remote"] == ADDR2)
     assert (local["slot"], status["same_host_slots"]) == (0, {"used": 1, "total": 256})
-    assert (remote["state"], remote["version"], remote["features"]) == (
-        "up",
-        "4.1",
-        ["failover", "mlx4_exp"],
-    )
+    assert (remote["state"], remote["version"], remote["features"]) == ("up", "4.1", ["mlx4_exp"])
 
     theirs = ask(peer, "rust-ib status")
     assert theirs["transport"] == "rds_rdma"

@@ -439,6 +439,8 @@ impl Failover {
         is_silent: bool,
     ) -> Orders {
         match connection.state() {
+            // Its reset is on the way.
+            State::Up if self.held_until.is_some() => Orders::default(),
             State::Up if is_silent => self.scout(now, partner),
             State::Up => {
                 self.search = None;

@@ -21,7 +21,8 @@ use std::process::ExitCode;
 use transport::rust_ib::Bug;
 
 /// What runs must get into, besides each fault and each failing call, to be worth much.
-const SITUATIONS: [&str; 24] = [
+const SITUATIONS: [&str; 25] = [
+    "a congestion map in pieces",
     "a failback",
     "a failover",
     "a flapping link",

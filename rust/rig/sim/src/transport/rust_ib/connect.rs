@@ -23,7 +23,6 @@ use proto::rds::remote::Change;
 use proto::rds::reset::Cause;
 use proto::rds::sender::{Config, Sender};
 use proto::rds::sizing::Buffers;
-use proto::rds::CONGESTION_MAP_SIZE;
 use std::rc::Rc;
 
 impl Peer {
@@ -263,7 +262,7 @@ impl Peer {
         };
         self.sender.replace(Some(Sender::new(sq, &config)));
         let is_local = self.remote.borrow().is_local();
-        let inbox = Inbox::new(framing, is_local, Box::new([0; CONGESTION_MAP_SIZE]));
+        let inbox = Inbox::new(framing, is_local, None);
         self.receiver.replace(Some(Receiver::new(rq, inbox)));
         self.this().queue_poll();
         self.call(calls::MODIFY_QP)?;

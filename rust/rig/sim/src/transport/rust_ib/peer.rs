@@ -285,6 +285,7 @@ impl Connection for Peer {
 impl Delivery for Peer {
     type Incoming = Vec<u8>;
     type Lender = Lender;
+    type Map = Map;
 
     fn identify(&self, source: Source) {
         if self.bug != Some(Bug::IgnoreGreetings) {
@@ -315,6 +316,12 @@ impl Delivery for Peer {
     fn hear(&self, note: Note) {
         self.with_link(|_, failover, partner| failover.hear(partner, note));
         self.with_sender(|sender| sender.hear(note));
+    }
+
+    fn new_map(&self) -> Option<Map> {
+        self.clock().note("a congestion map in pieces");
+        self.call(calls::ALLOC_MESSAGE).ok()?;
+        Some(Box::new([0; CONGESTION_MAP_SIZE]))
     }
 
     fn set_congestion(&self, map: &[u8; CONGESTION_MAP_SIZE]) {
