@@ -235,10 +235,12 @@ impl<Q: RdmaQueue> Sender<Q> {
     #[inline]
     pub(super) fn close_with(&mut self, flags: SendFlags) -> Result<bool, Q::Error> {
         self.progress.closed = self.progress.written;
+        let is_last_credit = !self.credits.allow_frame();
         self.queue.close(SendFlags {
-            signaled: flags.signaled,
+            // No probe can follow it to show whether the path works.
+            signaled: flags.signaled || is_last_credit,
             // Only a peer that is awake grants more.
-            solicited: flags.solicited || !self.credits.allow_frame(),
+            solicited: flags.solicited || is_last_credit,
             fenced: take(&mut self.fence),
             immediate: take(&mut self.frame_pages),
         })
