@@ -47,6 +47,8 @@ pub(super) struct Adapter {
 struct News {
     has_changed: Atomic<bool>,
     has_failed: Atomic<bool>,
+    /// By port number, for ports that are active again by the time of the survey.
+    port_errors: [Atomic<u32>; 8],
 }
 
 impl Adapter {
@@ -62,6 +64,7 @@ impl Adapter {
         let news = News {
             has_changed: Atomic::new(false),
             has_failed: Atomic::new(false),
+            port_errors: core::array::from_fn(|_| Atomic::new(0)),
         };
         let news = Arc::new(news, GFP_KERNEL)?;
         let heard = news.clone();
@@ -73,6 +76,11 @@ impl Adapter {
             _events: EventWatch::new(&device, move |event| {
                 match event {
                     DeviceEvent::Fatal => heard.has_failed.store(true, Relaxed),
+                    DeviceEvent::PortError(port) => {
+                        if let Some(count) = heard.port_errors.get(port as usize) {
+                            count.add(1, Relaxed);
+                        }
+                    }
                     DeviceEvent::SmChange(_) | DeviceEvent::ClientReregister(_) => return,
                     _ => {}
                 }
@@ -93,6 +101,12 @@ impl Adapter {
 
     pub(super) fn has_failed(&self) -> bool {
         self.news.has_failed.load(Relaxed)
+    }
+
+    /// How often `port` has gone down.
+    pub(super) fn port_errors(&self, port: u32) -> u32 {
+        let count = self.news.port_errors.get(port as usize);
+        count.map_or(0, |it| it.load(Relaxed))
     }
 
     /// Catches up with its events.

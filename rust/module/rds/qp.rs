@@ -46,6 +46,7 @@ pub(super) struct Qp {
     gid_place: Option<Place>,
     pkey_index: Option<u16>,
     lid: Option<u16>,
+    port_errors: u32,
     has_failed: Arc<Atomic<bool>>,
     pub(super) path: PathInfo,
 }
@@ -93,6 +94,7 @@ impl Qp {
                 .endpoint(port, gid.octets())
                 .map(|it| it.lid)
                 .filter(|&lid| lid != 0),
+            port_errors: adapter.port_errors(port),
             has_failed,
             record,
             port,
@@ -132,10 +134,12 @@ impl Qp {
     pub(super) fn fault(&self) -> Option<Cause> {
         let (device, [ours, theirs]) = (self.adapter.device(), self.record.gids);
         let lid = || self.adapter.endpoint(self.port, ours).map(|it| it.lid);
+        let has_gone_down = self.adapter.port_errors(self.port) != self.port_errors
+            || !device.is_port_active(self.port);
         Some(
             if self.has_failed.load(Relaxed) || self.adapter.has_failed() {
                 Cause::Fatal
-            } else if !device.is_port_active(self.port) && ours != theirs {
+            } else if has_gone_down && ours != theirs {
                 Cause::PortDown
             } else if self.gid.place_on(device) != self.gid_place {
                 // One that has gone and come back is at another index.

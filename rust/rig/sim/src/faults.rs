@@ -35,7 +35,9 @@ fn set_harm(cluster: &Cluster, port: usize, harm: Harm, change: i32) {
             .iter()
             .flat_map(|it| it.rust_ib())
         {
-            clock.after(clock.latency(), peer, move |it| it.port_changed(port));
+            clock.after(clock.latency(), peer, move |it| {
+                it.port_changed(port, change > 0)
+            });
         }
     }
 }

@@ -15,12 +15,12 @@ use proto::rds::reset::Cause;
 use std::rc::{Rc, Weak};
 
 impl Peer {
-    /// Takes the news that `port` has become active, or is no longer.
-    pub fn port_changed(self: &Rc<Self>, port: usize) {
+    /// Takes the news that `port` has gone down or come up. It may have changed again since.
+    pub fn port_changed(self: &Rc<Self>, port: usize, went_down: bool) {
         let machine = &self.connection.machine;
         self.with_link(|_, _, partner| partner.set_ours(ports_of(machine)));
         let uses_it = self.id.borrow().as_ref().is_some_and(|id| id.port == port);
-        match (uses_it, machine.is_active(port), self.state()) {
+        match (uses_it, !went_down && machine.is_active(port), self.state()) {
             (true, false, _) => self.restart(Cause::PortDown),
             (true, true, State::Connecting) => self.restart(Cause::Rerouted),
             _ => {}
