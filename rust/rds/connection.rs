@@ -215,6 +215,12 @@ impl<T: Transport> Connection<T> {
         unsafe { bindings::rds_cong_map_updated(map, u64::from_le(cleared)) }
     }
 
+    /// Wakes all senders to the remote address, whose map is clear.
+    pub fn remote_congestion_ended(&self) {
+        // SAFETY: The map is set when the connection is made, and outlives it.
+        unsafe { bindings::rds_cong_map_updated((*self.raw).c_fcong, u64::MAX) }
+    }
+
     /// The words of the local address's congestion map as they are now, in host order.
     pub fn local_congestion(&self) -> impl Iterator<Item = u64> + '_ {
         self.congestion(false)

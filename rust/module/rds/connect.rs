@@ -39,6 +39,8 @@ pub(super) fn start(conn: Conn<'_>) {
             .admission
             .set_active(&conn.peer().charge, false);
         conn.with_link(|_, failover, _| failover.end_search());
+        // A port of this host may have cleared while no connection was up to say so.
+        conn.0.remote_congestion_ended();
         return conn.0.park();
     }
     drop(control);

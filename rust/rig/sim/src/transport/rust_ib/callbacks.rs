@@ -118,6 +118,7 @@ impl Transport for Peer {
         self.connection.trace(format_args!("parked"));
         self.clock().note("a parked connection");
         self.with_link(|_, failover, _| failover.end_search());
+        self.connection.fcong.set_remote(false);
         self.connection.park();
     }
 
