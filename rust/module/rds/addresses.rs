@@ -3,17 +3,20 @@
 //! Where a connection's addresses are, as the kernel's tables and notifiers tell.
 
 use super::{connection::Conn, partners::random_key, transport::Registered};
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::atomic::Relaxed};
 use os::{
     loan::Loan,
     net::{Address, Namespace},
 };
-use proto::rds::{remote, reset::Cause};
+use proto::rds::{failover::Millis, remote, reset::Cause};
 use rdma::{
     changes::{Change, Observer},
     gid::LocalGid,
 };
 use rds::State;
+
+/// How long rdma_cm has to notice an ARP reply.
+const RESOLVED_WITHIN: Millis = 100;
 
 /// The GID of an address that this host can use.
 pub(super) fn gid_of(address: Address) -> Option<LocalGid> {
@@ -64,6 +67,12 @@ impl Observer for Follower {
                 _ if is_outdated => conn.restart(Cause::Moved),
                 Change::Removed if conn.0.local().is(address) => conn.restart(Cause::Moved),
                 Change::Added if conn.0.local().is(address) => conn.0.hurry(),
+                Change::Resolved(_)
+                    if conn.0.remote().is(address) && conn.0.state() == State::Connecting =>
+                {
+                    conn.peer().has_neighbour.store(true, Relaxed);
+                    self.0.resolving.within(RESOLVED_WITHIN);
+                }
                 _ => {}
             }
         }

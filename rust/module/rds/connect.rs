@@ -93,6 +93,7 @@ pub(super) fn initiate(conn: Conn<'_>, control: &mut Control) -> Result {
         id,
         adapter,
         home: Home::of(&transport.adapters, local),
+        is_resolving: claimed.is_none(),
         claimed,
     });
     match &claimed {
@@ -124,6 +125,7 @@ pub(super) fn accept(
         id,
         adapter,
         home: Home::of(&conn.transport().adapters, conn.0.local()),
+        is_resolving: false,
         claimed: None,
     });
     let call = Call(take_first_frame, conn.0.lend());
@@ -271,6 +273,7 @@ fn advance(
     let (connector, Some(attempt)) = (&mut control.connector, &mut control.attempt) else {
         return Ok(());
     };
+    attempt.is_resolving = false;
     let (event, end) = match cm_event {
         cm::Event::AddrResolved => match attempt.claimed.filter(|it| !it.is_roce()) {
             Some(record) => (

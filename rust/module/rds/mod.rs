@@ -10,7 +10,7 @@
 //!
 //! | Files | Job |
 //! | --- | --- |
-//! | `callbacks`, `acceptor`, `client`, `watchdog`, `steering`, `survey`, `status` | calls from the kernel |
+//! | `callbacks`, `acceptor`, `client`, `watchdog`, `steering`, `survey`, `resolving`, `status` | calls from the kernel |
 //! | `connect`, `probes`, `completions`, `xmit`, `addresses`, `local`, `send_mrs` | running the state machines |
 //! | `connection` | a connection as they see it |
 //! | `peer`, `transport` | the state of one connection, and of all |
@@ -44,6 +44,7 @@ mod qp;
 mod queues;
 mod reaper;
 mod reason;
+mod resolving;
 mod send_mrs;
 mod settings;
 mod status;
@@ -79,7 +80,7 @@ pub(crate) struct Service {
     _status: Status,
     _watchdog: watchdog::Watchdog,
     _addresses: AddressWatch<addresses::Follower>,
-    _jobs: [trigger::Armed; 2],
+    _jobs: [trigger::Armed; 3],
     /// Giving the adapters back shuts all connections down, side by side.
     _adapters: device::Registration,
     transport: rds::Registration<Transport>,
@@ -120,6 +121,7 @@ impl Service {
         let jobs = [
             survey::start(transport.lend())?,
             steering::start(transport.lend())?,
+            resolving::start(transport.lend())?,
         ];
         let addresses =
             AddressWatch::new(Namespace::initial(), addresses::Follower(transport.lend()))?;

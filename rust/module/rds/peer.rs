@@ -63,6 +63,8 @@ pub(super) struct Peer {
     pub(super) has_refused: Atomic<bool>,
     /// Whether an address has moved since the last shutdown.
     pub(super) has_moved: Atomic<bool>,
+    /// Whether ARP has answered for the remote address while it was connecting.
+    pub(super) has_neighbour: Atomic<bool>,
     /// Present for a passive attempt.
     #[pin]
     pub(super) on_first_frame: SpinLockBh<Option<Deferred<Call>>>,
@@ -121,6 +123,8 @@ pub(super) struct Attempt {
     pub(super) adapter: Arc<Adapter>,
     /// As it was at the start, or at the last survey.
     pub(super) home: Option<Home>,
+    /// Whether it is by address, and has had no event yet.
+    pub(super) is_resolving: bool,
     /// The path of our claim.
     pub(super) claimed: Option<PathRecord>,
 }
@@ -155,6 +159,7 @@ impl Peer {
             was_wired: Atomic::new(false),
             has_refused: Atomic::new(false),
             has_moved: Atomic::new(false),
+            has_neighbour: Atomic::new(false),
             on_first_frame <- SpinLockBh::new(None, c"Peer::on_first_frame", static_lock_class!()),
             path <- SpinLockBh::new(PathInfo::default(), c"Peer::path", static_lock_class!()),
             last_reset <- SpinLockBh::new(None, c"Peer::last_reset", static_lock_class!()),

@@ -36,6 +36,7 @@ pub(super) struct Transport {
     /// These ask for the jobs of the same names.
     pub(super) survey: Trigger,
     pub(super) steering: Trigger,
+    pub(super) resolving: Trigger,
     pub(super) counters: Arc<Counters>,
     /// Whether a QP has ever been on another adapter than its local address.
     pub(super) has_strays: Atomic<bool>,
@@ -55,6 +56,7 @@ impl Transport {
             reaper: Reaper::new()?,
             survey: Trigger::new()?,
             steering: Trigger::new()?,
+            resolving: Trigger::new()?,
             adapters,
             admission: Admission::new(limits.connections)?,
             slots: Slots::new()?,

@@ -100,7 +100,7 @@ def run() -> None:
     ]
     print_table(
         "The longest wait for an RDS ping in each run, in milliseconds of guest time, between two\n"
-        f"guests on the adapter model. Each fault lasts {HARM_SECONDS} s. Mixed has rds_rdma on the\n"
-        "second guest.",
+        f"guests on the adapter model. Each fault lasts {HARM_SECONDS} s. Mixed has rds_rdma on\n"
+        "the second guest.",
         rows,
     )

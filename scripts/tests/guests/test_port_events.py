@@ -3,8 +3,10 @@
 
 import pytest
 
+from rig import build
 from rig.availability import activate_slave, await_path, make_bond, pulled
 from rig.waiting import eventually
+from support import injection
 from support.hosts import NO_TIMEOUTS
 from support.traffic import traffic
 
@@ -29,6 +31,29 @@ def test_a_pulled_cable_resets_a_connection_to_rds_rdma_at_once(hosts):
         with pulled([ours.guest, peer.guest], ("node1", 1)):
             await_reset(ours, "its port went down")
         flows()
+
+
+@pytest.mark.slow
+@pytest.mark.on("cx3-mixed", fresh=False)
+def test_a_fatal_event_of_the_qp_resets_it_without_a_completion(hosts):
+    ours, peer = hosts
+    injection.prepare(hosts)
+    hosts.reload(NO_TIMEOUTS)
+    with traffic(ours, peer) as flows:
+        ours.run(injection.fail_verb("qp_event", 1))
+        await_reset(ours, "the adapter reported a fatal error")
+        flows()
+
+
+@pytest.mark.on("cx3-redundant", fresh=False)
+def test_it_connects_although_the_core_has_missed_the_arp_reply(hosts):
+    ours, peer = hosts
+    hosts.reload(NO_TIMEOUTS, NO_TIMEOUTS)
+    ours.run(f"insmod {build.c_module('deaf_resolver', ours.guest.machine.kernel)}")
+    ours.run("ip neighbour flush dev ib0 nud all")
+    ours.ping(peer)
+    ours.run("rmmod deaf_resolver")
+    assert ours.counters()["conn_reset"] == 0
 
 
 @pytest.mark.on("cx3-redundant", fresh=False)

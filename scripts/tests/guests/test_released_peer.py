@@ -38,6 +38,6 @@ def test_messages_and_operations_pass_both_ways(released, hosts, role):
     ends = ours.connection(peer.address), peer.connection(ours.address)
     assert ends[0]["role"] == role
     assert [(end["version"], end["framing"]) for end in ends] == [("4.1", "packed")] * 2
-    assert "paged" not in ends[0]
+    assert "paged" not in ends[0] and "failover" not in ends[0]
     conform(first, second, OPERATIONS)
     hosts.reload()

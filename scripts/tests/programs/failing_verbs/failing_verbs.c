@@ -80,8 +80,20 @@ static bool has_write(const struct ib_send_wr *wr)
 	return wr;
 }
 
+static void report_fatal(struct ib_qp *qp)
+{
+	struct ib_event event = {
+		.device = qp->device,
+		.element.qp = qp,
+		.event = IB_EVENT_QP_FATAL,
+	};
+
+	qp->event_handler(&event, qp->qp_context);
+}
+
 /*
- * A chain can also fail for its RDMA WRITE, or after its first request.
+ * A chain can also fail for its RDMA WRITE, or after its first request, or be
+ * met with a fatal event of its QP.
  * Soft-RoCE's user doorbell is an empty one.
  */
 static int failing_post_chain(struct ib_qp *qp, const struct ib_send_wr *wr,
@@ -91,6 +103,8 @@ static int failing_post_chain(struct ib_qp *qp, const struct ib_send_wr *wr,
 	struct ib_send_wr *rest = first ? first->next : NULL;
 	int error;
 
+	if (sysfs_streq(verb, "qp_event") && fails("qp_event", &qp->res))
+		report_fatal(qp);
 	if (has_write(wr) && fails("post_write", &qp->res)) {
 		*bad = wr;
 		return -EIO;
