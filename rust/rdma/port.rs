@@ -9,7 +9,12 @@ use core::{
     net::{IpAddr, Ipv6Addr},
     ptr,
 };
-use kernel::{error::from_err_ptr, prelude::*, sync::rcu, task::might_sleep};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+    sync::rcu,
+    task::might_sleep,
+};
 use os::{
     bindings,
     net::{is_link_local, Namespace},
@@ -66,14 +71,6 @@ impl Endpoint {
 }
 
 impl Device {
-    /// Whether it has such a port, in the state Active. Any context.
-    pub fn is_port_active(&self, port: u32) -> bool {
-        let mut state = bindings::IB_PORT_NOP;
-        // SAFETY: The device is valid, and the core checks the number.
-        unsafe { bindings::ib_get_cached_port_state(self.as_raw(), port, &mut state) };
-        state == bindings::IB_PORT_ACTIVE
-    }
-
     /// The index at which such a port has the partition of `pkey`. Any context.
     pub fn pkey_index(&self, port: u32, pkey: u16) -> Option<u16> {
         let mut index = 0;
@@ -85,33 +82,40 @@ impl Device {
 
     /// Each InfiniBand port under its first GID, and each RoCE port under each of its addresses in
     /// `net`. Omni-Path ports are left out.
+    ///
+    /// It asks the driver. The core's cache keeps an old state if its updates for two events, such
+    /// as Init and Active, finish in the wrong order.
     pub fn endpoints(&self, net: &Namespace) -> Result<KVec<Endpoint>> {
         might_sleep();
         let (raw, mut all) = (self.as_raw(), KVec::new());
         // SAFETY: The device is valid.
         for port in unsafe { bindings::rust_ib_start_port(raw)..=bindings::rust_ib_end_port(raw) } {
-            let is_active = self.is_port_active(port);
-            let mut attributes = bindings::ib_port_attr::default();
-            // SAFETY: The device has this port, and the attributes are valid for writes.
+            // SAFETY: The device has this port.
             let gids = unsafe {
                 match bindings::rust_ib_ah_type(raw, port) {
                     bindings::RDMA_AH_ATTR_TYPE_ROCE => {
                         bindings::rust_ib_gid_table_length(raw, port)
                     }
-                    bindings::RDMA_AH_ATTR_TYPE_IB if !is_active => 1,
-                    bindings::RDMA_AH_ATTR_TYPE_IB => {
-                        (bindings::ib_query_port(raw, port, &mut attributes) == 0).into()
-                    }
-                    _ => 0,
+                    bindings::RDMA_AH_ATTR_TYPE_IB => 1,
+                    _ => continue,
                 }
             };
+            let mut attributes = bindings::ib_port_attr::default();
+            // SAFETY: The device has this port, and the attributes are valid for writes.
+            to_result(unsafe { bindings::ib_query_port(raw, port, &mut attributes) })?;
+            let is_active = attributes.state == bindings::IB_PORT_ACTIVE;
             for (gid, interface) in (0..gids).filter_map(|index| self.gid_at(net, port, index)) {
+                let has_lid = is_active && interface.is_none();
                 let endpoint = Endpoint {
                     port,
                     gid,
                     is_active,
-                    lid: attributes.lid as u16,
-                    mtu: attributes.active_mtu as u8,
+                    lid: if has_lid { attributes.lid as u16 } else { 0 },
+                    mtu: if has_lid {
+                        attributes.active_mtu as u8
+                    } else {
+                        0
+                    },
                     interface,
                 };
                 // An address has an entry for each version of RoCE.

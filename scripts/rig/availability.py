@@ -30,6 +30,11 @@ class Gaps(Dialogue):
         self.say("")
         return {name: int(value) for name, value in (it.split("=") for it in self.hear().split())}
 
+    def close(self) -> int:
+        """It may be waiting for an answer that never comes."""
+        self.job.kill()
+        return super().close()
+
 
 def connections(guest: Guest) -> list[dict[str, str]]:
     lines = guest.run("cat /sys/kernel/debug/rust_ib/connections").splitlines()

@@ -47,8 +47,15 @@ pub(super) struct Adapter {
 struct News {
     has_changed: Atomic<bool>,
     has_failed: Atomic<bool>,
-    /// By port number, for ports that are active again by the time of the survey.
+    /// A port may be active again by the time of the survey.
     port_errors: [Atomic<u32>; 8],
+}
+
+impl News {
+    /// On an adapter with more ports than counts, some ports share one.
+    fn port_errors(&self, port: u32) -> &Atomic<u32> {
+        &self.port_errors[port as usize % self.port_errors.len()]
+    }
 }
 
 impl Adapter {
@@ -76,11 +83,7 @@ impl Adapter {
             _events: EventWatch::new(&device, move |event| {
                 match event {
                     DeviceEvent::Fatal => heard.has_failed.store(true, Relaxed),
-                    DeviceEvent::PortError(port) => {
-                        if let Some(count) = heard.port_errors.get(port as usize) {
-                            count.add(1, Relaxed);
-                        }
-                    }
+                    DeviceEvent::PortError(port) => heard.port_errors(port).add(1, Relaxed),
                     DeviceEvent::SmChange(_) | DeviceEvent::ClientReregister(_) => return,
                     _ => {}
                 }
@@ -105,26 +108,24 @@ impl Adapter {
 
     /// How often `port` has gone down.
     pub(super) fn port_errors(&self, port: u32) -> u32 {
-        let count = self.news.port_errors.get(port as usize);
-        count.map_or(0, |it| it.load(Relaxed))
+        self.news.port_errors(port).load(Relaxed)
     }
 
     /// Catches up with its events.
-    pub(super) fn refresh(&self) {
+    pub(super) fn refresh(&self) -> Result {
         if !self.news.has_changed.xchg(false, Full) {
-            return;
+            return Ok(());
         }
         if self.has_failed() {
-            return self
-                .endpoints
-                .lock()
-                .iter_mut()
-                .for_each(|it| it.is_active = false);
+            for endpoint in self.endpoints.lock().iter_mut() {
+                endpoint.is_active = false;
+            }
+            return Ok(());
         }
-        match self.device().endpoints(Namespace::initial()) {
-            Ok(endpoints) => *self.endpoints.lock() = endpoints,
-            Err(_) => self.news.has_changed.store(true, Relaxed),
-        }
+        let fresh = self.device().endpoints(Namespace::initial());
+        *self.endpoints.lock() =
+            fresh.inspect_err(|_| self.news.has_changed.store(true, Relaxed))?;
+        Ok(())
     }
 
     /// A port under `gid`, which on InfiniBand may be any of its GIDs.

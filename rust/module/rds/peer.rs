@@ -100,7 +100,9 @@ impl Home {
         let port = gid.place_on(adapter.device())?.port();
         Some(Self {
             gid: gid.octets(),
-            is_active: adapter.device().is_port_active(port),
+            is_active: adapter
+                .endpoint(port, gid.octets())
+                .is_none_or(|it| it.is_active),
         })
     }
 }

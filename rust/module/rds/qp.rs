@@ -134,8 +134,7 @@ impl Qp {
     pub(super) fn fault(&self) -> Option<Cause> {
         let (device, [ours, theirs]) = (self.adapter.device(), self.record.gids);
         let lid = || self.adapter.endpoint(self.port, ours).map(|it| it.lid);
-        let has_gone_down = self.adapter.port_errors(self.port) != self.port_errors
-            || !device.is_port_active(self.port);
+        let has_gone_down = self.adapter.port_errors(self.port) != self.port_errors;
         Some(
             if self.has_failed.load(Relaxed) || self.adapter.has_failed() {
                 Cause::Fatal

@@ -12,8 +12,12 @@ use kernel::{prelude::*, static_lock_class};
 use os::loan::Loan;
 use proto::rds::{
     connection::{Connection as _, State},
+    failover::Millis,
     reset::Cause,
 };
+
+/// When to ask an adapter again that has failed to describe its ports.
+const RETRY: Millis = 1000;
 
 pub(super) fn start(transport: Loan<Registered>) -> Result<Armed> {
     let trigger = transport.survey.clone();
@@ -23,7 +27,11 @@ pub(super) fn start(transport: Loan<Registered>) -> Result<Armed> {
 }
 
 fn run(transport: &Registered) {
-    transport.adapters.each().for_each(|it| it.refresh());
+    for adapter in transport.adapters.each() {
+        if adapter.refresh().is_err() {
+            transport.survey.within(RETRY);
+        }
+    }
     for conn in transport.connections().map(Conn) {
         let mut control = conn.peer().control.lock();
         let is_claimed = conn.with_link(|_, failover, _| failover.is_claimed()) == Some(true);

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from rig import availability
+from rig import availability, build
 from rig.availability import await_path, pulled, switch_cables
 from rig.waiting import eventually
 from support import calls
@@ -175,6 +175,17 @@ def test_a_path_that_goes_silent_is_left(hosts, kind):
 
 
 @pytest.mark.on("cx3-redundant", fresh=False)
+def test_a_port_is_a_spare_although_the_core_has_cached_an_old_state(hosts):
+    ours, peer = hosts
+    ours.run(f"insmod {build.c_module('stale_port', ours.guest.machine.kernel)}")
+    acquaint(hosts)
+    with pulled(guests(hosts), ("node1", 1)):
+        ours.ping(peer)
+        assert ports_in_use(hosts) == [2, 2]
+    ours.run("rmmod stale_port")
+
+
+@pytest.mark.on("cx3-redundant", fresh=False)
 def test_many_connections_move_at_once(hosts):
     ours, peer = hosts
     hosts.reload(NO_TIMEOUTS, NO_TIMEOUTS)
@@ -203,8 +214,10 @@ def test_across_adapters_messages_go_on_and_an_old_cookie_fails_cleanly(hosts):
 
 
 @pytest.mark.last
-@pytest.mark.on("pair", only=True, fresh=False)
+@pytest.mark.on(fresh=False)
+@pytest.mark.parametrize("hosts", ["pair"], indirect=True)
 def test_on_roce_the_spare_is_a_port_with_an_address_in_the_same_subnet(hosts):
+    """The debug kernel has no bridge."""
     ours, peer = hosts
     home, far = "198.51.100.1", "198.51.100.2"
     peer.run(f"ip address add {far}/24 dev eth0")

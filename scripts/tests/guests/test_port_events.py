@@ -51,9 +51,10 @@ def test_it_connects_although_the_core_has_missed_the_arp_reply(hosts):
     hosts.reload(NO_TIMEOUTS, NO_TIMEOUTS)
     ours.run(f"insmod {build.c_module('deaf_resolver', ours.guest.machine.kernel)}")
     ours.run("ip neighbour flush dev ib0 nud all")
+    resets = ours.counters()["conn_reset"]
     ours.ping(peer)
     ours.run("rmmod deaf_resolver")
-    assert ours.counters()["conn_reset"] == 0
+    assert ours.counters()["conn_reset"] == resets
 
 
 @pytest.mark.on("cx3-redundant", fresh=False)
