@@ -18,7 +18,7 @@ LOG_LINES_PER_FAULT = 10
 # and for a peer that runs rds_rdma.
 RESUMES_WITHIN, PROBE_FAILS_WITHIN, C_PEER_YIELDS_WITHIN = 7.2, 10.3, 66
 # What emulation adds to those in seconds, with two busy guests on the stock and the debug kernel.
-STOCK_ALLOWANCE, DEBUG_ALLOWANCE = 1, 10
+STOCK_ALLOWANCE, DEBUG_ALLOWANCE = 0.5, 5
 
 
 class Campaign:
