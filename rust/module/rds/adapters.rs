@@ -53,8 +53,8 @@ struct News {
 
 impl News {
     /// On an adapter with more ports than counts, some ports share one.
-    fn port_errors(&self, port: u32) -> &Atomic<u32> {
-        &self.port_errors[port as usize % self.port_errors.len()]
+    fn port_errors(&self, port: u32) -> Option<&Atomic<u32>> {
+        self.port_errors.get(port as usize % self.port_errors.len())
     }
 }
 
@@ -83,7 +83,9 @@ impl Adapter {
             _events: EventWatch::new(&device, move |event| {
                 match event {
                     DeviceEvent::Fatal => heard.has_failed.store(true, Relaxed),
-                    DeviceEvent::PortError(port) => heard.port_errors(port).add(1, Relaxed),
+                    DeviceEvent::PortError(port) => {
+                        heard.port_errors(port).inspect(|it| it.add(1, Relaxed));
+                    }
                     DeviceEvent::SmChange(_) | DeviceEvent::ClientReregister(_) => return,
                     _ => {}
                 }
@@ -108,7 +110,7 @@ impl Adapter {
 
     /// How often `port` has gone down.
     pub(super) fn port_errors(&self, port: u32) -> u32 {
-        self.news.port_errors(port).load(Relaxed)
+        self.news.port_errors(port).map_or(0, |it| it.load(Relaxed))
     }
 
     /// Catches up with its events.
