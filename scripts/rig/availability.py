@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """Harming the paths between two guests on the adapter model, and measuring the gap."""
 
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -37,8 +36,7 @@ class Gaps(Dialogue):
 
 
 def connections(guest: Guest) -> list[dict[str, str]]:
-    lines = guest.run("cat /sys/kernel/debug/rust_ib/connections").splitlines()
-    return [dict(field.split("=", 1) for field in shlex.split(line)) for line in lines]
+    return guest.records("cat /sys/kernel/debug/rust_ib/connections")
 
 
 def await_path(guests: list[Guest], path: str) -> None:

@@ -4,6 +4,7 @@
 import itertools
 import json
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -293,6 +294,11 @@ class Guest:
     def run(self, script: str, seconds: float = COMMAND_SECONDS) -> str:
         """Run a shell command that must succeed, and return its output."""
         return self.start(f"set -e; {script}").finish(seconds)
+
+    def records(self, command: str) -> list[dict[str, str]]:
+        """The `name=value` pairs of each line that a command prints."""
+        lines = self.run(command).splitlines()
+        return [dict(field.split("=", 1) for field in shlex.split(line)) for line in lines]
 
     def _query(self, what: str) -> Any:
         self._monitor.sendall(json.dumps({"execute": f"query-{what}"}).encode())

@@ -111,7 +111,7 @@ def test_a_host_without_ipv6(hosts):
     for local_delivery in (0, 1):
         hosts.reload(f"local_delivery={local_delivery}")
         host.run(f"rds-check bench rdma {ADDR1} {ADDR2} --count 5")
-    assert len(host.records("rds-check connections")) == 2
+    assert len(host.guest.records("rds-check connections")) == 2
 
 
 @pytest.mark.last

@@ -11,7 +11,9 @@ def test_the_records_mirror_those_of_rds_rdma(hosts):
     ours.run(f"rds-check ping {ours.address_v6} {peer.address_v6}")
     for option, count in (("", 1), ("--v6", 2)):
         here, there = (
-            sorted(host.records(f"rds-check connections {option}"), key=lambda each: each["tos"])
+            sorted(
+                host.guest.records(f"rds-check connections {option}"), key=lambda each: each["tos"]
+            )
             for host in hosts
         )
         # rds_rdma also lists the connections of earlier tests.

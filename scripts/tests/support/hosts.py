@@ -2,7 +2,6 @@
 """A guest as a test sees it: its addresses, its transport and its link."""
 
 import itertools
-import shlex
 from contextlib import contextmanager, suppress
 
 from rig import availability, cluster, cx3, paths
@@ -65,11 +64,6 @@ class Host:
 
     def connections(self):
         return availability.connections(self.guest)
-
-    def records(self, command):
-        """The `name=value` pairs of each line that a command prints."""
-        lines = self.run(command).splitlines()
-        return [dict(field.split("=", 1) for field in shlex.split(line)) for line in lines]
 
     def connection(self, remote):
         """The one connection to `remote`, or nothing."""
