@@ -81,7 +81,8 @@ fn open(settings: &Settings) -> Result<(Port, Agents)> {
         Backend::Device => mad_port::Backend::Device,
         Backend::Libibumad => mad_port::Backend::Libibumad,
     };
-    let mut port = Port::open(backend, settings.device.as_deref(), settings.port)?;
+    let choice = &settings.choice;
+    let mut port = Port::open(backend, choice.device.as_deref(), choice.port)?;
     if port.backend() == mad_port::Backend::Device {
         let (qp0, qp1) = (settings.qp0_queue, settings.qp1_queue);
         port.set_queues(QueueSizes {
@@ -92,7 +93,7 @@ fn open(settings: &Settings) -> Result<(Port, Agents)> {
         })?;
     }
     let place = format!("{} port {}", port.device(), port.number());
-    if let Some(guid) = settings.guid {
+    if let Some(guid) = choice.guid {
         ensure!(
             port.guid() == guid,
             "{place} does not have the GUID {guid:#018x}; choose the port with --device and --port"

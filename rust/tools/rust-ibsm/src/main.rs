@@ -26,6 +26,7 @@ mod partitions;
 mod pkey_table;
 mod plan;
 mod ports;
+mod qos;
 mod routing;
 mod sa;
 mod settings;

@@ -87,7 +87,7 @@ impl Manager {
             ));
         }
         self.progress.problems.append(&mut routes.problems);
-        (self.tree, self.is_routed) = (routes.tree, true);
+        (self.tree, self.is_routed) = (routes.trees.pop().unwrap_or_default(), true);
     }
 
     fn ports(&mut self) -> Ports<'_> {

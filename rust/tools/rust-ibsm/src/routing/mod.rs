@@ -26,15 +26,19 @@ pub struct Router {
     links: HashSet<(Guid, u8, Guid)>,
 }
 
+/// Each switch's port towards the root, and the port at its other end. Multicast then goes up and
+/// down as unicast does.
+pub type Tree = HashMap<NodeId, (u8, PortId)>;
+
 pub struct Routes {
     /// Each switch's ports by LID.
     pub tables: Vec<(NodeId, Vec<u8>)>,
-    /// Each switch's port towards the root. Multicast then goes up and down as unicast does.
-    pub tree: HashMap<NodeId, (u8, PortId)>,
+    /// The spanning trees that multicast groups are spread over.
+    pub trees: Vec<Tree>,
     pub problems: Vec<String>,
 }
 
-fn tree(graph: &Graph, root: usize) -> HashMap<NodeId, (u8, PortId)> {
+fn tree(graph: &Graph, root: usize) -> Tree {
     let depths = graph.distances(&[root], |_, _| true);
     let branch = |(at, switch): (usize, &graph::Switch)| {
         let up = graph
@@ -141,10 +145,7 @@ impl Router {
                 .map(|it| it.node)
                 .zip(tables)
                 .collect(),
-            tree: roots
-                .first()
-                .map(|&root| tree(graph, root))
-                .unwrap_or_default(),
+            trees: Vec::from_iter(roots.first().map(|&root| tree(graph, root))),
             problems,
         }
     }

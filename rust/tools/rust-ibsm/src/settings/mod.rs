@@ -2,8 +2,10 @@
 
 //! Reads the options, from the settings file and then the command line.
 
+pub mod grade;
 mod opensm;
 mod options;
+pub mod port;
 #[cfg(test)]
 mod tests;
 

@@ -2,6 +2,7 @@
 
 //! The options, and their names in a settings file.
 
+use super::{grade::GradeOptions, port::PortChoice};
 use crate::{
     files::{self, quoted},
     partitions::{self, policy::Policy},
@@ -105,15 +106,10 @@ pub struct Settings {
     #[arg(short, long)]
     pub verbose: bool,
 
-    /// The local adapter
-    #[arg(short = 'C', long, help_heading = "Port")]
-    pub device: Option<String>,
-    /// Its port [default: the first that is active, or has a link]
-    #[arg(short = 'P', long, help_heading = "Port")]
-    pub port: Option<u8>,
-    /// Stop unless the port has this GUID
-    #[arg(long, value_parser = within::<u64>(1..=u64::MAX), help_heading = "Port")]
-    pub guid: Option<u64>,
+    #[command(flatten)]
+    pub grade: GradeOptions,
+    #[command(flatten)]
+    pub choice: PortChoice,
     /// How to reach it
     #[arg(long, value_enum, default_value = "auto", help_heading = "Port")]
     pub backend: Backend,
@@ -285,7 +281,7 @@ pub struct Settings {
     pub dump_dir: PathBuf,
     /// Where the JSON status goes [default: rust-ibsm.json in $OSM_TMP_DIR, or else in /run]
     #[arg(long, value_name = "FILE", help_heading = "Files")]
-    status_file: Option<PathBuf>,
+    pub status_file: Option<PathBuf>,
     /// Log to this file, and not to standard error
     #[arg(short = 'f', long, value_name = "FILE", help_heading = "Files")]
     pub log_file: Option<PathBuf>,

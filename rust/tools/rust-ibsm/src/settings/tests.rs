@@ -84,7 +84,7 @@ fn values_mean_what_they_mean_to_opensm() {
     let it = theirs(text, "").unwrap();
     assert_eq!((it.priority, it.lmc, it.sm_sl), (8, Some(2), None));
     assert_eq!((it.sm_key, it.sa_key, it.window), (1 << 56, Some(7), 128));
-    assert_eq!((it.guid, it.honor_guid2lid), (Some(0x21), true));
+    assert_eq!((it.choice.guid, it.honor_guid2lid), (Some(0x21), true));
     assert_eq!(it.part_enforce, Some(Enforcement::Off));
     assert_eq!(it.routing_engine, Engine::MinHop);
     assert_eq!(it.overrun_errors_threshold, Some(15));
