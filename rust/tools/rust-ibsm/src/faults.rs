@@ -36,7 +36,6 @@ pub fn obstacles(subnet: &Subnet, settings: &Settings) -> Vec<String> {
     let locked = subnet
         .end_ports()
         .filter(|it| matters(it.0, it.1) && is_locked(it.2));
-    let aliased = subnet.end_ports().filter(|it| it.1.has_aliases);
     let alone = subnet
         .local
         .filter(|&it| it.number != 0 && subnet[it].peer.is_none());
@@ -50,11 +49,6 @@ pub fn obstacles(subnet: &Subnet, settings: &Settings) -> Vec<String> {
             subnet,
             locked.map(|it| it.0),
             "has an M_Key that this manager lacks; give it with --m-key",
-        ),
-        report(
-            subnet,
-            aliased.map(|it| it.0),
-            "has alias GUIDs, which this manager does not serve",
         ),
     ]
     .into_iter()

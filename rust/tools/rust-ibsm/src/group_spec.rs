@@ -12,6 +12,9 @@ pub const IPOIB_QKEY: u32 = 0x0b1b;
 /// 2,048 bytes and 10 Gb/s, which nearly every port can take.
 pub const DEFAULT_MTU: u8 = 4;
 pub const DEFAULT_RATE: u8 = 3;
+pub const LINK_LOCAL: u8 = 2;
+/// Of the MGIDs that the SA hands out.
+pub const SA_SIGNATURE: u16 = 0xa01b;
 const IPV4_SIGNATURE: u16 = 0x401b;
 const IPV6_SIGNATURE: u16 = 0x601b;
 
@@ -40,6 +43,35 @@ pub fn ipoib_pkey(mgid: Ipv6Addr) -> Option<u16> {
     [IPV4_SIGNATURE, IPV6_SIGNATURE]
         .contains(&signature)
         .then_some(pkey)
+}
+
+pub fn scope_of(mgid: Ipv6Addr) -> u8 {
+    mgid.octets()[1] & 0xf
+}
+
+pub fn in_scope(mgid: Ipv6Addr, scope: u8) -> Ipv6Addr {
+    let mut octets = mgid.octets();
+    octets[1] = (octets[1] & 0xf0) | scope;
+    octets.into()
+}
+
+/// The broadcast group that an IPoIB group is a copy of.
+pub fn broadcast_of(mgid: Ipv6Addr) -> Option<Ipv6Addr> {
+    let broadcast = GroupSpec::broadcast(ipoib_pkey(mgid)?).mgid;
+    Some(in_scope(broadcast, scope_of(mgid)))
+}
+
+/// Why no group may be created with this MGID, given which others exist.
+pub fn objection(mgid: Ipv6Addr, exists: impl Fn(Ipv6Addr) -> bool) -> Option<String> {
+    let [first, signature, ..] = mgid.segments();
+    match broadcast_of(mgid) {
+        _ if !mgid.is_multicast() => Some("it is not a multicast GID".into()),
+        Some(broadcast) => (mgid != broadcast && !exists(broadcast))
+            .then(|| format!("its broadcast group {broadcast} is not defined before it")),
+        None if first & 0xe0 != 0 => Some("it has reserved flags".into()),
+        None => (signature == SA_SIGNATURE && scope_of(mgid) == LINK_LOCAL)
+            .then(|| "only the administrator makes such MGIDs".into()),
+    }
 }
 
 impl GroupSpec {

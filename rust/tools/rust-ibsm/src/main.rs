@@ -8,8 +8,10 @@
 #![forbid(unsafe_code)]
 
 mod adopted;
+mod aliases;
 mod assignments;
 mod attributes;
+mod census;
 mod daemon;
 mod discovery;
 mod dump;
@@ -18,6 +20,7 @@ mod faults;
 mod files;
 mod group_spec;
 mod lids;
+mod log_limit;
 mod logging;
 mod manager;
 mod multicast;
@@ -25,6 +28,7 @@ mod parameters;
 mod partitions;
 mod pkey_table;
 mod plan;
+mod port_tables;
 mod ports;
 mod qos;
 mod routing;
@@ -37,6 +41,7 @@ mod tables;
 #[cfg(test)]
 mod topologies;
 mod traps;
+mod violations;
 
 use settings::Settings;
 use std::process::ExitCode;

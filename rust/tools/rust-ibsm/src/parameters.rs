@@ -3,8 +3,9 @@
 //! The values that a manager gives to every port: as told, or else as the subnet has them.
 
 use crate::{
+    group_spec::Gid,
     settings::{Enforcement, Settings},
-    subnet::{PortId, Subnet},
+    subnet::{Guid, PortId, Subnet},
 };
 use mad_port::attribute::PortInfo;
 use serde::{Deserialize, Serialize};
@@ -186,6 +187,10 @@ impl Parameters {
 
     pub fn prefix(&self) -> u64 {
         self.values[&SubnetPrefix]
+    }
+
+    pub fn gid(&self, guid: Guid) -> Gid {
+        ((u128::from(self.prefix()) << 64) | u128::from(guid)).to_be_bytes()
     }
 
     pub fn byte(&self, parameter: Parameter) -> u8 {

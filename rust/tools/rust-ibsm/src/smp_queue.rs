@@ -33,6 +33,8 @@ pub enum Purpose {
     Port(PortId),
     PKeys(PortId),
     Aliases(PortId),
+    /// A table that the SA has been asked for, by the end port that answers for it.
+    PortTable(PortId),
     Switch(NodeId),
     Table(NodeId),
 }

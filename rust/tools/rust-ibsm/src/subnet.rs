@@ -45,7 +45,6 @@ pub struct Port {
     pub wanted_pkeys: Option<PKeyTable>,
     /// A switch's port whose table is too short for its host's.
     pub cannot_enforce: bool,
-    pub has_aliases: bool,
     /// Its neighbour has another node's GUID, and is left out.
     pub leads_to_duplicate: bool,
 }

@@ -13,7 +13,7 @@ pub enum Task {
     SetLinkPorts,
     SetArmed,
     SetActive,
-    /// Multicast tables alone, after joins and leaves.
+    /// Multicast tables and alias GUIDs alone, after hosts have asked for changes.
     ProcessRequest,
 }
 

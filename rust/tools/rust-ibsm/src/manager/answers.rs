@@ -4,17 +4,18 @@
 
 use super::Manager;
 use crate::{
-    attributes::{GuidInfo, SmInfo},
+    attributes::SmInfo,
     discovery::Walk,
     election::RemoteSm,
     partitions::smps,
     smp_queue::{Answer, Purpose, Request},
     subnet::{NodeId, PortId},
+    violations,
 };
 use mad_port::attribute::{Attribute, PortInfo, SwitchInfo};
 
 impl Manager {
-    fn note_failed_set(&mut self, node: NodeId, request: &Request, answer: Answer) {
+    pub(super) fn note_failed_set(&mut self, node: NodeId, request: &Request, answer: Answer) {
         self.progress.failed_sets += 1;
         let is_first = !std::mem::replace(&mut self.subnet[node].is_stale, true);
         if let Some(failure) = answer.err().filter(|_| is_first) {
@@ -27,6 +28,13 @@ impl Manager {
 
     fn check_port(&mut self, port: PortId, info: &PortInfo) {
         let marks = |it: PortInfo| (it.state(), it.lid, it.manager_lid);
+        let rises = self.subnet[port]
+            .info
+            .as_mut()
+            .map(|it| violations::of_counters(it, info));
+        for rise in rises.into_iter().flatten() {
+            self.note_violation(&format!("{} {rise}", self.subnet.name(port)));
+        }
         let known = self.subnet[port].info;
         if known.map(marks) == Some(marks(*info)) {
             return;
@@ -70,12 +78,12 @@ impl Manager {
                 .problems
                 .push(format!("the handover got {failure}")),
             (Purpose::RemoteSm(guid), Err(_)) => drop(self.requesting_sms.remove(&guid)),
-            (Purpose::Aliases(port), Ok(data)) => {
-                self.subnet[port].has_aliases = GuidInfo::from_data(&data).guids[1..]
-                    .iter()
-                    .any(|&it| it != 0)
+            (Purpose::Aliases(port), _) => self.take_aliases(port, request, answer),
+            (Purpose::PortTable(port), _) => {
+                let tables = &mut self.store.port_tables;
+                tables.take(&self.subnet, port, request, answer, self.now)
             }
-            (Purpose::Aliases(_) | Purpose::Acknowledgement, _) => {}
+            (Purpose::Acknowledgement, _) => {}
 
             (Purpose::Port(port), Ok(data)) => {
                 self.subnet[port].info = Some(PortInfo::from_data(&data));

@@ -3,10 +3,12 @@
 //! The manager: MADs and the time go in, and MADs come out.
 //!
 //! `steps` runs the sweep. Within it `survey` finds out what the subnet has, `succession` decides
-//! whose it is, and `tasks` configures it. `answers` takes what comes back, and `requests` serves
-//! other nodes.
+//! whose it is, and `tasks` configures it. `answers` takes what comes back, `requests` serves other
+//! nodes, `administration` runs the SA, and `events` tells the log and subscribers what happened.
 
+mod administration;
 mod answers;
+mod events;
 mod requests;
 #[cfg(test)]
 mod simulation;
@@ -21,17 +23,19 @@ mod tests;
 use crate::{
     assignments::Assignments,
     attributes::SmInfo,
+    census::Census,
     discovery::Discovery,
     election::{self, RemoteSm},
+    log_limit::LogLimit,
     multicast::{Groups, Masks},
     parameters::Parameters,
     partitions::policy::Policy,
     plan::Plan,
     routing::Router,
-    sa::SaClient,
+    sa::{self, Reports, SaClient, Store},
     settings::Settings,
     smp_queue::{Purpose, SmpQueue},
-    subnet::{Guid, NodeId, PortId, Subnet},
+    subnet::{Guid, Subnet},
     sweep::{State, Stepping},
     tables::Tables,
     traps::Traps,
@@ -41,7 +45,7 @@ use mad_port::{
     Batch, UmadHeader,
 };
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
+    collections::{BTreeSet, VecDeque},
     mem,
     time::{Duration, Instant},
 };
@@ -132,6 +136,8 @@ struct History {
     is_up: bool,
     failures_in_a_row: u32,
     queries: u64,
+    refusals: u64,
+    key_violations: u64,
     bad_mads: u64,
 }
 
@@ -180,13 +186,19 @@ pub struct Manager {
     parameters: Parameters,
     router: Router,
     pub tables: Tables,
-    tree: HashMap<NodeId, (u8, PortId)>,
-    /// Whether the tables and the tree are those of `subnet`.
+    masks: Masks,
+    /// Whether the tables and the masks are those of `subnet`.
     pub is_routed: bool,
-    groups: Groups,
-    traps: Traps,
     /// Queries that came while it was not.
     deferred: VecDeque<(UmadHeader, Vec<u8>)>,
+    /// Those that need tables to be read first.
+    waiting: Vec<(UmadHeader, Vec<u8>)>,
+    groups: Groups,
+    store: Store,
+    reports: Reports,
+    traps: Traps,
+    census: Option<Census>,
+    log_limit: LogLimit,
 }
 
 impl Manager {
@@ -239,11 +251,16 @@ impl Manager {
             assignments: site.assignments,
             router: Router::new(settings.routing_engine, site.roots),
             tables: Tables::default(),
-            tree: HashMap::new(),
+            masks: Masks::default(),
             is_routed: false,
             groups: Groups::default(),
             traps: Traps::default(),
             deferred: VecDeque::new(),
+            waiting: Vec::new(),
+            store: Store::default(),
+            reports: Reports::default(),
+            census: None,
+            log_limit: LogLimit::default(),
             settings,
         }
     }
@@ -298,8 +315,8 @@ impl Manager {
         true
     }
 
-    pub fn multicast_masks(&self) -> Masks {
-        self.groups.masks(&self.subnet, &self.tree)
+    pub fn multicast_masks(&self) -> &Masks {
+        &self.masks
     }
 
     pub fn sweep_afresh(&mut self) {
@@ -357,6 +374,12 @@ impl Manager {
             (Class::DIRECTED_ROUTE, _) if umad_header.status != 0 && !is_answer => {
                 self.smp_queue.timed_out(header.transaction.get())
             }
+            (Class::ADMINISTRATION, _)
+                if header.method & !method::RESPONSE == sa::method::REPORT =>
+            {
+                let (transaction, all) = (header.transaction.get(), &mut self.store.subscriptions);
+                self.reports.finish(transaction as u32, is_answer, all)
+            }
             (Class::ADMINISTRATION, _) if is_answer == (umad_header.status == 0) => self
                 .sa_client
                 .iter_mut()
@@ -400,13 +423,15 @@ impl Manager {
             self.run_timers();
             self.serve_deferred();
             self.send();
-            if !self.step() {
+            if !self.step() && !self.serve_waiting() {
                 break;
             }
         }
         // Deciding that there is no step to take can be what asks something.
         self.send();
+        self.send_reports();
         let timers = [
+            self.reports.deadline(),
             self.answer_deadline(),
             self.due.light_sweep,
             self.due.retry,

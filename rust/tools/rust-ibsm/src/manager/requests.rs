@@ -1,28 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Serving other nodes: traps, other managers, and queries for the SA.
+//! Serving other nodes: their traps, and other managers.
 
 use super::Manager;
 use crate::{
     attributes::{Notice, SmInfo},
-    sa::{self, Sa},
+    log_limit::Topic,
+    sa,
     subnet::PortId,
     traps::{TrapAction, LINK_ERRORS, LINK_STATE, NODE_CHANGES},
+    violations,
 };
+use log::Level;
 use mad_port::{
-    attribute::Attribute,
+    attribute::{Attribute, Data},
     smp::{method, status, Class, Smp},
     UmadHeader,
 };
 use zerocopy::IntoBytes;
 
-/// Whoever is turned away asks again.
-const MOST_DEFERRED: usize = 1 << 16;
 /// Of each window of a long answer.
 const TRANSFER_RETRIES: u32 = 3;
 
 impl Manager {
-    fn reply(&mut self, umad_header: UmadHeader, mad: &[u8]) {
+    pub(super) fn reply(&mut self, umad_header: UmadHeader, mad: &[u8]) {
         let qkey = sa::QKEY.into();
         self.out.push(
             UmadHeader {
@@ -36,43 +37,6 @@ impl Manager {
         );
     }
 
-    pub(super) fn take_query(&mut self, umad_header: UmadHeader, mad: &[u8]) {
-        if !self.is_routed {
-            if self.is_master() && self.deferred.len() < MOST_DEFERRED {
-                self.deferred
-                    .push_back((umad_header, mad[..mad.len().min(size_of::<Smp>())].into()));
-            }
-            return;
-        }
-        self.history.queries += 1;
-        let requester = self.subnet.owner_of(umad_header.lid.get());
-        let mut sa = Sa {
-            own: self.own_info(),
-            requester,
-            is_requester_an_sm: requester.is_some_and(|it| self.has_manager(it)),
-            subnet: &self.subnet,
-            tables: &self.tables,
-            groups: &mut self.groups,
-            parameters: &self.parameters,
-            levels: &self.assignments.adopted.levels,
-            key: self.settings.sa_key.unwrap_or(self.settings.sm_key),
-            remote_sms: &self.remote_sms,
-        };
-        match sa.answer(mad) {
-            Some(answer) => self.reply(umad_header, &answer),
-            None => self.note_bad_mad(&umad_header, "a query without a header"),
-        }
-    }
-
-    pub(super) fn serve_deferred(&mut self) {
-        while self.is_routed {
-            let Some((umad_header, mad)) = self.deferred.pop_front() else {
-                return;
-            };
-            self.take_query(umad_header, &mad);
-        }
-    }
-
     pub(super) fn read_again(&mut self, port: PortId) {
         self.subnet[port.node].is_stale = true;
         // A walk that is under way may have taken it on trust already.
@@ -82,36 +46,52 @@ impl Manager {
         self.due.heavy_sweep = true;
     }
 
-    fn take_trap(&mut self, notice: &Notice) {
+    fn note_trap(&mut self, notice: &Notice, trap: &Data, action: &TrapAction) {
+        let (number, lid) = (notice.number.get(), notice.issuer.get());
+        let name = violations::name_of(&self.subnet, lid);
+        match action {
+            TrapAction::Handle => log::debug!("trap {number} from {name}"),
+            TrapAction::Storm => {
+                let line = format!("trap {number} from {name} keeps coming, and is muted");
+                return self.log(Topic::Faults, Level::Warn, &line);
+            }
+            TrapAction::Suppress => return,
+        }
+        let violation = violations::of_trap(&self.subnet, number, lid, trap);
+        if let Some(line) = violation.filter(|_| notice.generic() != 0) {
+            self.note_violation(&line);
+        }
+        if let Some(issuer) = self.subnet.owner_of(lid).filter(|_| self.is_master()) {
+            self.publish_trap(issuer, trap);
+        }
+    }
+
+    fn take_trap(&mut self, trap: &Data) {
+        let notice = Notice::from_data(trap);
         let action = self
             .traps
-            .classify(notice, self.now, self.settings.trap_suppression);
-        let (number, lid) = (notice.number.get(), notice.issuer.get());
-        let issuer = self.subnet.owner_of(lid);
-        let name = || issuer.map_or(format!("LID {lid}"), |it| self.subnet[it.node].to_string());
+            .classify(&notice, self.now, self.settings.trap_suppression);
         self.changes.status |= action != TrapAction::Suppress;
-        match action {
-            TrapAction::Handle => log::debug!("trap {number} from {}", name()),
-            TrapAction::Storm => {
-                log::warn!("trap {number} from {} keeps coming, and is muted", name())
-            }
-            TrapAction::Suppress => {}
-        }
-        match issuer {
+        self.note_trap(&notice, trap, &action);
+        let number = notice.number.get();
+        match self.subnet.owner_of(notice.issuer.get()) {
             _ if notice.generic() == 0 || !self.is_master() => {}
             Some(port) if LINK_ERRORS.contains(&number) && action != TrapAction::Handle => {
-                let key = (self.subnet[port.node].guid(), notice.port);
-                if self
+                let (node, until) = (
+                    &self.subnet[port.node],
+                    self.now + self.settings.unhealthy_time,
+                );
+                if (self
                     .traps
                     .unhealthy
-                    .insert(key, self.now + self.settings.unhealthy_time)
-                    .is_none()
+                    .insert((node.guid(), notice.port), until))
+                .is_none()
                 {
-                    log::warn!(
-                        "port {} of {} is unhealthy, and routes avoid it",
-                        notice.port,
-                        name()
+                    let line = format!(
+                        "port {} of {node} is unhealthy, and routes avoid it",
+                        notice.port
                     );
+                    self.log(Topic::Faults, Level::Warn, &line);
                     self.due.heavy_sweep = true;
                 }
             }
@@ -129,7 +109,8 @@ impl Manager {
             method::GET => 0,
             _ if has_key => self.take_sm_info_set(&sender, smp.header.modifier.get()),
             _ => {
-                self.note_bad_mad(umad_header, "an order with another SM_Key");
+                let name = violations::name_of(&self.subnet, umad_header.lid.get());
+                self.note_violation(&format!("ignored an order with another SM_Key from {name}"));
                 status::INVALID_VALUE
             }
         };
@@ -156,7 +137,7 @@ impl Manager {
     pub(super) fn take_request(&mut self, mut umad_header: UmadHeader, mut smp: Smp) {
         match (smp.header.method, smp.header.attribute.get()) {
             (method::TRAP, Notice::ID) if smp.header.class == Class::LID_ROUTED => {
-                self.take_trap(&smp.value());
+                self.take_trap(&smp.data);
                 // Muted or not, its node would go on sending it until it is repressed.
                 smp.header.method = method::TRAP_REPRESS;
                 smp.m_key.set(self.settings.m_key);

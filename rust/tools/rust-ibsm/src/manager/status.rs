@@ -54,6 +54,8 @@ impl Manager {
             "links": self.subnet.ports().filter(|it| it.1.peer.is_some()).count() / 2,
             "root": self.router.root.map(hex),
             "multicast_groups": self.groups.by_gid.len(),
+            "alias_guids": self.store.aliases.count(),
+            "subscriptions": self.store.subscriptions.values().map(Vec::len).sum::<usize>(),
             "heavy_sweeps": self.history.heavy_sweeps,
             "light_sweeps": self.history.light_sweeps,
             "last_heavy_sweep": {
@@ -63,6 +65,9 @@ impl Manager {
             "smps": self.smp_queue.sent,
             "timeouts": self.smp_queue.timeouts,
             "queries": self.history.queries,
+            "refusals": self.history.refusals,
+            "key_violations": self.history.key_violations,
+            "reports": self.reports.sent,
             "traps": self.traps.received,
             "suppressed_traps": self.traps.suppressed,
             "bad_mads": self.history.bad_mads,

@@ -56,7 +56,7 @@ impl Manager {
             State::Idle if self.stands_by() => Some(Signal::MasterOrHigherSmDetected),
             State::Idle if !is_settled => None,
             State::Idle if self.due.heavy_sweep => Some(Signal::ChangeDetected),
-            State::Idle if self.groups.has_changed && self.is_routed => {
+            State::Idle if self.has_requests() && self.is_routed => {
                 Some(Signal::IdleTimeProcessRequest)
             }
             State::Idle => self
@@ -105,10 +105,13 @@ impl Manager {
                 .set_out();
             }
             State::Start(task) => self.start(task),
-            State::SubnetUp => self.end_sweep(match self.progress.failed_sets {
-                0 => faults::unroutable(&self.subnet, &self.tables).map_or(Ok(()), Err),
-                count => Err(format!("{count} requests failed")),
-            }),
+            State::SubnetUp => {
+                self.take_census(self.progress.started.unwrap_or(self.now));
+                self.end_sweep(match self.progress.failed_sets {
+                    0 => faults::unroutable(&self.subnet, &self.tables).map_or(Ok(()), Err),
+                    count => Err(format!("{count} requests failed")),
+                })
+            }
             State::Idle | State::Standby => self.changes.status = true,
             State::Init | State::SweepLightWait | State::Wait(_) | State::Done(_) => {}
         }

@@ -208,7 +208,8 @@ impl Manager {
 
     pub(super) fn step_down(&mut self) {
         self.elect(election::Signal::HandoverSent);
-        (self.subnet, self.groups, self.deferred) = Default::default();
+        (self.subnet, self.groups, self.census) = Default::default();
+        (self.store, self.reports, self.deferred, self.waiting) = Default::default();
         (self.has_been_master, self.awaiting_handover) = (false, None);
         // Its successor's groups are not known yet, but ours stand in for them.
         self.has_learned = true;

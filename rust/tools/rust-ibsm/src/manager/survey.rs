@@ -4,7 +4,6 @@
 
 use super::{Manager, Stage};
 use crate::{
-    attributes::GuidInfo,
     election, faults,
     group_spec::GroupSpec,
     lids,
@@ -13,7 +12,6 @@ use crate::{
     pkey_table::base,
     plan::{self, Plan},
     sa::{Findings, SaClient},
-    smp_queue::{Purpose, Request},
     sweep::Signal,
 };
 use mad_port::attribute::port_state;
@@ -41,6 +39,7 @@ impl Manager {
                     }
                     self.progress.problems.append(&mut self.discovery.problems);
                     self.tables.prune(&self.subnet);
+                    self.store.port_tables = Default::default();
                     let ports = self.subnet.end_ports().map(|it| it.0).collect();
                     smps::read(&mut self.subnet, &mut self.smp_queue, ports);
                     Stage::Keys
@@ -89,13 +88,7 @@ impl Manager {
             self.tables.read_unicast(&mut self.smp_queue, &self.subnet);
         }
         self.router.adopt(&self.subnet);
-        for (id, port, info) in self.subnet.end_ports().filter(|_| !self.has_been_master) {
-            let may_have_aliases = port.is_in_service && id.number != 0 && info.guid_capacity > 1;
-            if let Some(route) = self.subnet.route_to(id).filter(|_| may_have_aliases) {
-                self.smp_queue
-                    .push(Request::get::<GuidInfo>(Purpose::Aliases(id), route, 0));
-            }
-        }
+        self.read_aliases();
     }
 
     fn begin_sa_queries(&self) -> Option<SaClient> {

@@ -4,7 +4,7 @@
 
 use super::Manager;
 use crate::{
-    multicast::Origin,
+    multicast::{Masks, Origin},
     parameters::Parameter,
     partitions::{groups::Wanted, smps},
     ports::Ports,
@@ -33,6 +33,7 @@ impl Manager {
                 .chain(wanted.assumed.clone())
                 .for_each(|it| log::warn!("it assumes that {it}"));
         }
+        self.store.aliases.prune(&self.subnet);
         self.declare_groups(wanted, is_takeover);
         self.assignments.adopted.parameters = self.parameters.values.clone();
         self.changes.lids |= is_takeover || self.assignments.lids != before;
@@ -87,7 +88,7 @@ impl Manager {
             ));
         }
         self.progress.problems.append(&mut routes.problems);
-        (self.tree, self.is_routed) = (routes.trees.pop().unwrap_or_default(), true);
+        (self.masks, self.is_routed) = (Masks::new(routes.trees), true);
     }
 
     fn ports(&mut self) -> Ports<'_> {
@@ -108,16 +109,8 @@ impl Manager {
             Task::SetSmUcastLid => self.ports().set_addresses(true),
             Task::SetSubnetUcastLids => self.ports().set_addresses(false),
             Task::SetUcastTables => self.route(),
-            Task::SetMcastTables | Task::ProcessRequest => {
-                self.groups.has_changed = false;
-                let masks = self.multicast_masks();
-                self.tables.write_multicast(
-                    &mut self.smp_queue,
-                    &self.subnet,
-                    &masks,
-                    self.groups.extent,
-                );
-            }
+            Task::SetMcastTables => self.write_requests(true),
+            Task::ProcessRequest => self.write_requests(false),
             Task::SetLinkPorts => self.ports().set_parameters(),
             Task::SetArmed => self.ports().raise(port_state::ARMED),
             Task::SetActive => self.ports().raise(port_state::ACTIVE),

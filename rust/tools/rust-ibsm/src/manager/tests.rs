@@ -2,6 +2,8 @@
 
 //! The manager among nodes that misbehave. The agents are the adapter model's.
 
+mod administration;
+
 use super::*;
 use cx3::fabric::{self, mad::Mad, port::State as LinkState, topology, Fabric};
 use mad_port::attribute::{capability, Attribute, PortInfo};
@@ -206,7 +208,7 @@ fn sweeps_end_whatever_the_nodes_answer_and_the_subnet_recovers() {
         println!("seed {seed}");
         let mut random = fastrand::Rng::with_seed(seed);
         let mut bench = Bench::new(["", "--lmc 2", "--routing-engine min-hop"][seed as usize % 3]);
-        // A garbled M_Key or alias GUID would otherwise keep it from trying.
+        // A garbled M_Key would otherwise keep it from trying.
         bench.manager.settings.force = true;
         let one_in = random.u32(1..40);
         for _ in 0..3 {
@@ -311,11 +313,6 @@ fn a_plan_sends_no_set_and_tells_what_would_change() {
 
 #[test]
 fn what_it_cannot_serve_keeps_it_from_the_subnet() {
-    let with_aliases = |options| {
-        let mut bench = taken_over("", None, options);
-        bench.fabric[PASSIVE_HOST].guids[1].set(9);
-        bench
-    };
     let locked = |level| {
         taken_over(
             &format!("--m-key 5 --m-key-protection-level {level}"),
@@ -327,7 +324,6 @@ fn what_it_cannot_serve_keeps_it_from_the_subnet() {
         (locked(0), "M_Key"),
         (locked(1), "M_Key"),
         (locked(2), "M_Key"),
-        (with_aliases(""), "alias GUIDs"),
     ] {
         bench.sweep_cleanly().unwrap_err();
         assert!(bench.has_problem(why), "{}", bench.manager.status());
@@ -336,7 +332,9 @@ fn what_it_cannot_serve_keeps_it_from_the_subnet() {
             (0, election::State::NotActive)
         );
     }
-    with_aliases("--force").sweep_cleanly().unwrap();
+    let mut forced = taken_over("--m-key 5", None, "--force");
+    forced.sweep_cleanly().unwrap_err();
+    assert!(forced.manager.is_master());
     taken_over("--m-key 5 --m-key-protection-level 2", None, "--m-key 5")
         .sweep_cleanly()
         .unwrap();

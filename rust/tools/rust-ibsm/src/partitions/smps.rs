@@ -18,7 +18,7 @@ pub fn capacity(subnet: &Subnet, port: PortId) -> usize {
     }
 }
 
-fn modifier(subnet: &Subnet, port: PortId, block: usize) -> u32 {
+pub fn modifier(subnet: &Subnet, port: PortId, block: usize) -> u32 {
     let is_switch = subnet[port.node].info.is_switch();
     ((u32::from(port.number) * u32::from(is_switch)) << 16) | block as u32
 }

@@ -3,10 +3,10 @@
 //! Asking the master's SA for its groups and service levels, one query at a time.
 
 use super::{
-    method,
-    paths::PathRecord,
+    header::{method, SaHeader, QKEY},
+    mc_member::McMemberRecord,
+    path_record::PathRecord,
     query::{Query, Record, SaStatus},
-    McMemberRecord, SaHeader, QKEY, VERSION,
 };
 use crate::{
     attributes::{DEFAULT_PARTITION, FULL_MEMBER},
@@ -15,16 +15,13 @@ use crate::{
     pkey_table::base,
     subnet::{Lid, Port, Subnet},
 };
-use mad_port::{
-    smp::{self, Class, MAD_SIZE},
-    Batch, UmadHeader,
-};
+use mad_port::{smp, Batch, UmadHeader};
 use std::{
     collections::{BTreeMap, VecDeque},
     net::Ipv6Addr,
     time::{Duration, Instant},
 };
-use zerocopy::{FromBytes, FromZeros, IntoBytes};
+use zerocopy::FromBytes;
 
 /// An SA answers more slowly than a node.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -67,16 +64,9 @@ pub struct SaClient {
 }
 
 fn request<R: Record>(method: u8, transaction: u32, query: Query<R>) -> Vec<u8> {
-    let mut header = SaHeader::new_zeroed();
-    let common = &mut header.common;
-    (common.base_version, common.class) = (smp::Common::BASE_VERSION, Class::ADMINISTRATION);
-    (common.class_version, common.method) = (VERSION, method);
-    common.transaction.set(transaction.into());
-    common.attribute.set(R::ID);
+    let mut header = SaHeader::new(method, R::ID, transaction);
     header.mask.set(query.mask);
-    let mut mad = [header.as_bytes(), query.template.as_bytes()].concat();
-    mad.resize(MAD_SIZE, 0);
-    mad
+    header.with(query.template.as_bytes())
 }
 
 impl SaClient {

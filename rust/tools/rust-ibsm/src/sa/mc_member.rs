@@ -67,9 +67,10 @@ impl McMemberRecord {
         }
     }
 
-    pub(super) fn of(self, port: Gid, state: u8) -> Self {
+    pub(super) fn of(self, port: Gid, state: u8, is_proxy: bool) -> Self {
         Self {
             port,
+            proxy: [u8::from(is_proxy) << 7, 0, 0],
             scope_and_state: self.scope_and_state | state,
             ..self
         }

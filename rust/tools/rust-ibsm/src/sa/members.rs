@@ -4,15 +4,19 @@
 
 use super::{
     mc_member::McMemberRecord,
-    query::{lifetime_size, mtu_size, rate_size, Query, SaStatus, EXACTLY, VALUE},
+    query::{
+        gigabits, lifetime_size, mtu_size, rate_size, Constraint, Query, Refusal, SaStatus,
+        EXACTLY, VALUE,
+    },
     Sa,
 };
 use crate::{
     attributes::FULL_MEMBER,
-    group_spec::{ipoib_pkey, Gid, GroupSpec, DEFAULT_MTU, DEFAULT_RATE},
-    multicast::{join, Origin},
+    group_spec::{broadcast_of, ipoib_pkey, objection, Gid, LINK_LOCAL},
+    multicast::{join, Group, Member, Origin},
     parameters::Parameter,
-    subnet::PortId,
+    pkey_table::base,
+    subnet::{Guid, PortId},
 };
 use zerocopy::FromZeros;
 
@@ -20,6 +24,7 @@ mod component {
     pub const GROUP: u32 = 0;
     pub const PORT: u32 = 1;
     pub const Q_KEY: u32 = 2;
+    pub const LID: u32 = 3;
     pub const MTU_SELECTOR: u32 = 4;
     pub const TRAFFIC_CLASS: u32 = 6;
     pub const PARTITION: u32 = 7;
@@ -27,12 +32,25 @@ mod component {
     pub const LIFETIME_SELECTOR: u32 = 10;
     pub const LEVEL: u32 = 12;
     pub const FLOW: u32 = 13;
+    pub const HOP_LIMIT: u32 = 14;
+    pub const SCOPE: u32 = 15;
     pub const STATE: u32 = 16;
-    /// Those that are not compared bit for bit with a group's.
-    pub const LOOSE: [u32; 11] = [1, 4, 5, 7, 8, 9, 10, 11, 16, 17, 18];
+    pub const PROXY: u32 = 17;
 }
 
 const STATE: u8 = 0xf;
+
+/// Who a join or a leave is about.
+struct Joiner {
+    port: PortId,
+    /// Its own, or an alias.
+    guid: Guid,
+    state: u8,
+}
+
+fn invalid<T>(why: impl Into<String>) -> Result<T, Refusal> {
+    Err(SaStatus::Invalid.because(why))
+}
 
 impl Query<McMemberRecord> {
     /// Of one group, or of all.
@@ -44,167 +62,241 @@ impl Query<McMemberRecord> {
         Self::of(template, group.map(|_| component::GROUP).as_slice())
     }
 
-    fn fits(&self, group: &McMemberRecord) -> bool {
+    fn constraints(&self) -> Result<[Constraint; 2], Refusal> {
+        self.mtu_and_rate(
+            (component::MTU_SELECTOR, self.template.mtu),
+            (component::RATE_SELECTOR, self.template.rate),
+        )
+    }
+
+    fn lifetime(&self) -> Constraint {
+        self.constraint(component::LIFETIME_SELECTOR, self.template.lifetime)
+    }
+
+    /// The first parameter in which `group` is not what it asks for.
+    fn difference(&self, group: &McMemberRecord) -> Option<&'static str> {
+        use component::*;
         let asked = &self.template;
-        self.matches(group, &component::LOOSE)
-            && (!self.has(component::PARTITION)
-                || asked.partition.get() | FULL_MEMBER == group.partition.get())
-            && self
-                .constraint(component::MTU_SELECTOR, asked.mtu)
-                .is_met_by(group.mtu & VALUE, mtu_size)
-            && self
-                .constraint(component::RATE_SELECTOR, asked.rate)
-                .is_met_by(group.rate & VALUE, rate_size)
-            && self
-                .constraint(component::LIFETIME_SELECTOR, asked.lifetime)
-                .is_met_by(group.lifetime & VALUE, lifetime_size)
+        let is_same = |component| self.only(&[component]).matches(group, &[]);
+        let meets = |selector, byte, own: u8, size| {
+            self.constraint(selector, byte).is_met_by(own & VALUE, size)
+        };
+        let pkey = asked.partition.get() | FULL_MEMBER;
+        let checks = [
+            ("P_Key", !self.has(PARTITION) || group.partition == pkey),
+            ("Q_Key", is_same(Q_KEY)),
+            ("MTU", meets(MTU_SELECTOR, asked.mtu, group.mtu, mtu_size)),
+            (
+                "rate",
+                meets(RATE_SELECTOR, asked.rate, group.rate, rate_size),
+            ),
+            ("SL", is_same(LEVEL)),
+            ("TClass", is_same(TRAFFIC_CLASS)),
+            ("flow label", is_same(FLOW)),
+            ("hop limit", is_same(HOP_LIMIT)),
+            ("scope", is_same(SCOPE)),
+            ("MLID", is_same(LID)),
+            (
+                "packet lifetime",
+                self.lifetime()
+                    .is_met_by(group.lifetime & VALUE, lifetime_size),
+            ),
+        ];
+        checks.into_iter().find(|it| !it.1).map(|it| it.0)
     }
 }
 
 impl Sa<'_> {
-    /// The port and the state that a join or a leave is about. A port speaks only for itself.
-    fn joining_port(&self, query: &Query<McMemberRecord>) -> Result<(PortId, u8), SaStatus> {
+    pub(super) fn may_see_group(&self, group: &McMemberRecord) -> bool {
+        self.is_requester_an_sm || self.is_requester_in(group.partition.get())
+    }
+
+    fn joiner(&self, query: &Query<McMemberRecord>) -> Result<Joiner, Refusal> {
         if !query.has(component::PORT) || !query.has(component::STATE) {
-            return Err(SaStatus::InsufficientComponents);
+            return Err(SaStatus::InsufficientComponents.because("it names no port or no state"));
         }
-        let port = self
-            .owner_of_gid(&query.template.port)
-            .ok_or(SaStatus::InvalidGid)?;
-        let state = query.template.scope_and_state & STATE;
-        (state != 0 && self.requester == Some(port))
-            .then_some((port, state))
-            .ok_or(SaStatus::Invalid)
+        query.constraints()?;
+        let (gid, state) = (&query.template.port, query.template.scope_and_state & STATE);
+        let guid = (self.guid_in(gid))
+            .ok_or_else(|| SaStatus::InvalidGid.because("the port's GID is of another subnet"))?;
+        match self.owner_of_gid(gid).filter(|&it| self.may_see(it)) {
+            None => invalid(format!("it shares no partition with a port {guid:#018x}")),
+            Some(_) if state == 0 => invalid("its join state is 0"),
+            Some(port) => Ok(Joiner { port, guid, state }),
+        }
     }
 
-    fn unused_gid(&self) -> Gid {
-        let base = (0xff12_a01b << 96) | (u128::from(self.parameters.prefix()) << 32);
-        let mut all = (base + 1..).map(u128::to_be_bytes);
-        all.find(|it| !self.groups.by_gid.contains_key(it))
-            .unwrap_or_default()
+    /// A membership that a port made itself is its own. Any other is its partition's.
+    fn check_right(
+        &self,
+        joiner: &Joiner,
+        pkey: u16,
+        held: Option<&Member>,
+    ) -> Result<(), Refusal> {
+        let name = || self.subnet.name(joiner.port);
+        if !self.is_requester_in(pkey) {
+            invalid(format!("it is not in partition {:#06x}", base(pkey)))
+        } else if !self.is_in(joiner.port, pkey) {
+            invalid(format!(
+                "{} is not in partition {:#06x}",
+                name(),
+                base(pkey)
+            ))
+        } else if held.is_some_and(|it| !it.is_proxy) && self.requester != Some(joiner.port) {
+            invalid(format!("{} has joined by itself", name()))
+        } else {
+            Ok(())
+        }
     }
 
-    /// IPoIB's hosts could not join a group of theirs that is unlike their broadcast group.
-    fn would_shut_out(&self, group: Gid, pkey: u16, qkey: u32) -> bool {
-        ipoib_pkey(group.into()).is_some_and(|named| {
-            let mut broadcast = GroupSpec::broadcast(named).mgid.octets();
-            broadcast[1] = group[1];
-            let broadcast = self.groups.by_gid.get(&broadcast);
-            named | FULL_MEMBER != pkey || broadcast.is_some_and(|it| it.record.q_key != qkey)
-        })
+    fn limits_of(&self, joiner: &Joiner) -> (u32, u32) {
+        self.limits_at(joiner.port).unwrap_or_default()
     }
 
-    fn new_group(
+    /// `name` is for the message.
+    fn check_fit(
         &self,
         query: &Query<McMemberRecord>,
-        state: u8,
-        (mtu, rate): (u32, u32),
-    ) -> Result<McMemberRecord, SaStatus> {
-        use component::*;
-        let asked = &query.template;
-        if state & (join::FULL | join::FULL_SENDER) == 0 {
-            return Err(SaStatus::Invalid);
-        } else if ![Q_KEY, TRAFFIC_CLASS, PARTITION, LEVEL, FLOW]
-            .into_iter()
-            .all(|it| query.has(it))
-        {
-            return Err(SaStatus::InsufficientComponents);
+        joiner: &Joiner,
+        (group, name): (&McMemberRecord, &str),
+    ) -> Result<(), Refusal> {
+        let (spec, (mtu, rate)) = (group.spec(), self.limits_of(joiner));
+        let (its_mtu, its_rate) = (mtu_size(spec.mtu), rate_size(spec.rate));
+        if let Some(what) = query.difference(group) {
+            invalid(format!(
+                "it asks for another {what} than {name} has: {spec}"
+            ))
+        } else if its_mtu > mtu {
+            invalid(format!(
+                "{name} has an MTU of {its_mtu} bytes, and the port only {mtu}"
+            ))
+        } else if its_rate > rate {
+            let [its_rate, rate] = [its_rate, rate].map(gigabits);
+            invalid(format!(
+                "{name} has a rate of {its_rate}, and the port only {rate}"
+            ))
+        } else {
+            Ok(())
         }
-        let group = Some(asked.group)
-            .filter(|it| query.has(GROUP) && *it != [0; 16])
-            .unwrap_or_else(|| self.unused_gid());
-        let pkey = asked.partition.get() | FULL_MEMBER;
-        if group[0] != 0xff
-            || !self.is_requester_in(pkey)
-            || self.would_shut_out(group, pkey, asked.q_key.get())
-        {
-            return Err(SaStatus::Invalid);
-        }
-        // Unless it asks for more, a group gets what later members are likely to manage too.
-        let choose = |selector, byte, modest: u8, limit: u32, size: fn(u8) -> u32| {
-            let constraint = query.constraint(selector, byte);
-            let code = constraint
-                .best(limit.min(size(modest)), size)
-                .or(constraint.best(limit, size));
-            code.map(|it| EXACTLY | it).ok_or(SaStatus::Invalid)
+    }
+
+    /// With the best MTU and rate that the creator's port has and that it allows.
+    fn as_asked(
+        &self,
+        query: &Query<McMemberRecord>,
+        joiner: &Joiner,
+    ) -> Result<McMemberRecord, Refusal> {
+        let ([mtu, rate], limits) = (query.constraints()?, self.limits_of(joiner));
+        let timeout = lifetime_size(self.parameters.byte(Parameter::SubnetTimeout));
+        let lifetime = [timeout, u32::MAX].map(|it| query.lifetime().best(it, lifetime_size));
+        let exactly = |code: Option<u8>, what| match code {
+            Some(code) => Ok(EXACTLY | code),
+            None => invalid(format!("the port cannot have the {what} that it asks for")),
         };
+        let asked = &query.template;
         Ok(McMemberRecord {
-            group,
             q_key: asked.q_key,
-            mtu: choose(MTU_SELECTOR, asked.mtu, DEFAULT_MTU, mtu, mtu_size)?,
+            mtu: exactly(mtu.best(limits.0, mtu_size), "MTU")?,
             traffic_class: asked.traffic_class,
-            partition: pkey.into(),
-            rate: choose(RATE_SELECTOR, asked.rate, DEFAULT_RATE, rate, rate_size)?,
-            lifetime: choose(
-                LIFETIME_SELECTOR,
-                asked.lifetime,
-                self.parameters.byte(Parameter::SubnetTimeout),
-                u32::MAX,
-                lifetime_size,
-            )?,
+            partition: (asked.partition.get() | FULL_MEMBER).into(),
+            rate: exactly(rate.best(limits.1, rate_size), "rate")?,
+            lifetime: exactly(lifetime[0].or(lifetime[1]), "packet lifetime")?,
             level_flow_and_hops: asked.level_flow_and_hops,
-            scope_and_state: group[1] << 4,
             ..McMemberRecord::new_zeroed()
         })
     }
 
-    pub(super) fn join(
+    fn create(
         &mut self,
-        query: Query<McMemberRecord>,
-    ) -> Result<McMemberRecord, SaStatus> {
-        let (port, state) = self.joining_port(&query)?;
-        let limits = self.limits_at(port).ok_or(SaStatus::Invalid)?;
-        let admits = |it: &McMemberRecord| {
-            let is_able =
-                mtu_size(it.mtu & VALUE) <= limits.0 && rate_size(it.rate & VALUE) <= limits.1;
-            is_able && query.fits(it) && self.is_requester_in(it.partition.get())
-        };
-        let gid = &query.template.group;
-        let group = match self
-            .groups
-            .by_gid
-            .get(gid)
-            .filter(|_| query.has(component::GROUP))
+        query: &Query<McMemberRecord>,
+        joiner: &Joiner,
+    ) -> Result<McMemberRecord, Refusal> {
+        use component::*;
+        let asked = &query.template;
+        let needed = [Q_KEY, TRAFFIC_CLASS, PARTITION, LEVEL, FLOW];
+        if joiner.state & (join::FULL | join::FULL_SENDER) == 0 {
+            return invalid("there is no such group, and only a full member can create one");
+        } else if !needed.into_iter().all(|it| query.has(it)) {
+            let why = "there is no such group, and it gives too few parameters to create one";
+            return Err(SaStatus::InsufficientComponents.because(why));
+        }
+        let pkey = asked.partition.get() | FULL_MEMBER;
+        self.check_right(joiner, pkey, None)?;
+
+        let named = Some(asked.group).filter(|it| query.has(GROUP) && *it != [0; 16]);
+        let existing = |mgid: std::net::Ipv6Addr| self.groups.by_gid.get(&mgid.octets());
+        if let Some(why) = named.and_then(|it| objection(it.into(), |it| existing(it).is_some())) {
+            return invalid(why);
+        } else if named
+            .and_then(|it| ipoib_pkey(it.into()))
+            .is_some_and(|it| it | FULL_MEMBER != pkey)
         {
-            Some(group) if admits(&group.record) => self.groups.by_gid.get_mut(gid),
-            Some(group)
-                if !group.gives_way() || !self.is_requester_in(group.record.partition.get()) =>
-            {
-                return Err(SaStatus::Invalid)
+            return invalid(format!("the P_Key in its MGID is not {pkey:#06x}"));
+        }
+        // IPoIB's hosts could not join a group of theirs that is unlike their broadcast group.
+        let mut record = match named.and_then(|it| existing(broadcast_of(it.into())?)) {
+            Some(Group { record, .. }) => {
+                self.check_fit(&query.without(LID), joiner, (record, "the broadcast group"))?;
+                *record
             }
-            _ => {
-                let record = self.new_group(&query, state, limits)?;
-                self.groups.create(record, Origin::Joined, self.subnet)
-            }
+            None => self.as_asked(query, joiner)?,
         };
-        let group = group.ok_or(SaStatus::NoResources)?;
-        let membership = group.members.entry(self.subnet[port].guid).or_default();
-        *membership |= state;
-        let answer = group.record.of(query.template.port, *membership);
-        self.groups.has_changed = true;
-        Ok(answer)
+        let scope = Some(asked.scope_and_state >> 4).filter(|_| query.has(SCOPE));
+        let (scope, prefix) = (scope.unwrap_or(LINK_LOCAL), self.parameters.prefix());
+        record.group = named.unwrap_or_else(|| self.groups.unused_gid(scope, prefix));
+        (record.lid, record.scope_and_state) = (0.into(), record.group[1] << 4);
+        (self.groups.create(record, Origin::Joined))
+            .ok_or_else(|| SaStatus::NoResources.because("the switches have no multicast LID left"))
     }
 
+    fn named_group(&self, query: &Query<McMemberRecord>) -> Option<&Group> {
+        let group = self.groups.by_gid.get(&query.template.group);
+        group.filter(|_| query.has(component::GROUP))
+    }
+
+    pub(super) fn join(&mut self, query: Query<McMemberRecord>) -> Result<McMemberRecord, Refusal> {
+        let joiner = self.joiner(&query)?;
+        let (record, held) = match self.named_group(&query) {
+            None => (self.create(&query, &joiner)?, 0),
+            Some(group) => {
+                let held = group.members.get(&joiner.guid);
+                self.check_right(&joiner, group.record.partition.get(), held)?;
+                match self.check_fit(&query, &joiner, (&group.record, "the group")) {
+                    Ok(()) => (group.record, held.map_or(0, |it| it.state)),
+                    Err(_) if group.gives_way() => (self.create(&query, &joiner)?, 0),
+                    Err(refusal) => return Err(refusal),
+                }
+            }
+        };
+        let member = Member {
+            port: self.subnet[joiner.port].guid,
+            state: held | joiner.state,
+            is_proxy: self.requester != Some(joiner.port),
+        };
+        self.groups.set_member(&record.group, joiner.guid, member);
+        Ok(record.of(query.template.port, member.state, member.is_proxy))
+    }
+
+    /// The answer has the state that is left.
     pub(super) fn leave(
         &mut self,
         query: Query<McMemberRecord>,
-    ) -> Result<McMemberRecord, SaStatus> {
-        let (port, state) = self.joining_port(&query)?;
-        let (gid, guid) = (&query.template.group, self.subnet[port].guid);
-        let group = self.groups.by_gid.get_mut(gid).ok_or(SaStatus::Invalid)?;
-        let held = group
-            .members
-            .get(&guid)
-            .copied()
-            .filter(|it| it & state != 0)
-            .ok_or(SaStatus::Invalid)?;
-        match held & !state {
-            0 => group.members.remove(&guid),
-            rest => group.members.insert(guid, rest),
-        };
-        let answer = group.record.of(query.template.port, held & state);
-        self.groups.remove_if_deserted(gid);
-        self.groups.has_changed = true;
-        Ok(answer)
+    ) -> Result<McMemberRecord, Refusal> {
+        let joiner = self.joiner(&query)?;
+        let held = |it: &Group| Some((it.record, *it.members.get(&joiner.guid)?));
+        // It is no fault worth logging: hosts leave what a new master has never heard of.
+        let (record, mut member) =
+            (self.named_group(&query).and_then(held)).ok_or(SaStatus::Invalid)?;
+        self.check_right(&joiner, record.partition.get(), Some(&member))?;
+        if joiner.state & !member.state != 0 {
+            let (asked, held) = (joiner.state, member.state);
+            return invalid(format!(
+                "it gives up the join state {asked:#x}, but has {held:#x}"
+            ));
+        }
+        member.state &= !joiner.state;
+        self.groups.set_member(&record.group, joiner.guid, member);
+        Ok(record.of(query.template.port, member.state, member.is_proxy))
     }
 
     /// A record for each group; or for each member, if the requester is trusted or names a port.
@@ -212,29 +304,34 @@ impl Sa<'_> {
         &self,
         query: Query<McMemberRecord>,
         is_trusted: bool,
-    ) -> Vec<McMemberRecord> {
+    ) -> Result<Vec<McMemberRecord>, Refusal> {
+        use component::*;
+        query.constraints()?;
+        let all = (!query.has(GROUP)).then(|| self.groups.by_gid.values());
+        let groups = (self.named_group(&query).into_iter()).chain(all.into_iter().flatten());
+        let named = query.has(PORT).then(|| self.guid_in(&query.template.port));
         let mut records = Vec::new();
-        let named = query
-            .has(component::PORT)
-            .then(|| self.owner_of_gid(&query.template.port));
-        for group in self.groups.by_gid.values() {
-            if !query.fits(&group.record)
-                || !(self.is_requester_an_sm || self.is_requester_in(group.record.partition.get()))
-            {
+        for Group {
+            record, members, ..
+        } in groups
+        {
+            if query.difference(record).is_some() || !self.may_see_group(record) {
                 continue;
             }
-            if named.is_none() && (!is_trusted || group.members.is_empty()) {
-                records.push(group.record);
+            if named.is_none() && (!is_trusted || members.is_empty()) {
+                records.push(*record);
                 continue;
             }
-            let ports = group
-                .members
-                .iter()
-                .filter_map(|(guid, &state)| Some((*self.subnet.by_port_guid.get(guid)?, state)));
-            let ports = ports
-                .filter(|it| self.may_see(it.0) && named.is_none_or(|port| port == Some(it.0)));
-            records.extend(ports.map(|(port, state)| group.record.of(self.gid_of(port), state)));
+            let is_shown = |(guid, member): &(&Guid, &Member)| {
+                let port = self.subnet.by_port_guid.get(&member.port);
+                named.is_none_or(|it| it == Some(**guid))
+                    && port.is_some_and(|&it| self.may_see(it))
+            };
+            let shown = members.iter().filter(is_shown);
+            let shown =
+                shown.map(|(&guid, it)| record.of(self.gid_of(guid), it.state, it.is_proxy));
+            records.extend(shown.filter(|it| query.only(&[STATE, PROXY]).matches(it, &[])));
         }
-        records
+        Ok(records)
     }
 }

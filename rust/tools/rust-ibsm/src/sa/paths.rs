@@ -3,156 +3,154 @@
 //! Path records, from the tables that the switches were given.
 
 use super::{
+    path_record::{component, PathRecord, REVERSIBLE},
     query::{
-        lifetime_size, mtu_size, rate_size, record, Query, Record, SaStatus, EXACTLY, FLOW_LABEL,
-        VALUE,
+        gigabits, lifetime_size, mtu_size, rate_size, Constraint, Query, Refusal, SaStatus, EXACTLY,
     },
     Sa,
 };
 use crate::{
-    group_spec::{Gid, GroupSpec},
+    attributes::FULL_MEMBER,
+    group_spec::Gid,
     parameters::Parameter,
     pkey_table::base,
-    subnet::{Lid, PortId},
+    subnet::{Guid, Lid, PortId},
 };
 use mad_port::Route;
-use zerocopy::{
-    big_endian::{U16, U32},
-    FromZeros,
-};
+use std::{fmt, net::Ipv6Addr};
+use zerocopy::FromZeros;
 
-record! {
-    PathRecord = 0x35, [
-        32, 32, 128, 128, 16, 16, 1, 3, 20, 8, 8, 1, 7, 16, 12, 4, 2, 6, 2, 6, 2, 6, 8, 48
-    ] {
-        service: [u8; 8],
-        destination: Gid,
-        source: Gid,
-        destination_lid: U16,
-        source_lid: U16,
-        flow_and_hops: U32,
-        traffic_class: u8,
-        reversible_and_count: u8,
-        partition: U16,
-        class_and_level: U16,
-        mtu: u8,
-        rate: u8,
-        lifetime: u8,
-        preference: u8,
-        reserved: [u8; 6],
-    }
-}
-
-mod component {
-    pub const SERVICE: u32 = 0;
-    pub const DESTINATION: u32 = 2;
-    pub const SOURCE: u32 = 3;
-    pub const DESTINATION_LID: u32 = 4;
-    pub const SOURCE_LID: u32 = 5;
-    pub const TRAFFIC_CLASS: u32 = 10;
-    pub const COUNT: u32 = 12;
-    pub const PARTITION: u32 = 13;
-    pub const LEVEL: u32 = 15;
-    pub const MTU_SELECTOR: u32 = 16;
-    pub const RATE_SELECTOR: u32 = 18;
-    pub const LIFETIME_SELECTOR: u32 = 20;
-}
-
-const REVERSIBLE: u8 = 0x80;
-const LEVEL: u16 = 0xf;
-const LINK_LOCAL: u64 = 0xfe80 << 48;
 /// A query without ends on a large subnet would hold everything else up.
 const MOST_PAIRS: usize = 1 << 20;
 
-/// A port, and the LID that was asked for, if any.
-type End = (PortId, Option<Lid>);
-
-impl Query<PathRecord> {
-    pub fn between(source: Lid, destination: Lid, pkey: u16) -> Self {
-        use component::*;
-        let template = PathRecord {
-            source_lid: source.into(),
-            destination_lid: destination.into(),
-            partition: pkey.into(),
-            ..PathRecord::new_zeroed()
-        };
-        Self::of(template, &[SOURCE_LID, DESTINATION_LID, PARTITION])
-    }
-
-    pub fn to_group(destination: Gid) -> Self {
-        Self::of(
-            PathRecord {
-                destination,
-                ..PathRecord::new_zeroed()
-            },
-            &[component::DESTINATION],
-        )
-    }
+#[derive(Clone, Copy)]
+pub struct End {
+    port: PortId,
+    /// Its own, or an alias.
+    guid: Guid,
+    /// The one that was asked for, or 0 for any.
+    lid: Lid,
 }
 
-impl PathRecord {
-    pub fn level(&self) -> u8 {
-        (self.class_and_level.get() & LEVEL) as u8
-    }
+#[derive(Clone, Copy)]
+pub enum NoPath {
+    Unrouted,
+    NoPartition,
+    Partition(u16),
+    Mtu(u32),
+    Rate(u32),
+    Lifetime,
+}
 
-    /// A path to a group tells all of it but its Q_Key.
-    pub fn describe(&self, group: GroupSpec) -> GroupSpec {
-        GroupSpec {
-            mlid: self.destination_lid.get(),
-            mtu: self.mtu & VALUE,
-            rate: self.rate & VALUE,
-            sl: self.level(),
-            tclass: self.traffic_class,
-            flow_label: (self.flow_and_hops.get() >> 8) & FLOW_LABEL,
-            hop_limit: self.flow_and_hops.get() as u8,
-            packet_life: Some(self.lifetime & VALUE),
-            ..group
+impl fmt::Display for NoPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Unrouted => write!(f, "the switches have no route between them"),
+            Self::NoPartition => write!(f, "they share no partition in which one is a full member"),
+            Self::Partition(pkey) => write!(
+                f,
+                "both must be in partition {:#06x}, and one as a full member",
+                base(pkey)
+            ),
+            Self::Mtu(most) => write!(f, "its MTU of {most} bytes is not what was asked for"),
+            Self::Rate(most) => {
+                write!(
+                    f,
+                    "its rate of {} is not what was asked for",
+                    gigabits(most)
+                )
+            }
+            Self::Lifetime => write!(f, "its packet lifetime is not what was asked for"),
         }
     }
 }
 
+/// A query whose codes have been checked.
+#[derive(Clone, Copy)]
+pub struct Wish {
+    query: Query<PathRecord>,
+    mtu: Constraint,
+    rate: Constraint,
+}
+
+impl Wish {
+    pub fn new(query: Query<PathRecord>) -> Result<Self, Refusal> {
+        let [mtu, rate] = query.mtu_and_rate(
+            (component::MTU_SELECTOR, query.template.mtu),
+            (component::RATE_SELECTOR, query.template.rate),
+        )?;
+        Ok(Self { query, mtu, rate })
+    }
+
+    /// The most paths that it asks for.
+    pub fn count(&self) -> Option<usize> {
+        let count = self.query.template.reversible_and_count & !REVERSIBLE;
+        (count != 0 && self.query.has(component::COUNT)).then_some(count.into())
+    }
+}
+
+/// Each pair of indices once. Those that share neither come first, since such paths are the most
+/// likely to be apart.
+pub fn disjoint_first(near: usize, far: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..near * far).map(move |it| ((it % far + it / far) % near, it % far))
+}
+
 impl Sa<'_> {
-    pub(super) fn gid_of(&self, port: PortId) -> Gid {
-        ((u128::from(self.parameters.prefix()) << 64) | u128::from(self.subnet[port].guid))
-            .to_be_bytes()
-    }
-
-    pub(super) fn owner_of_gid(&self, gid: &Gid) -> Option<PortId> {
-        let gid = u128::from_be_bytes(*gid);
-        let is_ours = [self.parameters.prefix(), LINK_LOCAL].contains(&((gid >> 64) as u64));
-        self.subnet
-            .by_port_guid
-            .get(&(gid as u64))
-            .copied()
-            .filter(|_| is_ours)
-    }
-
-    fn ends(&self, gid: Option<&Gid>, lid: Option<Lid>) -> Result<Vec<End>, SaStatus> {
-        let by_gid = gid
-            .map(|it| self.owner_of_gid(it).ok_or(SaStatus::InvalidGid))
-            .transpose()?;
-        let by_lid = lid
-            .map(|it| self.subnet.owner_of(it).ok_or(SaStatus::NoRecords))
-            .transpose()?;
-        let mut ends = match by_gid.or(by_lid) {
-            Some(port) => Vec::from_iter(by_lid.is_none_or(|it| it == port).then_some((port, lid))),
-            None => self.subnet.end_ports().map(|it| (it.0, None)).collect(),
+    /// The port with this GID, this LID or both. `None` if neither is given.
+    pub(super) fn end(&self, gid: Option<&Gid>, lid: Option<Lid>) -> Result<Option<End>, Refusal> {
+        let absent = |what| SaStatus::NoRecords.because(format!("no port has the {what}"));
+        let by_gid = gid.map(|&gid| {
+            let found = self.owner_of_gid(&gid).zip(self.guid_in(&gid));
+            found.ok_or_else(|| absent(format!("GID {}", Ipv6Addr::from(gid))))
+        });
+        let by_lid = lid.map(|lid| {
+            let found = self
+                .subnet
+                .owner_of(lid)
+                .map(|it| (it, self.subnet[it].guid));
+            found.ok_or_else(|| absent(format!("LID {lid}")))
+        });
+        let (by_gid, by_lid) = (by_gid.transpose()?, by_lid.transpose()?);
+        let Some((port, guid)) = by_gid.or(by_lid) else {
+            return Ok(None);
         };
-        ends.retain(|it| self.may_see(it.0));
-        Ok(ends)
+        let lid = lid.unwrap_or(0);
+        if by_lid.is_some_and(|it| it.0 != port) {
+            Err(SaStatus::Invalid
+                .because(format!("LID {lid} is not that of the port with the GID")))
+        } else if !self.may_see(port) {
+            Err(SaStatus::NoRecords.because(format!(
+                "it shares no partition with {} in which one is a full member",
+                self.subnet.name(port)
+            )))
+        } else {
+            Ok(Some(End { port, guid, lid }))
+        }
+    }
+
+    fn all_ends(&self) -> Vec<End> {
+        let ports = self.subnet.end_ports().filter(|it| self.may_see(it.0));
+        let ends = ports.map(|(port, it, _)| End {
+            port,
+            guid: it.guid,
+            lid: 0,
+        });
+        ends.collect()
     }
 
     /// The MTU in bytes and the rate in Mb/s that a port can take.
     pub(super) fn limits_at(&self, port: PortId) -> Option<(u32, u32)> {
         let info = self.subnet[port].info?;
-        Some(match port.number {
-            // A switch's own port has no link to limit its rate.
-            0 => (mtu_size(info.mtu_capacity().max(1)), u32::MAX),
-            _ => (
-                mtu_size(info.neighbor_mtu().min(info.mtu_capacity())),
-                self.subnet.rate(port)?.max(rate_size(2)),
-            ),
-        })
+        let mtu = match port.number {
+            0 => info.mtu_capacity().max(1),
+            _ => info.neighbor_mtu().min(info.mtu_capacity()),
+        };
+        // A switch's own port has no link, and is as fast as the best that the switch has.
+        let links = self
+            .ports_behind(port)
+            .filter(|&it| self.subnet[it].peer.is_some());
+        let rate = links.filter_map(|it| self.subnet.rate(it)).max();
+        Some((mtu_size(mtu), rate.unwrap_or(0).max(rate_size(2))))
     }
 
     /// The least of those along the way, or `None` if the tables lead nowhere.
@@ -180,61 +178,101 @@ impl Sa<'_> {
         None
     }
 
-    fn path(
-        &self,
-        query: &Query<PathRecord>,
-        source: (PortId, Lid),
-        target: (PortId, Lid),
-    ) -> Option<PathRecord> {
-        let out = self.limits(source.0, target.0, target.1)?;
-        let back = self.limits(target.0, source.0, source.1)?;
-        let asked = &query.template;
-        let (near, far) = (self.keys(source.0)?, self.keys(target.0)?);
-        let pkey = match query.has(component::PARTITION) {
-            true => Some(asked.partition.get()).filter(|&it| near.reaches(far, it)),
-            false => near.shared_with(far),
-        }?;
+    /// Both ends have their LIDs.
+    fn path(&self, wish: &Wish, source: End, target: End) -> Result<PathRecord, NoPath> {
+        let (query, asked) = (&wish.query, &wish.query.template);
+        let (near, far) =
+            (self.keys(source.port).zip(self.keys(target.port))).ok_or(NoPath::NoPartition)?;
+        let pkey = match (query.has(component::PARTITION), asked.partition.get()) {
+            (true, pkey) if near.reaches(far, pkey) => pkey,
+            (true, pkey) => return Err(NoPath::Partition(pkey)),
+            (false, _) => near.shared_with(far).ok_or(NoPath::NoPartition)?,
+        };
+        let out = self.limits(source.port, target.port, target.lid);
+        let back = self.limits(target.port, source.port, source.lid);
+        let (out, back) = out.zip(back).ok_or(NoPath::Unrouted)?;
+        let (mtu, rate) = (out.0.min(back.0), out.1.min(back.1));
         let level = match query.has(component::LEVEL) {
             true => asked.level(),
             false => self.levels.get(&base(pkey)).copied().unwrap_or(0),
         };
-        let lifetime = match source.0 == target.0 {
+        let lifetime = match source.port == target.port {
             true => 0,
             false => self.parameters.byte(Parameter::SubnetTimeout),
         };
+        let lifetime = query
+            .constraint(component::LIFETIME_SELECTOR, asked.lifetime)
+            .best(lifetime_size(lifetime), lifetime_size);
         let given = |component| u8::from(query.has(component));
-        Some(PathRecord {
+        Ok(PathRecord {
             service: asked.service.map(|it| it * given(component::SERVICE)),
-            destination: self.gid_of(target.0),
-            source: self.gid_of(source.0),
-            destination_lid: target.1.into(),
-            source_lid: source.1.into(),
+            destination: self.gid_of(target.guid),
+            source: self.gid_of(source.guid),
+            destination_lid: target.lid.into(),
+            source_lid: source.lid.into(),
             traffic_class: asked.traffic_class * given(component::TRAFFIC_CLASS),
             reversible_and_count: REVERSIBLE,
             partition: pkey.into(),
             class_and_level: u16::from(level).into(),
-            mtu: EXACTLY
-                | query
-                    .constraint(component::MTU_SELECTOR, asked.mtu)
-                    .best(out.0.min(back.0), mtu_size)?,
-            rate: EXACTLY
-                | query
-                    .constraint(component::RATE_SELECTOR, asked.rate)
-                    .best(out.1.min(back.1), rate_size)?,
-            lifetime: EXACTLY
-                | query
-                    .constraint(component::LIFETIME_SELECTOR, asked.lifetime)
-                    .best(lifetime_size(lifetime), lifetime_size)?,
+            mtu: EXACTLY | wish.mtu.best(mtu, mtu_size).ok_or(NoPath::Mtu(mtu))?,
+            rate: EXACTLY | wish.rate.best(rate, rate_size).ok_or(NoPath::Rate(rate))?,
+            lifetime: EXACTLY | lifetime.ok_or(NoPath::Lifetime)?,
             ..PathRecord::new_zeroed()
         })
     }
 
-    fn lids(&self, (port, asked): End) -> Vec<(PortId, Lid)> {
-        let first = self.subnet[port].lid;
-        let all = (first..first + (1 << self.subnet[port].lmc)).filter(|_| first != 0);
-        all.filter(|&it| asked.is_none_or(|lid| lid == it))
-            .map(|it| (port, it))
-            .collect()
+    fn with_lids(&self, end: End) -> Vec<End> {
+        let port = &self.subnet[end.port];
+        let all = (port.lid..port.lid + (1 << port.lmc)).filter(|_| port.lid != 0);
+        let lids = all.filter(|it| [0, *it].contains(&end.lid));
+        lids.map(|lid| End { lid, ..end }).collect()
+    }
+
+    /// One for each pair of their LIDs.
+    pub(super) fn paths_between(
+        &self,
+        wish: Wish,
+        source: End,
+        target: End,
+    ) -> impl Iterator<Item = Result<PathRecord, NoPath>> + '_ {
+        let (near, far) = (self.with_lids(source), self.with_lids(target));
+        disjoint_first(near.len(), far.len()).map(move |it| self.path(&wish, near[it.0], far[it.1]))
+    }
+
+    /// A source, if there is one, must be a member.
+    fn path_to_group(&self, wish: Wish, source: Option<End>) -> Result<PathRecord, Refusal> {
+        use component::*;
+        let (query, asked) = (&wish.query, &wish.query.template);
+        let refusal = |why| {
+            let mgid = Ipv6Addr::from(asked.destination);
+            SaStatus::NoRecords.because(format!("the group {mgid} {why}"))
+        };
+        let group = self.groups.by_gid.get(&asked.destination);
+        let group = (group.filter(|it| self.may_see_group(&it.record)))
+            .ok_or_else(|| refusal("is in none of its partitions"))?;
+        if source.is_some_and(|it| !group.members.contains_key(&it.guid)) {
+            return Err(refusal("does not have the source as a member"));
+        }
+        let spec = group.record.spec();
+        let path = PathRecord {
+            destination_lid: spec.mlid.into(),
+            flow_and_hops: ((spec.flow_label << 8) | u32::from(spec.hop_limit)).into(),
+            traffic_class: spec.tclass,
+            reversible_and_count: 0,
+            partition: spec.pkey.into(),
+            class_and_level: u16::from(spec.sl).into(),
+            mtu: group.record.mtu,
+            rate: group.record.rate,
+            lifetime: group.record.lifetime,
+            ..*asked
+        };
+        let exact = [DESTINATION_LID, FLOW, HOP_LIMIT, TRAFFIC_CLASS, LEVEL];
+        let fits = query.only(&exact).matches(&path, &[])
+            && (!query.has(PARTITION) || asked.partition.get() | FULL_MEMBER == spec.pkey)
+            && wish.mtu.is_met_by(spec.mtu, mtu_size)
+            && wish.rate.is_met_by(spec.rate, rate_size);
+        fits.then_some(path)
+            .ok_or_else(|| refusal("does not have the parameters that were asked for"))
     }
 
     /// With `only_one` each pair of ports has just its first path.
@@ -242,46 +280,48 @@ impl Sa<'_> {
         &self,
         query: Query<PathRecord>,
         only_one: bool,
-    ) -> Result<impl Iterator<Item = PathRecord> + '_, SaStatus> {
-        let asked = &query.template;
-        let sources = self.ends(
-            query.has(component::SOURCE).then_some(&asked.source),
-            query
-                .has(component::SOURCE_LID)
-                .then_some(asked.source_lid.get()),
+    ) -> Result<Box<dyn Iterator<Item = PathRecord> + '_>, Refusal> {
+        use component::*;
+        let (wish, asked) = (Wish::new(query)?, &query.template);
+        let source = self.end(
+            query.has(SOURCE).then_some(&asked.source),
+            query.has(SOURCE_LID).then_some(asked.source_lid.get()),
         )?;
-        let targets = self.ends(
-            query
-                .has(component::DESTINATION)
-                .then_some(&asked.destination),
-            query
-                .has(component::DESTINATION_LID)
-                .then_some(asked.destination_lid.get()),
-        )?;
-        if sources.len() * targets.len() > MOST_PAIRS {
-            return Err(SaStatus::NoResources);
+        if query.has(DESTINATION) && Ipv6Addr::from(asked.destination).is_multicast() {
+            return Ok(Box::new([self.path_to_group(wish, source)?].into_iter()));
         }
-        let most = match asked.reversible_and_count & !REVERSIBLE {
-            _ if only_one => 1,
-            count @ 1.. if query.has(component::COUNT) => count.into(),
-            _ => usize::MAX,
+        let target = self.end(
+            query.has(DESTINATION).then_some(&asked.destination),
+            (query.has(DESTINATION_LID)).then_some(asked.destination_lid.get()),
+        )?;
+        let most = if only_one { Some(1) } else { wish.count() };
+        let between = move |source, target| {
+            let paths = self.paths_between(wish, source, target);
+            paths.take(most.unwrap_or(usize::MAX))
         };
-        let pairs = (0..sources.len() * targets.len())
-            .map(move |it| (sources[it / targets.len()], targets[it % targets.len()]));
-        Ok(pairs.flat_map(move |(source, target)| {
-            // Paths that share neither LID come first, since they are the most likely to be apart.
-            let (near, far) = (self.lids(source), self.lids(target));
-            let count = near.len() * far.len();
-            let choices = (0..count).map(move |it| {
-                (
-                    near[(it % far.len() + it / far.len()) % near.len()],
-                    far[it % far.len()],
-                )
-            });
-            let choices = Vec::from_iter(choices.take(most));
-            choices
-                .into_iter()
-                .filter_map(move |(source, target)| self.path(&query, source, target))
-        }))
+        if let Some((source, target)) = source.zip(target) {
+            let (found, failed): (Vec<_>, Vec<_>) =
+                between(source, target).partition(Result::is_ok);
+            return match failed.first() {
+                Some(Err(why)) if found.is_empty() => {
+                    let [near, far] = [source, target].map(|it| self.subnet.name(it.port));
+                    Err(SaStatus::NoRecords.because(format!("from {near} to {far}, {why}")))
+                }
+                _ => Ok(Box::new(found.into_iter().flatten())),
+            };
+        }
+        let [sources, targets] =
+            [source, target].map(|it| it.map_or_else(|| self.all_ends(), |it| vec![it]));
+        let count = sources.len() * targets.len();
+        if count > MOST_PAIRS {
+            return Err(
+                SaStatus::NoResources.because(format!("it is about {count} pairs of ports"))
+            );
+        }
+        let pairs =
+            (0..count).map(move |it| (sources[it / targets.len()], targets[it % targets.len()]));
+        Ok(Box::new(
+            pairs.flat_map(move |it| between(it.0, it.1).flatten()),
+        ))
     }
 }

@@ -18,6 +18,28 @@ pub enum SaStatus {
     TooManyRecords = 0x0400,
     InvalidGid = 0x0500,
     InsufficientComponents = 0x0600,
+    Denied = 0x0700,
+}
+
+pub struct Refusal {
+    pub status: SaStatus,
+    /// For the log, if an operator could want to know.
+    pub why: Option<String>,
+}
+
+impl SaStatus {
+    pub fn because(self, why: impl Into<String>) -> Refusal {
+        Refusal {
+            status: self,
+            why: Some(why.into()),
+        }
+    }
+}
+
+impl From<SaStatus> for Refusal {
+    fn from(status: SaStatus) -> Self {
+        Self { status, why: None }
+    }
 }
 
 pub trait Record: FromBytes + IntoBytes + Immutable + Copy {
@@ -74,6 +96,21 @@ impl<R: Record> Query<R> {
         (self.mask >> component) & 1 != 0
     }
 
+    /// With no other components than these.
+    pub fn only(&self, components: &[u32]) -> Self {
+        Self {
+            mask: self.mask & Self::of(self.template, components).mask,
+            ..*self
+        }
+    }
+
+    pub fn without(&self, component: u32) -> Self {
+        Self {
+            mask: self.mask & !(1 << component),
+            ..*self
+        }
+    }
+
     /// Whether `record` equals the template in each component that counts, but for `ignored`.
     pub fn matches(&self, record: &R, ignored: &[u32]) -> bool {
         let bit = |it: &R, at: u16| it.as_bytes()[usize::from(at / 8)] & (0x80 >> (at % 8));
@@ -85,6 +122,25 @@ impl<R: Record> Query<R> {
                 || ignored.contains(&component)
                 || bits.all(|at| bit(record, at) == bit(&self.template, at))
         })
+    }
+
+    /// The constraints on the MTU and the rate, each by its selector and its byte.
+    pub fn mtu_and_rate(
+        &self,
+        mtu: (u32, u8),
+        rate: (u32, u8),
+    ) -> Result<[Constraint; 2], Refusal> {
+        let checked = |name, (selector, byte): (u32, u8), size: fn(u8) -> u32| match self
+            .constraint(selector, byte)
+        {
+            Constraint::Any => Ok(Constraint::Any),
+            constraint if size(byte & VALUE) != 0 => Ok(constraint),
+            _ => Err(SaStatus::Invalid.because(format!("{} is no {name}", byte & VALUE))),
+        };
+        Ok([
+            checked("MTU code", mtu, mtu_size)?,
+            checked("rate code", rate, rate_size)?,
+        ])
     }
 
     /// The constraint in `byte`, which is the components `selector` and the next.
@@ -143,8 +199,9 @@ pub fn mtu_size(code: u8) -> u32 {
 
 /// In Mb/s, or 0 for an unknown code.
 pub fn rate_size(code: u8) -> u32 {
-    const GIGABITS_FROM_3: [u32; 20] = [
-        10, 30, 5, 20, 40, 60, 80, 120, 14, 56, 112, 168, 25, 100, 200, 300, 28, 50, 400, 600,
+    const GIGABITS_FROM_3: [u32; 22] = [
+        10, 30, 5, 20, 40, 60, 80, 120, 14, 56, 112, 168, 25, 100, 200, 300, 28, 50, 400, 600, 800,
+        1200,
     ];
     match code {
         ..2 => 0,
@@ -153,6 +210,11 @@ pub fn rate_size(code: u8) -> u32 {
             .get(usize::from(code) - 3)
             .map_or(0, |it| it * 1000),
     }
+}
+
+/// A rate in Mb/s, for a message.
+pub fn gigabits(rate: u32) -> String {
+    format!("{} Gb/s", f64::from(rate) / 1000.0)
 }
 
 pub fn lifetime_size(code: u8) -> u32 {

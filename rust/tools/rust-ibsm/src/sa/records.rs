@@ -3,10 +3,11 @@
 //! The records that describe nodes, ports, links and managers.
 
 use super::{
+    header::VERSION,
     query::{record, Query, Record},
-    Sa,
+    Sa, LID,
 };
-use crate::{attributes::SmInfo, subnet::PortId};
+use crate::attributes::SmInfo;
 use mad_port::attribute::{NodeDescription, NodeInfo, PortInfo};
 use zerocopy::big_endian::{U16, U32};
 
@@ -60,59 +61,58 @@ record! {
 }
 
 const MULTICAST: u16 = 1 << 9;
+const MULTIPATH: u16 = 1 << 10;
 const MATCHES_CAPABILITIES: u16 = 1 << 13;
+
+// The second mask.
+const MULTICAST_TOP: u32 = 1 << 3;
+const ALIAS_GUIDS: u32 = 1 << 5;
+const FULL_PORT_INFO: u32 = 1 << 6;
+const EXTENDED_SPEEDS: u32 = 1 << 7;
+const MULTICAST_SERVICES: u32 = 1 << 8;
 const FULL_SENDERS: u32 = 1 << 12;
+const WIDTH_2X: u32 = 1 << 13;
+const SPEED_HDR: u32 = 1 << 15;
 /// 4.096 us times two to this power.
 const RESPONSE_TIME: u32 = 18;
 
+/// The requester says there that it knows of extended speeds, which a record always has.
+const OPTIONS: u32 = 2;
 const CAPABILITIES: u32 = 7;
 /// In the modifier: a port matches if it has at least the template's capabilities.
 const AT_LEAST: u32 = 1 << 31;
 
 impl ClassPortInfo {
     pub fn ours() -> Self {
+        let more = (MULTICAST_TOP | ALIAS_GUIDS | FULL_PORT_INFO | MULTICAST_SERVICES)
+            | (FULL_SENDERS | EXTENDED_SPEEDS | WIDTH_2X | SPEED_HDR);
         Self {
-            versions: [1, super::VERSION],
-            capabilities: (MULTICAST | MATCHES_CAPABILITIES).into(),
-            more_and_response_time: ((FULL_SENDERS << 5) | RESPONSE_TIME).into(),
+            versions: [1, VERSION],
+            capabilities: (MULTICAST | MULTIPATH | MATCHES_CAPABILITIES).into(),
+            more_and_response_time: ((more << 5) | RESPONSE_TIME).into(),
             redirection_and_traps: [0; 64],
         }
     }
 }
 
 impl Sa<'_> {
-    fn lid_of(&self, port: PortId) -> U16 {
-        self.subnet[self.subnet.end_port(port)].lid.into()
-    }
-
-    /// Any of a port's LIDs stands for it.
-    fn to_first(&self, lid: &mut U16) {
-        *lid = self
-            .subnet
-            .owner_of(lid.get())
-            .map_or(*lid, |it| self.lid_of(it));
-    }
-
     pub(super) fn nodes(
         &self,
         mut query: Query<NodeRecord>,
     ) -> impl Iterator<Item = NodeRecord> + '_ {
-        self.to_first(&mut query.template.lid);
-        let records =
-            self.subnet
-                .end_ports()
-                .filter(|it| self.may_see(it.0))
-                .map(|(id, port, _)| {
-                    let node = &self.subnet[id.node];
-                    let mut info = node.info;
-                    (info.local_port, info.port_guid) = (id.number, port.guid.into());
-                    NodeRecord {
-                        lid: port.lid.into(),
-                        reserved: U16::ZERO,
-                        info,
-                        description: node.description,
-                    }
-                });
+        let records = self
+            .addressed(query.has(LID), &mut query.template.lid)
+            .map(|id| {
+                let (node, port) = (&self.subnet[id.node], &self.subnet[id]);
+                let mut info = node.info;
+                (info.local_port, info.port_guid) = (id.number, port.guid.into());
+                NodeRecord {
+                    lid: port.lid.into(),
+                    reserved: U16::ZERO,
+                    info,
+                    description: node.description,
+                }
+            });
         records.filter(move |it| query.matches(it, &[]))
     }
 
@@ -121,28 +121,27 @@ impl Sa<'_> {
         mut query: Query<PortInfoRecord>,
         modifier: u32,
     ) -> impl Iterator<Item = PortInfoRecord> + '_ {
-        self.to_first(&mut query.template.lid);
         let records = self
-            .subnet
-            .ports()
-            .filter(|it| self.may_see(it.0))
-            .map(|(id, _, info)| {
-                let mut info = *info;
+            .addressed(query.has(LID), &mut query.template.lid)
+            .flat_map(|it| self.ports_behind(it))
+            .filter_map(|id| {
+                let mut info = self.subnet[id].info?;
                 info.m_key.set(0);
-                PortInfoRecord {
+                Some(PortInfoRecord {
                     lid: self.lid_of(id),
                     port: id.number,
                     options: 0,
                     info,
-                }
+                })
             });
         let wanted = query.template.info.capabilities.get();
         let is_loose = query.has(CAPABILITIES) && modifier & AT_LEAST != 0;
         records.filter(move |it| match is_loose {
             true => {
-                it.info.capabilities.get() & wanted == wanted && query.matches(it, &[CAPABILITIES])
+                it.info.capabilities.get() & wanted == wanted
+                    && query.matches(it, &[OPTIONS, CAPABILITIES])
             }
-            false => query.matches(it, &[]),
+            false => query.matches(it, &[OPTIONS]),
         })
     }
 
@@ -169,8 +168,9 @@ impl Sa<'_> {
 
     pub(super) fn managers(
         &self,
-        query: Query<SmInfoRecord>,
+        mut query: Query<SmInfoRecord>,
     ) -> impl Iterator<Item = SmInfoRecord> + '_ {
+        self.to_first(&mut query.template.lid);
         let all = [self.own]
             .into_iter()
             .chain(self.remote_sms.iter().map(|it| it.info));

@@ -2,6 +2,9 @@
 
 //! Requests are written byte by byte, as the standard lays them out.
 
+mod groups;
+mod registrations;
+
 use super::{method::*, *};
 use crate::{
     group_spec::GroupSpec, multicast::Origin, routing::Router, settings::Settings,
@@ -13,7 +16,17 @@ use zerocopy::FromZeros;
 const BROADCAST: u128 = 0xff12_401b_ffff_0000_0000_0000_ffff_ffff;
 
 /// Switches with LIDs 1 and 2, a host on each with LIDs 3 and 4, and a 1x link between them.
-struct Rig(Subnet, Tables, Groups, Parameters);
+struct Rig {
+    subnet: Subnet,
+    tables: Tables,
+    groups: Groups,
+    store: Store,
+    now: Instant,
+    /// The LID and the SA key of the requester.
+    from: (u16, u64),
+    /// Why the last request was refused.
+    why: String,
+}
 
 impl Rig {
     fn new() -> Self {
@@ -43,36 +56,52 @@ impl Rig {
         }
         for pkey in [0xffff, 0x8005] {
             let spec = GroupSpec::broadcast(pkey);
-            groups.create(spec.into(), Origin::Declared, &subnet);
+            groups.create(spec.into(), Origin::Declared);
         }
-        Self(
+        Self {
             subnet,
             tables,
             groups,
-            Parameters::new(&settings, false, &BTreeMap::new()),
-        )
+            store: Store::default(),
+            now: Instant::now(),
+            from: (3, 0),
+            why: String::new(),
+        }
     }
 
     fn give_keys(&mut self, lid: u16, keys: &[u16]) {
-        let port = self.0.owner_of(lid).unwrap();
-        self.0[port].pkeys = Some(keys.iter().copied().collect());
+        let port = self.subnet.owner_of(lid).unwrap();
+        self.subnet[port].pkeys = Some(keys.iter().copied().collect());
     }
 
     fn answer(&mut self, request: &[u8]) -> Option<Vec<u8>> {
-        let Self(subnet, tables, groups, parameters) = self;
-        Sa {
-            subnet,
-            tables,
-            groups,
-            parameters,
+        let reply = Sa {
+            subnet: &self.subnet,
+            tables: &self.tables,
+            groups: &mut self.groups,
+            store: &mut self.store,
+            parameters: &Parameters::new(&Settings::of(""), false, &BTreeMap::new()),
+            now: self.now,
+            address: UmadHeader {
+                qpn: 7.into(),
+                ..UmadHeader::default()
+            },
             levels: &[(5, 2)].into(),
             key: 1,
-            requester: subnet.owner_of(3),
+            requester: self.subnet.owner_of(self.from.0),
             is_requester_an_sm: false,
             own: SmInfo::new_zeroed(),
             remote_sms: &[],
         }
-        .answer(request)
+        .answer(request);
+        match reply {
+            Reply::Answer(answer, refused) => {
+                self.why = refused.unwrap_or_default().1;
+                Some(answer)
+            }
+            Reply::Later(_) => Some(vec![0; MAD_SIZE]),
+            Reply::WrongKey | Reply::TooShort => None,
+        }
     }
 
     /// Returns the status and the records.
@@ -86,6 +115,7 @@ impl Rig {
         let mut request = [0; MAD_SIZE];
         (request[..4]).copy_from_slice(&[1, 3, 2, method]);
         request[17] = attribute;
+        request[36..44].copy_from_slice(&self.from.1.to_be_bytes());
         request[48..56].copy_from_slice(&mask.to_be_bytes());
         for (at, bytes) in fields {
             request[56 + at..][..bytes.len()].copy_from_slice(bytes);
@@ -133,7 +163,11 @@ fn a_path_has_the_least_rate_on_its_way_and_meets_the_wishes() {
         0x300,
         "another partition"
     );
-    assert_eq!(path(0, (8, &gid(9))).0, 0x500);
+    assert_eq!(path(3 << 16, (54, &[6])).0, 0x200, "no MTU's code");
+    assert_eq!(path(0, (8, &gid(9))).0, 0x300);
+    assert_eq!(rig.why, "no port has the GID fe80::9");
+    let to_itself = rig.ask(GET, 0x35, 0b11_0000, &[(41, &[1, 0, 1])]);
+    assert_eq!(to_itself.1[55], 0x87, "a switch's best link has 40 Gb/s");
     assert_eq!(rig.ask(GET_TABLE, 0x35, 0, &[]).1.len(), 16 * 64);
 }
 
@@ -159,11 +193,6 @@ fn a_group_is_created_joined_and_removed_by_the_rules() {
     assert_eq!(
         (status, &record[32..39]),
         (0, &[0, 0, 0x0b, 0x1b, 0xc0, 0, 0x84][..])
-    );
-    assert_eq!(
-        call(SET, least, &BROADCAST.to_be_bytes(), 4, 1).0,
-        0x200,
-        "for another port"
     );
     assert_eq!(call(SET, least, &other, 3, 1).0, 0x600);
     assert_eq!(call(SET, creating, &other, 3, 2).0, 0x200, "by a listener");
@@ -192,15 +221,15 @@ fn tables_are_filtered_and_the_rest_is_not_supported() {
         "links from LID 1"
     );
     assert_eq!(rig.ask(GET, 0x11, 0, &[]).0, 0x400);
-    assert_eq!(rig.ask(GET_TABLE, 0x31, 0, &[]).0, 0x0c);
+    assert_eq!(rig.ask(GET_TABLE, 0x3b, 0, &[]).0, 0x0c);
     assert_eq!(rig.ask(SET, 0x11, 0, &[]).0, 0x0c);
-    assert_eq!(rig.ask(GET_MULTI, 0x3a, 0, &[]).0, 0x08);
+    assert_eq!(rig.ask(GET_TRACE_TABLE, 0x39, 0, &[]).0, 0x08);
 }
 
 #[test]
 fn any_request_gets_an_answer_unless_it_is_too_short() {
     let (mut rig, mut rng) = (Rig::new(), fastrand::Rng::with_seed(1));
-    for _ in 0..20_000 {
+    for _ in 0..60_000 {
         let mut request: Vec<_> = (0..MAD_SIZE)
             .map(|_| {
                 rng.choice([0, 0, 0, 1, 3, 0xff, rng.clone().u8(..)])
@@ -210,8 +239,16 @@ fn any_request_gets_an_answer_unless_it_is_too_short() {
         request[..4].copy_from_slice(&[1, 3, 2, rng.choice(ALL).unwrap()]);
         request[16..18].copy_from_slice(&[
             0,
-            rng.choice([1, 0x11, 0x12, 0x18, 0x20, 0x35, 0x38]).unwrap(),
+            rng.choice(
+                (1..4)
+                    .chain(0x11..0x21)
+                    .chain(0x30..0x3b)
+                    .chain([0xf3])
+                    .collect::<Vec<_>>(),
+            )
+            .unwrap(),
         ]);
+        request[36..44].copy_from_slice(&rng.u64(..2).to_be_bytes());
         request[48..56].copy_from_slice(&(rng.u64(..) >> rng.u32(40..64)).to_be_bytes());
         request[72..88].copy_from_slice(&gid(3));
         request.truncate(rng.usize(..4 * MAD_SIZE));
@@ -274,7 +311,40 @@ fn a_partition_has_its_paths_and_groups_for_its_members_alone() {
         (status, path[50..54].to_vec(), joins)
     };
     rig.give_keys(4, &[0xffff, 0x8005]);
-    assert_eq!(outcomes(&mut rig), (0x300, vec![0; 4], [0x200; 3]));
+    assert_eq!(outcomes(&mut rig), (0x300, vec![0x80, 5, 0, 0], [0x200; 3]));
     rig.give_keys(3, &[0xffff, 5]);
     assert_eq!(outcomes(&mut rig), (0, vec![0x80, 5, 0, 2], [0, 0x200, 0]));
+}
+
+#[test]
+fn a_query_with_a_wrong_key_gets_no_answer_and_p_key_tables_need_the_right_one() {
+    let mut rig = Rig::new();
+    assert_eq!(rig.ask(GET, 0x33, 1, &[(1, &[4])]).0, 0x200);
+    rig.from.1 = 1;
+    assert_eq!(
+        rig.ask(GET, 0x33, 1, &[(1, &[4])]).1[8..12],
+        [0xff, 0xff, 0, 0]
+    );
+    let mut request = header::SaHeader::new(GET, 1, 0);
+    request.key.set(2);
+    assert_eq!(rig.answer(&request.with(&[])), None);
+}
+
+#[test]
+fn the_first_paths_between_two_sets_share_no_port() {
+    let mut rig = Rig::new();
+    let gids = [1, 3, 2, 4].map(gid).concat();
+    let mut lids = |count| {
+        let fields: [(usize, &[u8]); 3] = [(5, &[count]), (15, &[2, 2]), (24, &gids)];
+        let (status, paths) = rig.ask(GET_MULTI, 0x3a, 0x18_0040, &fields);
+        assert_eq!(status, 0);
+        Vec::from_iter(paths.chunks(64).map(|it| (it[43], it[41])))
+    };
+    assert_eq!(lids(2), [(1, 2), (3, 4)]);
+    assert_eq!(lids(9), [(1, 2), (3, 4), (3, 2), (1, 4)]);
+    assert_eq!(rig.ask(GET_MULTI, 0x3a, 0x8_0000, &[]).0, 0x600);
+    assert_eq!(
+        rig.ask(GET_MULTI, 0x3a, 0x18_0000, &[(15, &[1, 1])]).0,
+        0x500
+    );
 }

@@ -93,7 +93,7 @@ pub struct Settings {
     /// Send no Set, print what would change if it became master as JSON, and exit
     #[arg(long, conflicts_with = "once")]
     pub plan: bool,
-    /// Become master despite an M_Key that it lacks, or alias GUIDs that it cannot serve
+    /// Become master despite an M_Key that it lacks
     #[arg(long)]
     pub force: bool,
     /// Bring the subnet up and exit

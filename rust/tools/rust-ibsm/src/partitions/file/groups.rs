@@ -6,17 +6,14 @@ use super::reader::{expand, Flags, Header, Item, Reader};
 use crate::{
     attributes::{DEFAULT_PARTITION, FULL_MEMBER},
     files::{quoted, strtoul},
-    group_spec::{ipoib_pkey, GroupSpec, IPOIB_QKEY},
+    group_spec::{in_scope, ipoib_pkey, objection, scope_of, GroupSpec, IPOIB_QKEY, LINK_LOCAL},
     partitions::policy::Group,
 };
 use anyhow::{ensure, Result};
 use std::{net::Ipv6Addr, ops::RangeInclusive};
 
-const LINK_LOCAL: u8 = 2;
 const MTUS: RangeInclusive<u8> = 1..=5;
 const RATES: RangeInclusive<u8> = 2..=24;
-/// Of the MGIDs that the SA hands out.
-const SA_SIGNATURE: u16 = 0xa01b;
 
 #[derive(Clone, Copy)]
 enum Flag {
@@ -39,16 +36,6 @@ const FLAGS: [(&str, Flag); 7] = [
     ("sl", Flag::Sl),
     ("FlowLabel", Flag::FlowLabel),
 ];
-
-fn scope_of(mgid: Ipv6Addr) -> u8 {
-    mgid.octets()[1] & 0xf
-}
-
-fn in_scope(mgid: Ipv6Addr, scope: u8) -> Ipv6Addr {
-    let mut octets = mgid.octets();
-    octets[1] = (octets[1] & 0xf0) | scope;
-    octets.into()
-}
 
 /// OpenSM puts the value's low byte into a field whose upper two bits are the selector.
 fn code(name: &str, value: u32, codes: RangeInclusive<u8>) -> Result<Option<u8>> {
@@ -98,21 +85,6 @@ impl Reader {
         true
     }
 
-    /// Why the SA would refuse to create this group.
-    fn objection(&self, mgid: Ipv6Addr) -> Option<String> {
-        let [first, signature, ..] = mgid.segments();
-        match ipoib_pkey(mgid) {
-            Some(pkey) => {
-                let broadcast = in_scope(GroupSpec::broadcast(pkey).mgid, scope_of(mgid));
-                (mgid != broadcast && !self.mgids.contains(&broadcast))
-                    .then(|| format!("its broadcast group {broadcast} is not defined before it"))
-            }
-            None if first & 0xe0 != 0 => Some("it has reserved flags".into()),
-            None => (signature == SA_SIGNATURE && scope_of(mgid) == LINK_LOCAL)
-                .then(|| "only the administrator makes such MGIDs".into()),
-        }
-    }
-
     fn leave_out(&mut self, mgid: Ipv6Addr, why: &str) {
         self.warn(format!("the group {mgid} is left out: {why}"));
     }
@@ -155,7 +127,7 @@ impl Reader {
             if !self.policy.groups.iter().any(|it| it.spec == spec) {
                 self.warn(format!("the group {mgid} keeps its first definition"));
             }
-        } else if let Some(why) = self.objection(mgid) {
+        } else if let Some(why) = objection(mgid, |it| self.mgids.contains(&it)) {
             self.leave_out(mgid, &why);
         } else {
             let inherits_sl = !flags.has_own_sl;
