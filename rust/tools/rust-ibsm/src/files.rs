@@ -83,7 +83,7 @@ pub fn c_number<T: TryFrom<u128>>(text: &str) -> Option<T> {
 }
 
 /// Takes `0x0002c90300001234`, and the sixteen digits as `ibv_devices` or sysfs print them.
-fn guid(text: &str) -> Result<Guid> {
+pub fn guid(text: &str) -> Result<Guid> {
     let bare = Some(text.replace(':', "")).filter(|it| it.len() == 16);
     let digits = text
         .strip_prefix("0x")
