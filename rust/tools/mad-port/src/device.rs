@@ -4,6 +4,7 @@
 
 use crate::{
     channel::{Channel, Opened, RECEIVE_RECORDS},
+    local::{LocalPort, CLASSES},
     smp::MAD_SIZE,
     Agent, Batch, QueueSizes,
 };
@@ -13,78 +14,31 @@ use proto::mad::{
     ioctl,
 };
 use std::{
-    fs::{self, File},
+    fs::File,
     io,
-    net::Ipv6Addr,
     os::{fd::AsRawFd, unix::fs::OpenOptionsExt},
     path::Path,
 };
 
-const CLASS: &str = "/sys/class/rust_ib_mad";
+const CLASS: &str = "rust_ib_mad";
 const NODES: &str = "/dev/infiniband";
 
-/// A port with QP0, which is one that has an IsSM node.
-struct Candidate {
-    node: u32,
-    device: String,
-    number: u8,
-}
-
-impl Candidate {
-    fn of_entry(entry: fs::DirEntry) -> Option<Self> {
-        let read = |name| fs::read_to_string(entry.path().join(name)).ok();
-        let name = entry.file_name();
-        Some(Self {
-            node: name.to_str()?.strip_prefix("rust_issm")?.parse().ok()?,
-            device: read("ibdev")?.trim_end().into(),
-            number: read("port")?.trim_end().parse().ok()?,
-        })
-    }
-
-    fn attribute(&self, name: &str) -> Result<String> {
-        let Self { device, number, .. } = self;
-        let path = format!("/sys/class/infiniband/{device}/ports/{number}/{name}");
-        fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))
-    }
-
-    /// The lower half of its first GID.
-    fn guid(&self) -> Result<u64> {
-        let gid: Ipv6Addr = self.attribute("gids/0")?.trim_end().parse()?;
-        Ok(gid.to_bits() as u64)
-    }
-
-    /// Lower is better.
-    fn rank(&self) -> u8 {
-        match self.attribute("state").unwrap_or_default().bytes().next() {
-            Some(b'4') => 0,
-            Some(b'2' | b'3') => 1,
-            _ => 2,
-        }
-    }
-}
-
 pub fn is_present() -> bool {
-    Path::new(CLASS).exists()
+    Path::new(CLASSES).join(CLASS).exists()
+}
+
+pub fn ports() -> Vec<LocalPort> {
+    LocalPort::list(CLASSES.as_ref(), CLASS)
 }
 
 pub fn open(device: Option<&str>, number: Option<u8>) -> Result<Opened> {
-    let entries = fs::read_dir(CLASS).ok();
-    let entries = entries.context("no MAD device: load rust_ib, without mad=0")?;
-    let mut all: Vec<_> = entries.flatten().filter_map(Candidate::of_entry).collect();
-    ensure!(
-        !all.is_empty(),
-        "no InfiniBand port: load the adapter's driver; a RoCE port has no subnet management"
-    );
-    all.sort_by_key(|it| it.node);
+    ensure!(is_present(), "no MAD device: load rust_ib, without mad=0");
+    let all = ports();
     let chosen = (all.iter())
         .filter(|it| device.is_none_or(|name| name == it.device))
         .filter(|it| number.is_none_or(|number| number == it.number))
-        .min_by_key(|it| it.rank())
-        .with_context(|| {
-            let name = |it: &Candidate| format!("{} port {}", it.device, it.number);
-            let names: Vec<_> = all.iter().map(name).collect();
-            format!("no such InfiniBand port; there are {}", names.join(", "))
-        })?;
+        .min_by_key(|it| it.link())
+        .with_context(|| LocalPort::none_fits(&all))?;
     let path = format!("{NODES}/rust_umad{}", chosen.node);
     let mut options = File::options();
     options.read(true).write(true);
@@ -93,7 +47,7 @@ pub fn open(device: Option<&str>, number: Option<u8>) -> Result<Opened> {
         channel: Box::new(Device(file.context(format!("cannot open {path}"))?)),
         device: chosen.device.clone(),
         number: chosen.number,
-        guid: chosen.guid()?,
+        guid: chosen.guid,
         issm: format!("{NODES}/rust_issm{}", chosen.node).into(),
     })
 }

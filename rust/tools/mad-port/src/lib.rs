@@ -19,6 +19,7 @@ pub mod attribute;
 mod batch;
 mod channel;
 mod device;
+mod local;
 mod port;
 mod querier;
 mod route;
@@ -27,6 +28,7 @@ mod umad;
 
 pub use batch::{Batch, UmadHeader};
 pub use channel::{Agent, QueueSizes};
+pub use local::{Link, LocalPort};
 pub use port::{Backend, IsSm, Port};
 pub use querier::{Querier, QueryError};
 pub use route::Route;

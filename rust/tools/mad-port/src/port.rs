@@ -4,7 +4,7 @@
 
 use crate::{
     channel::{Agent, Opened, QueueSizes},
-    device, umad, Batch, UmadHeader,
+    device, umad, Batch, LocalPort, UmadHeader,
 };
 use anyhow::{Context, Result};
 use std::{
@@ -21,6 +21,26 @@ pub enum Backend {
     Auto,
     Device,
     Libibumad,
+}
+
+/// Under ibsim-run the user means the simulated subnet, which only libibumad leads to.
+fn is_simulated() -> bool {
+    env::var("LD_PRELOAD").is_ok_and(|list| list.contains("umad2sim"))
+}
+
+impl Backend {
+    fn is_device(self) -> bool {
+        self == Self::Device || (self == Self::Auto && device::is_present() && !is_simulated())
+    }
+
+    /// The ports that it leads to now, and on which a manager could run.
+    pub fn ports(self) -> Vec<LocalPort> {
+        match self.is_device() {
+            true => device::ports(),
+            false if is_simulated() => Vec::from_iter(umad::simulated_port()),
+            false => umad::ports(),
+        }
+    }
 }
 
 /// Keeps a port's IsSM bit set. It is no `OwnedFd`, since a simulator's descriptor is not the
@@ -43,14 +63,9 @@ impl Port {
     /// Of the InfiniBand ports that fit, opens the first that is active, or else the first with a
     /// link.
     pub fn open(backend: Backend, device: Option<&str>, number: Option<u8>) -> Result<Self> {
-        // Under ibsim-run the user means the simulated subnet, which only libibumad leads to.
-        let simulated = env::var("LD_PRELOAD").is_ok_and(|list| list.contains("umad2sim"));
-        let (backend, opened) = match backend {
-            Backend::Device => (backend, device::open(device, number)?),
-            Backend::Auto if device::is_present() && !simulated => {
-                (Backend::Device, device::open(device, number)?)
-            }
-            _ => (Backend::Libibumad, umad::open(device, number)?),
+        let (backend, opened) = match backend.is_device() {
+            true => (Backend::Device, device::open(device, number)?),
+            false => (Backend::Libibumad, umad::open(device, number)?),
         };
         Ok(Self { backend, opened })
     }

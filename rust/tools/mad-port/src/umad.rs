@@ -4,6 +4,7 @@
 
 use crate::{
     channel::{Channel, Opened, RECEIVE_RECORDS},
+    local::{LocalPort, CLASSES},
     smp::MAD_SIZE,
     Agent, Batch, QueueSizes, UmadHeader,
 };
@@ -13,6 +14,7 @@ use proto::mad::abi::HEADER_SIZE;
 use std::{
     ffi::{c_int, CStr, CString},
     io, mem, ptr,
+    sync::OnceLock,
 };
 use zerocopy::IntoBytes;
 
@@ -20,8 +22,13 @@ const LIBRARY: &str = "libibumad.so.3";
 
 /// It stays loaded after its port has closed.
 fn load() -> Result<&'static Libibumad> {
+    static LOADED: OnceLock<Libibumad> = OnceLock::new();
+    if let Some(library) = LOADED.get() {
+        return Ok(library);
+    }
     // SAFETY: The library has no initializer that asks anything of its caller.
-    Ok(Box::leak(Box::new(unsafe { Libibumad::new(LIBRARY) }?)))
+    let library = unsafe { Libibumad::new(LIBRARY) }?;
+    Ok(LOADED.get_or_init(|| library))
 }
 
 /// The library returns a negated errno.
@@ -41,6 +48,23 @@ fn describe(library: &Libibumad, device: Option<&str>, number: Option<u8>) -> Re
     // SAFETY: The call above filled it. This frees only `pkeys`, which nothing reads.
     unsafe { library.umad_release_port(&mut port) };
     Ok(port)
+}
+
+pub fn ports() -> Vec<LocalPort> {
+    LocalPort::list(CLASSES.as_ref(), "infiniband_mad")
+}
+
+/// ibsim gives a program one port, and only the library's own calls see its sysfs.
+pub fn simulated_port() -> Option<LocalPort> {
+    let port = describe(load().ok()?, None, None).ok()?;
+    let name = CStr::from_bytes_until_nul(port.ca_name.as_bytes()).ok()?;
+    Some(LocalPort {
+        device: name.to_string_lossy().into_owned(),
+        number: port.portnum.try_into().ok()?,
+        guid: u64::from_be(port.port_guid),
+        node: 0,
+        folder: CLASSES.into(),
+    })
 }
 
 pub fn open(device: Option<&str>, number: Option<u8>) -> Result<Opened> {
