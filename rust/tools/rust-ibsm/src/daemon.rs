@@ -2,87 +2,96 @@
 
 //! Connects the manager to a port, the clock, signals and files.
 
+mod lid_files;
+mod local_ports;
+mod port_files;
+mod signals;
+mod supervisor;
+
 use crate::{
     adopted::Adopted,
     assignments::Assignments,
     dump, files, logging,
     manager::{Agents, Manager, SiteFiles},
     sa,
-    settings::{Backend, Settings},
+    settings::Settings,
     subnet::Guid,
     sweep::Stepping,
 };
-use anyhow::{bail, ensure, Context, Result};
+use anyhow::{bail, Context, Result};
 use cli::Finding;
+use lid_files::LidFiles;
 use mad_port::{
     smp::{method, Class, Smp},
     Agent, Batch, Port, QueueSizes,
 };
-use serde_json::json;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
+use serde_json::{json, Value};
+use signals::Signals;
 use std::{
     collections::HashSet,
     io::{self, Write},
     mem,
     path::{Path, PathBuf},
-    sync::{
-        atomic::{AtomicBool, Ordering::Relaxed},
-        Arc,
-    },
     time::{Duration, Instant},
 };
 
-const LID_FILE: &str = "guid2lid";
 const STATUS_INTERVAL: Duration = Duration::from_millis(100);
 /// With `--once`.
 const MOST_SWEEPS: u32 = 4;
 
-struct Signals([Arc<AtomicBool>; 4]);
+/// Reads the site's files at the start. [`reload`] reads some of them again.
+fn read_site(settings: &Settings) -> Result<SiteFiles> {
+    let roots = settings.root_guid_file.as_deref().map(files::read_roots);
+    Ok(SiteFiles {
+        assignments: Assignments::new(files::read_lids(&lid_files::shared(&settings.cache_dir))?),
+        policy: settings.read_partitions()?,
+        roots: roots.transpose()?.unwrap_or_default(),
+    })
+}
 
-impl Signals {
-    fn catch() -> io::Result<Self> {
-        let flags: [Arc<AtomicBool>; 4] = Default::default();
-        for (signal, flag) in [
-            (SIGTERM, 0),
-            (SIGINT, 0),
-            (SIGHUP, 1),
-            (SIGUSR1, 2),
-            (SIGUSR2, 3),
-        ] {
-            signal_hook::flag::register(signal, flags[flag].clone())?;
+/// On SIGHUP.
+fn reload(settings: &Settings, manager: &mut Manager) {
+    match settings.read_partitions() {
+        Ok(policy) => {
+            manager.set_policy(policy);
+            manager.sweep_afresh();
         }
-        Ok(Self(flags))
-    }
-
-    /// Returns false if it is time to stop.
-    fn deliver(&self, settings: &Settings, manager: &mut Manager) -> bool {
-        let [stop, sweep, step, toggle] = self.0.each_ref().map(|it| it.swap(false, Relaxed));
-        match sweep.then(|| settings.read_partitions()) {
-            Some(Ok(policy)) => {
-                manager.set_policy(policy);
-                manager.sweep_afresh();
-            }
-            Some(Err(error)) => log::error!("{error:#}; the partitions stay as they are"),
-            None => {}
-        }
-        manager.stepping = match manager.stepping {
-            Stepping::Continuous if toggle => Stepping::Break,
-            _ if toggle => Stepping::Continuous,
-            Stepping::Break if step => Stepping::TakeOne,
-            unchanged => unchanged,
-        };
-        !stop
+        Err(error) => log::error!("{error:#}; the partitions stay as they are"),
     }
 }
 
-fn open(settings: &Settings) -> Result<(Port, Agents)> {
-    let backend = match settings.backend {
-        Backend::Auto => mad_port::Backend::Auto,
-        Backend::Device => mad_port::Backend::Device,
-        Backend::Libibumad => mad_port::Backend::Libibumad,
+fn print_check(settings: &Settings, site: &SiteFiles) -> io::Result<()> {
+    let hex = |guid: &Guid| format!("{guid:#018x}");
+    let lids = site.assignments.lids.iter();
+    let lids: serde_json::Map<_, _> = lids
+        .map(|(guid, it)| (hex(guid), json!([it.first, it.last])))
+        .collect();
+    let report = json!({
+        "settings": settings.given,
+        "roots": Vec::from_iter(site.roots.iter().map(hex)),
+        "lids": lids,
+        "partitions": site.policy.as_ref().map(|it| it.to_json()),
+    });
+    writeln!(io::stdout(), "{report:#}")
+}
+
+/// Returns false if it is time to stop.
+fn obey(signals: &Signals, settings: &Settings, manager: &mut Manager) -> bool {
+    let caught = signals.take();
+    if caught.reload {
+        reload(settings, manager);
+    }
+    manager.stepping = match manager.stepping {
+        Stepping::Continuous if caught.toggle => Stepping::Break,
+        _ if caught.toggle => Stepping::Continuous,
+        Stepping::Break if caught.step => Stepping::TakeOne,
+        unchanged => unchanged,
     };
-    let choice = &settings.choice;
-    let mut port = Port::open(backend, choice.device.as_deref(), choice.port)?;
+    !caught.stop
+}
+
+fn open(settings: &Settings) -> Result<(Port, Agents)> {
+    let mut port = local_ports::open(settings)?;
     if port.backend() == mad_port::Backend::Device {
         let (qp0, qp1) = (settings.qp0_queue, settings.qp1_queue);
         port.set_queues(QueueSizes {
@@ -93,12 +102,6 @@ fn open(settings: &Settings) -> Result<(Port, Agents)> {
         })?;
     }
     let place = format!("{} port {}", port.device(), port.number());
-    if let Some(guid) = choice.guid {
-        ensure!(
-            port.guid() == guid,
-            "{place} does not have the GUID {guid:#018x}; choose the port with --device and --port"
-        );
-    }
     let mut register = |class: Class, class_version, methods: &[u8]| {
         let agent = Agent {
             class,
@@ -146,13 +149,26 @@ impl FileWriter {
         durably: bool,
         contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) {
-        match files::replace(file, durably, contents) {
+        self.note(
+            file,
+            files::replace(file, durably, contents).map_err(Into::into),
+        );
+    }
+
+    fn note(&mut self, file: &Path, result: Result<()>) {
+        match result {
             Ok(()) => drop(self.failing.remove(file)),
             Err(error) if self.failing.insert(file.into()) => {
-                log::error!("cannot write {}: {error}", file.display())
+                log::error!("cannot write {}: {error:#}", file.display())
             }
             Err(_) => {}
         }
+    }
+
+    fn write_status(&mut self, settings: &Settings, port: &Port, mut status: Value) {
+        (status["device"], status["port"]) = (port.device().into(), port.number().into());
+        let file = port_files::own(settings, settings.status_file());
+        self.write(&file, false, |out| writeln!(out, "{status:#}"));
     }
 }
 
@@ -209,14 +225,15 @@ fn serve(
     port: &mut Port,
     manager: &mut Manager,
     writer: &mut FileWriter,
+    lid_files: &LidFiles,
+    signals: &Signals,
 ) -> Result<()> {
-    let signals = Signals::catch()?;
     let _is_sm = port.set_is_sm()?;
-    let lid_file = settings.cache_dir.join(LID_FILE);
+    let lid_file = lid_files::shared(&settings.cache_dir);
     let (mut incoming, mut next_status, mut sweeps) = (Batch::default(), Instant::now(), 0);
     let adopted_file = settings.cache_dir.join(Adopted::file_name(port.guid()));
     let mut stored = manager.assignments.adopted.clone();
-    while signals.deliver(settings, manager) {
+    while obey(signals, settings, manager) {
         let now = Instant::now();
         let mut wake = manager.advance(now);
         let outcome = manager.changes.outcome.take();
@@ -224,9 +241,10 @@ fn serve(
         if mem::take(&mut manager.changes.lids)
             || (outcome.is_some() && writer.failing.contains(&lid_file))
         {
-            writer.write(&lid_file, true, |out| {
-                files::write_lids(out, &manager.assignments.lids)
-            });
+            let mut others = local_ports::managed(settings);
+            others.retain(|it| !manager.subnet.by_port_guid.contains_key(it));
+            let stored = lid_files.store(&manager.assignments.lids, &others);
+            writer.note(&lid_file, stored);
         }
         let adopted = &manager.assignments.adopted;
         if mem::take(&mut manager.changes.adopted)
@@ -242,9 +260,8 @@ fn serve(
                 .iter()
                 .filter(|_| settings.dump && manager.is_routed)
             {
-                writer.write(&settings.dump_dir.join(name), false, |out| {
-                    write(out, manager)
-                });
+                let file = port_files::own(settings, settings.dump_dir.join(name));
+                writer.write(&file, false, |out| write(out, manager));
             }
             sweeps += 1;
             match outcome {
@@ -257,9 +274,7 @@ fn serve(
         }
         if manager.changes.status && now >= next_status {
             (manager.changes.status, next_status) = (false, now + STATUS_INTERVAL);
-            writer.write(&settings.status_file(), false, |out| {
-                writeln!(out, "{:#}", manager.status())
-            });
+            writer.write_status(settings, port, manager.status());
         } else if manager.changes.status {
             wake = wake.min(next_status);
         }
@@ -268,47 +283,57 @@ fn serve(
     Ok(())
 }
 
-fn print_check(settings: &Settings, site: &SiteFiles) -> io::Result<()> {
-    let hex = |guid: &Guid| format!("{guid:#018x}");
-    let lids = site.assignments.lids.iter();
-    let lids: serde_json::Map<_, _> = lids
-        .map(|(guid, it)| (hex(guid), json!([it.first, it.last])))
-        .collect();
-    let report = json!({
-        "settings": settings.given,
-        "roots": Vec::from_iter(site.roots.iter().map(hex)),
-        "lids": lids,
-        "partitions": site.policy.as_ref().map(|it| it.to_json()),
-    });
-    writeln!(io::stdout(), "{report:#}")
+/// Opens the port, and reads what is stored of its subnet.
+fn prepare(settings: &Settings, mut site: SiteFiles) -> Result<(Port, Manager, LidFiles)> {
+    let (port, agents) = open(settings)?;
+    let lid_files = LidFiles {
+        folder: settings.cache_dir.clone(),
+        port: port.guid(),
+        local: Vec::from_iter(local_ports::list(settings).iter().map(|it| it.guid)),
+    };
+    site.assignments.lids = lid_files.load(!settings.plan)?;
+    site.assignments.adopted =
+        Adopted::read(&settings.cache_dir.join(Adopted::file_name(port.guid())))?;
+    let manager = Manager::new(settings.clone(), site, port.guid(), agents, Instant::now());
+    Ok((port, manager, lid_files))
+}
+
+fn manage(settings: &Settings) -> Result<()> {
+    let signals = Signals::catch()?;
+    let (mut port, mut manager, lid_files) = prepare(settings, read_site(settings)?)?;
+    let mut writer = FileWriter::default();
+    let result = serve(
+        settings,
+        &mut port,
+        &mut manager,
+        &mut writer,
+        &lid_files,
+        &signals,
+    );
+    await_answers(&mut port, &mut manager);
+    let mut status = manager.status();
+    status["state"] = "stopped".into();
+    writer.write_status(settings, &port, status);
+    result
 }
 
 pub fn run(settings: Settings) -> Result<()> {
     logging::start(&settings)?;
     settings.notes.iter().for_each(|it| log::info!("{it}"));
-    let roots = settings.root_guid_file.as_deref().map(files::read_roots);
-    let mut site = SiteFiles {
-        assignments: Assignments::new(files::read_lids(&settings.cache_dir.join(LID_FILE))?),
-        policy: settings.read_partitions()?,
-        roots: roots.transpose()?.unwrap_or_default(),
-    };
     if settings.check {
-        return Ok(print_check(&settings, &site)?);
+        settings.choice.listed()?;
+        Ok(print_check(&settings, &read_site(&settings)?)?)
+    } else if settings.plan {
+        let (mut port, mut manager, _) = prepare(&settings, read_site(&settings)?)?;
+        print_plan(&mut port, &mut manager)
+    } else if let Some(guid) = settings.choice.supervised {
+        supervisor::follow()?;
+        manage(&settings).with_context(|| format!("{guid:#018x}"))
+    } else if settings.choice.every_port {
+        // A file that no port's manager could read is an error at once.
+        read_site(&settings)?;
+        supervisor::run(&settings)
+    } else {
+        manage(&settings)
     }
-    let (mut port, agents) = open(&settings)?;
-    site.assignments.adopted =
-        Adopted::read(&settings.cache_dir.join(Adopted::file_name(port.guid())))?;
-    let mut manager = Manager::new(settings.clone(), site, port.guid(), agents, Instant::now());
-    if settings.plan {
-        return print_plan(&mut port, &mut manager);
-    }
-    let mut writer = FileWriter::default();
-    let result = serve(&settings, &mut port, &mut manager, &mut writer);
-    await_answers(&mut port, &mut manager);
-    let mut status = manager.status();
-    status["state"] = "stopped".into();
-    writer.write(&settings.status_file(), false, |out| {
-        writeln!(out, "{status:#}")
-    });
-    result
 }

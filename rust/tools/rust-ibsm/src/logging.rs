@@ -33,7 +33,7 @@ pub fn start(settings: &Settings) -> Result<()> {
         true => log::LevelFilter::Debug,
         false => log::LevelFilter::Info,
     });
-    builder.format_target(false).format_timestamp_millis();
+    let mut has_time = true;
     // A look at the files or at the subnet leaves no trace in the site's log.
     if let Some(path) = settings
         .log_file
@@ -45,7 +45,16 @@ pub fn start(settings: &Settings) -> Result<()> {
             .with_context(|| format!("cannot open {}", path.display()))?;
         builder.target(env_logger::Target::Pipe(Box::new(file)));
     } else if std::env::var_os("JOURNAL_STREAM").is_some() {
-        builder.format_timestamp(None);
+        has_time = false;
     }
+    // The managers of all ports append to one log.
+    let port = settings.choice.supervised.map(|it| format!("{it:#018x}: "));
+    let port = port.unwrap_or_default();
+    builder.format(move |out, record| {
+        let time = has_time.then(|| format!("{} ", out.timestamp_millis()));
+        let (time, level) = (time.unwrap_or_default(), record.level());
+        let text = record.args().to_string();
+        (text.lines()).try_for_each(|line| writeln!(out, "[{time}{level:<5}] {port}{line}"))
+    });
     Ok(builder.try_init()?)
 }
