@@ -128,7 +128,7 @@ fn port(port: &host::Port) -> Check {
             let finding = format!("{name} has a link, but no subnet manager has brought it up");
             return fault(
                 finding,
-                "start rust-ibsm or opensm on one host of the subnet",
+                "systemctl start rust-ibsm, or opensm, on one host of the subnet",
             );
         }
         _ => {}
