@@ -100,6 +100,8 @@ def test_from_the_packages(host):
     assert f"{host.release}, x86_64: installed" in host.run("dkms status")
     assert host.run(f"modinfo -k {host.release} -F signer rust_ib").strip()
     check_installed(host, "packages", "/usr")
+    scripts = host.run("cat /var/lib/dpkg/info/rust-ib.p*inst")
+    assert "invoke try-restart 'rust-ibsm.service'" in scripts and "invoke stop" not in scripts
     # As Secure Boot does. Nobody has enrolled the key.
     enforce = "echo 1 > /sys/module/module/parameters/sig_enforce"
     check_falling_back(host, "packages-refused", enforce, "an enrolled key")
