@@ -158,6 +158,7 @@ def test_each_subnet_gets_a_manager_with_its_own_status_and_lids(site):
     # As the first release wrote it, but with a LID that all three subnets use.
     entries = "".join(f"{it.guid} 0x0021 0x0021\n\n" for it in site.rails)
     site.run(f"printf '{entries}' > {CACHE}/guid2lid")
+    assert site.run("systemd-analyze verify --man=no /run/units/rust-ibsm.service 2>&1") == ""
     site.systemctl("enable --now rust-ibsm")
     assert site.systemctl("is-enabled rust-ibsm") == "enabled"
     for port, adapter_ports in zip(site.rails, (1, 2, 1), strict=True):
