@@ -18,6 +18,9 @@ use std::{
 };
 use zerocopy::IntoBytes;
 
+/// A node drops the SMPs that it has no room for. OpenSM never has more than this on the wire.
+const MOST_PER_NODE: usize = 4;
+
 /// Who takes the answer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
@@ -128,6 +131,9 @@ pub struct SmpQueue {
     window: usize,
     answers_in_a_row: usize,
     queue: VecDeque<Request>,
+    /// The requests whose turn came while their node was busy, by node. These go first, so there
+    /// are never more lists than the window has busy nodes.
+    held: Vec<VecDeque<Request>>,
     outstanding: Vec<OutstandingSmp>,
     again: Vec<OutstandingSmp>,
     finished: VecDeque<(Request, Answer)>,
@@ -146,6 +152,7 @@ impl SmpQueue {
             window: settings.window,
             answers_in_a_row: 0,
             queue: VecDeque::new(),
+            held: Vec::new(),
             outstanding: Vec::new(),
             again: Vec::new(),
             finished: VecDeque::new(),
@@ -160,6 +167,7 @@ impl SmpQueue {
 
     pub fn is_idle(&self) -> bool {
         self.queue.is_empty()
+            && self.held.is_empty()
             && self.outstanding.is_empty()
             && self.again.is_empty()
             && self.finished.is_empty()
@@ -168,6 +176,7 @@ impl SmpQueue {
     /// Forgets every request. An answer that is still to come will match none.
     pub fn clear(&mut self) {
         (self.queue, self.outstanding, self.again, self.finished) = Default::default();
+        self.held.clear();
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -178,12 +187,37 @@ impl SmpQueue {
         self.finished.pop_front()
     }
 
+    fn is_busy(&self, route: Route) -> bool {
+        let to_node = self
+            .outstanding
+            .iter()
+            .filter(|it| it.request.route == route);
+        to_node.count() >= MOST_PER_NODE
+    }
+
+    /// The first request for a node that is not busy. Each node gets its own in order.
+    fn next_request(&mut self) -> Option<Request> {
+        if let Some(at) = self.held.iter().position(|it| !self.is_busy(it[0].route)) {
+            let request = self.held[at].pop_front();
+            self.held.retain(|it| !it.is_empty());
+            return request;
+        }
+        loop {
+            let request = self.queue.pop_front()?;
+            match self.held.iter().position(|it| it[0].route == request.route) {
+                Some(at) => self.held[at].push_back(request),
+                None if self.is_busy(request.route) => self.held.push([request].into()),
+                None => return Some(request),
+            }
+        }
+    }
+
     /// Fills the window with the requests that are still wanted.
     pub fn send(&mut self, now: Instant, out: &mut Batch, is_wanted: impl Fn(&Request) -> bool) {
         while self.outstanding.len() < self.window {
             let (request, retries) = match self.again.pop() {
                 Some(smp) => (smp.request, smp.retries),
-                None => match self.queue.pop_front() {
+                None => match self.next_request() {
                     Some(request) if is_wanted(&request) => (request, self.retries),
                     Some(_) => continue,
                     None => return,
@@ -263,7 +297,8 @@ impl SmpQueue {
             return;
         }
         // Each of a dead switch's blocks would otherwise wait out its own timeouts.
-        for request in mem::take(&mut self.queue) {
+        let held = mem::take(&mut self.held).into_iter().flatten();
+        for request in held.chain(mem::take(&mut self.queue)) {
             match request.route == failed.route {
                 true => self.finished.push_back((request, Err(Failure::Silence))),
                 false => self.queue.push_back(request),
@@ -310,5 +345,35 @@ mod tests {
         }
         assert_eq!((answers.len(), smp_queue.sent), (51, 5));
         assert_eq!(Vec::from_iter(answers.into_iter().flatten()), [[7; 64]]);
+    }
+
+    #[test]
+    fn a_node_gets_four_at_a_time_and_in_order_while_others_fill_the_window() {
+        let mut smp_queue = SmpQueue::new(0, &Settings::of("--window 10"));
+        for (port, modifier) in (0..60).map(|it| (it / 20, it % 20)) {
+            let route = Route::through(&[port]).unwrap();
+            let request = Request::get::<NodeInfo>(Purpose::LightProbe, route, modifier.into());
+            smp_queue.push(request);
+        }
+        let (mut on_wire, mut arrived) = (Vec::new(), [vec![], vec![], vec![]]);
+        let mut random = fastrand::Rng::with_seed(0);
+        while !smp_queue.is_idle() {
+            let mut out = Batch::default();
+            smp_queue.send(Instant::now(), &mut out, |_| true);
+            for smp in out.iter().flat_map(|it| Smp::read_from_bytes(it.1)) {
+                arrived[usize::from(smp.initial_path[1])].push(smp.header.modifier.get());
+                on_wire.push(smp);
+            }
+            let loads = [0, 1, 2].map(|port| {
+                let to_node = on_wire.iter().filter(|it| it.initial_path[1] == port);
+                to_node.count()
+            });
+            assert!(loads.iter().all(|&it| it <= 4), "{loads:?}");
+            assert!(smp_queue.sent > 10 || loads == [4, 4, 2], "{loads:?}");
+            let smp = on_wire.swap_remove(random.usize(..on_wire.len()));
+            smp_queue.answered(&smp.response(0, [0; 64]));
+            smp_queue.next_finished().unwrap().1.unwrap();
+        }
+        assert_eq!(arrived, [(); 3].map(|()| Vec::from_iter(0..20)));
     }
 }
