@@ -54,17 +54,25 @@ pub fn observe(subnet: &Subnet, remembered: &mut Remembered) {
     remembered.extend(ranges);
 }
 
+/// The highest LID for which every switch's table has an entry.
+fn highest_routable(subnet: &Subnet) -> Lid {
+    let switches = subnet.nodes.iter().filter_map(|it| it.switch);
+    // A switch without a linear table routes none, whichever they are.
+    let highest = switches.filter_map(|it| it.linear_capacity.get().checked_sub(1));
+    highest.fold(LAST_UNICAST, Lid::min)
+}
+
 /// Returns the ports for which there was no room.
 ///
 /// A port in service keeps what it has, unless `file_first`. Any other gets what is remembered of
-/// it, or else keeps what it has.
+/// it, or else keeps what it has, if every switch can route that.
 pub fn assign(
     subnet: &mut Subnet,
     remembered: &mut Remembered,
     lmc: u8,
     file_first: bool,
 ) -> Vec<PortId> {
-    let lmc = lmc.min(HIGHEST_LMC);
+    let (lmc, highest) = (lmc.min(HIGHEST_LMC), highest_routable(subnet));
     let mut waiting: Vec<_> = subnet
         .end_ports()
         .map(|(id, port, info)| (id, port.guid, info.lid.get()))
@@ -87,8 +95,13 @@ pub fn assign(
                 it.indices()
                     .all(|lid| owners[lid].is_none() && !(spare_reserved && reserved[lid]))
             };
+            // A small switch that joins the subnet must not move the ports that carry traffic.
+            let in_use = (subnet[id].info)
+                .filter(|_| subnet[id].is_in_service)
+                .map(|it| it.lid.get());
             let range = candidates
                 .filter_map(|first| LidRange::aligned(first, subnet[id].lmc))
+                .filter(|it| it.last <= highest || Some(it.first) == in_use)
                 .find(is_free)?;
             owners[range.indices()].fill(Some(id));
             granted.push((id, range));
@@ -120,7 +133,7 @@ pub fn assign(
         let mut next = [1, 1];
         waiting.retain(|&(id, ..)| {
             let next = &mut next[usize::from(subnet[id].lmc == 0)];
-            let first = grant(id, &mut (*next..=LAST_UNICAST), spare_reserved);
+            let first = grant(id, &mut (*next..=highest), spare_reserved);
             *next = first.unwrap_or(LAST_UNICAST);
             first.is_none()
         });

@@ -49,3 +49,23 @@ fn ranges_are_aligned_and_unicast() {
     assert_eq!(lids, [5, 12, 8, 16]);
     assert_eq!((kept[&1].last, kept[&2].last), (5, 15));
 }
+
+#[test]
+fn new_lids_fit_the_smallest_table_and_those_in_use_stay() {
+    let mut builder = Builder::with_switches(2);
+    (0..4).for_each(|_| builder.host(0));
+    let subnet = &mut builder.0;
+    for (node, capacity) in [(0, 100), (1, 5)] {
+        let switch = subnet[node].switch.as_mut().unwrap();
+        switch.linear_capacity.set(capacity);
+    }
+    let ports = Vec::from_iter(subnet.end_ports().map(|it| it.0));
+    for (port, lid, is_in_service) in [(ports[2], 50, true), (ports[3], 60, false)] {
+        subnet[port].info.as_mut().unwrap().lid.set(lid);
+        subnet[port].is_in_service = is_in_service;
+    }
+    let mut remembered = [(subnet[ports[4]].guid, LidRange { first: 5, last: 5 })].into();
+    assert_eq!(assign(subnet, &mut remembered, 0, false), [ports[5]]);
+    let lids = Vec::from_iter(ports.iter().map(|&it| subnet[it].lid));
+    assert_eq!(lids, [1, 2, 50, 3, 4, 0]);
+}
