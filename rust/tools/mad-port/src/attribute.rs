@@ -143,7 +143,9 @@ impl SwitchInfo {
         packet_life, set_packet_life: life_and_change[7, 3];
         /// 1 once a link has come or gone. Writing 1 clears it.
         port_state_change, set_port_state_change: life_and_change[2, 2];
-        enhanced_port0: abilities[3, 3];
+        /// 1 if one Set can write the SL-to-VL tables of several ports.
+        optimized_sl_to_vl, set_optimized_sl_to_vl: life_and_change[0, 0];
+        enhanced_port0, set_enhanced_port0: abilities[3, 3];
     }
 }
 
@@ -160,6 +162,7 @@ pub mod port_state {
 /// Bits of [`PortInfo::capabilities`].
 pub mod capability {
     pub const IS_SM: u32 = 1 << 1;
+    pub const SL_MAPPING: u32 = 1 << 6;
     pub const EXTENDED_SPEEDS: u32 = 1 << 14;
     pub const CLIENT_REREGISTRATION: u32 = 1 << 25;
     pub const MULTICAST_TOP: u32 = 1 << 30;
@@ -207,6 +210,7 @@ attribute! {
 
 impl PortInfo {
     bits! {
+        speed_supported, set_speed_supported: speeds_and_state[7, 4];
         state, set_state: speeds_and_state[3, 0];
         physical_state, set_physical_state: physical_states[7, 4];
         link_down_default, set_link_down_default: physical_states[3, 0];
@@ -216,7 +220,7 @@ impl PortInfo {
         speed_enabled, set_speed_enabled: speeds[3, 0];
         neighbor_mtu, set_neighbor_mtu: mtu_and_sl[7, 4];
         manager_sl, set_manager_sl: mtu_and_sl[3, 0];
-        vl_capacity: vls_and_init[7, 4];
+        vl_capacity, set_vl_capacity: vls_and_init[7, 4];
         mtu_capacity, set_mtu_capacity: init_and_mtu[3, 0];
         vl_stall_count, set_vl_stall_count: stall_and_life[7, 5];
         head_of_queue_life, set_head_of_queue_life: stall_and_life[4, 0];
@@ -228,6 +232,7 @@ impl PortInfo {
         physical_error_threshold, set_physical_error_threshold: error_thresholds[7, 4];
         overrun_threshold, set_overrun_threshold: error_thresholds[3, 0];
         extended_speed_active: extended_speeds[7, 4];
+        extended_speed_supported, set_extended_speed_supported: extended_speeds[3, 0];
         extended_speed_enabled, set_extended_speed_enabled: extended_enabled[4, 0];
     }
 

@@ -35,6 +35,18 @@ attribute! {
 }
 
 attribute! {
+    /// The start of Mellanox's own attribute for FDR10, which `PortInfo` shows as QDR. Bit 0 of
+    /// each speed stands for it.
+    MlnxExtPortInfo = 0xff90, 16 bytes {
+        /// A Set changes the enabled speeds only if this is 1.
+        pub state_change_enable: U32,
+        pub speed_supported: U32,
+        pub speed_enabled: U32,
+        pub speed_active: U32,
+    }
+}
+
+attribute! {
     SmInfo = 0x20, 21 bytes {
         pub guid: U64,
         pub key: U64,

@@ -328,6 +328,9 @@ impl<'a> Walk<'a> {
         port.is_configured =
             if is_end_port { before } else { trusted }.is_some_and(|it| it.is_configured);
         port.pkeys = trusted.and_then(|it| it.pkeys.clone());
+        if let Some(trusted) = trusted {
+            (port.fdr10, port.runs_at_fdr10) = (trusted.fdr10, trusted.runs_at_fdr10);
+        }
         let may_clear = match self.it.may_clear {
             Clearing::None => false,
             Clearing::Unmanaged => info.manager_lid == 0,

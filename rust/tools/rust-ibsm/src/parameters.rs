@@ -197,10 +197,15 @@ impl Parameters {
         self.values[&parameter] as u8
     }
 
+    /// Whether ports in service get it too.
+    pub fn imposes(&self, parameter: Parameter) -> bool {
+        self.imposed.contains(&parameter)
+    }
+
     /// What port `id` is to have. One that is in service keeps its own unless we are told.
     pub fn at(&self, parameter: Parameter, subnet: &Subnet, id: PortId) -> Option<u64> {
         let own = parameter.read(subnet, id, subnet[id].info.as_ref()?)?;
-        let is_kept = subnet[id].is_in_service && !self.imposed.contains(&parameter);
+        let is_kept = subnet[id].is_in_service && !self.imposes(parameter);
         Some(if is_kept {
             own
         } else {

@@ -8,10 +8,13 @@ use crate::{
     group_spec::GroupSpec,
     parameters::{Parameter, Parameters},
     partitions::groups::Wanted,
+    ports::{fdr10, wanted},
     routing::Routes,
-    subnet::{NodeId, Subnet},
+    settings::Settings,
+    subnet::{NodeId, PortId, Subnet},
     tables::Tables,
 };
+use mad_port::attribute::PortInfo;
 use serde::Serialize;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -96,11 +99,39 @@ pub fn tables(subnet: &Subnet, present: &Tables, routes: &Routes) -> Vec<String>
     routes.tables.iter().filter_map(change).collect()
 }
 
+fn link(subnet: &Subnet, id: PortId, present: &PortInfo, wanted: &PortInfo) -> Vec<String> {
+    // Enforcement towards a host is a parameter.
+    let is_trunk = subnet.host_behind(id).is_none();
+    let fields = |it: &PortInfo| {
+        [
+            ("NeighborMTU", it.neighbor_mtu()),
+            ("OperationalVLs", it.operational_vls()),
+            ("VLHighLimit", it.high_priority_limit),
+            ("LinkWidthEnabled", it.width_enabled),
+            ("LinkSpeedEnabled", it.speed_enabled()),
+            ("LinkSpeedExtEnabled", it.extended_speed_enabled()),
+            (
+                "partition enforcement",
+                it.enforcement() * u8::from(is_trunk),
+            ),
+        ]
+    };
+    let pairs = fields(present).into_iter().zip(fields(wanted));
+    let mut changes = Vec::from_iter(
+        (pairs.filter(|it| it.0 != it.1))
+            .map(|((name, from), (_, to))| format!("{name} {from:#x} becomes {to:#x}")),
+    );
+    if subnet[id.node].switch.is_none() && present.operational_vls() != wanted.operational_vls() {
+        changes.push("the link goes down for a moment".into());
+    }
+    changes
+}
+
 /// Only of the ports in service, since the others have nothing to lose.
-pub fn ports(subnet: &Subnet, parameters: &Parameters, m_key: u64) -> Vec<String> {
+pub fn ports(subnet: &Subnet, parameters: &Parameters, settings: &Settings) -> Vec<String> {
     let mut counts: BTreeMap<String, usize> = BTreeMap::new();
     for (id, port, info) in subnet.ports().filter(|it| it.1.is_in_service) {
-        // The LMC is told with the LIDs, and a link's VLs do not change under traffic.
+        // The LMC is told with the LIDs, and the VLs with the link.
         for parameter in
             Parameter::all().filter(|it| ![Parameter::Lmc, Parameter::MaxOpVls].contains(it))
         {
@@ -115,8 +146,16 @@ pub fn ports(subnet: &Subnet, parameters: &Parameters, m_key: u64) -> Vec<String
                     .or_default() += 1;
             }
         }
-        if port.guid != 0 && info.m_key != m_key && info.m_key_protection() == 0 {
+        if port.guid != 0 && info.m_key != settings.m_key && info.m_key_protection() == 0 {
             *counts.entry("the M_Key changes".into()).or_default() += 1;
+        }
+        let wanted = wanted::port_info(subnet, parameters, settings, id, *info);
+        for change in link(subnet, id, info, &wanted) {
+            *counts.entry(change).or_default() += 1;
+        }
+        if let Some(enables) = fdr10::change(port, &settings.links) {
+            let verb = if enables { "enabled" } else { "disabled" };
+            *counts.entry(format!("FDR10 is {verb}")).or_default() += 1;
         }
     }
     counts

@@ -14,6 +14,9 @@ use std::{
 };
 use zerocopy::FromZeros;
 
+/// In Mb/s. It has QDR's nominal speed, and so QDR's rate in a path, but a leaner encoding.
+const FDR10_LANE_SPEED: u32 = 10_000;
+
 pub type Guid = u64;
 pub type Lid = u16;
 /// An index into [`Subnet::nodes`]. Each heavy sweep numbers them anew.
@@ -23,6 +26,16 @@ pub type NodeId = u32;
 pub struct PortId {
     pub node: NodeId,
     pub number: u8,
+}
+
+/// What a port is set to do about FDR10.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Fdr10 {
+    #[default]
+    Unread,
+    Unsupported,
+    Disabled,
+    Enabled,
 }
 
 #[derive(Clone, Default)]
@@ -47,6 +60,8 @@ pub struct Port {
     pub cannot_enforce: bool,
     /// Its neighbour has another node's GUID, and is left out.
     pub leads_to_duplicate: bool,
+    pub fdr10: Fdr10,
+    pub runs_at_fdr10: bool,
 }
 
 impl Port {
@@ -129,6 +144,16 @@ impl Subnet {
         (self[port].peer).filter(|&it| is_switch(port) && !is_switch(it))
     }
 
+    pub fn is_enhanced_port0(&self, port: PortId) -> bool {
+        let switch = self[port.node].switch.filter(|_| port.number == 0);
+        switch.is_some_and(|it| it.enhanced_port0() != 0)
+    }
+
+    /// A switch's ports have the capabilities of its port 0.
+    pub fn has_capability(&self, port: PortId, capability: u32) -> bool {
+        (self[self.end_port(port)].info).is_some_and(|it| it.has(capability))
+    }
+
     /// Those that have answered.
     pub fn switches(&self) -> impl Iterator<Item = (NodeId, &Node)> {
         (0..).zip(&self.nodes).filter(|(_, it)| it.switch.is_some())
@@ -183,7 +208,11 @@ impl Subnet {
     /// Of the link at `port`, in Mb/s.
     pub fn rate(&self, port: PortId) -> Option<u32> {
         let (info, end) = (self[port].info?, self[self.end_port(port)].info?);
-        Some(u32::from(info.link_width()) * info.lane_speed(&end))
+        let lane_speed = match self[port].runs_at_fdr10 {
+            true => FDR10_LANE_SPEED,
+            false => info.lane_speed(&end),
+        };
+        Some(u32::from(info.link_width()) * lane_speed)
     }
 
     pub fn name(&self, port: PortId) -> String {

@@ -8,6 +8,7 @@ use crate::{
     discovery::Walk,
     election::RemoteSm,
     partitions::smps,
+    ports::fdr10,
     smp_queue::{Answer, Purpose, Request},
     subnet::{NodeId, PortId},
     violations,
@@ -86,8 +87,17 @@ impl Manager {
             (Purpose::Acknowledgement, _) => {}
 
             (Purpose::Port(port), Ok(data)) => {
-                self.subnet[port].info = Some(PortInfo::from_data(&data));
-                self.subnet[port].is_configured = true;
+                self.take_port_info(port, request, PortInfo::from_data(&data))
+            }
+            (Purpose::Retrained(node), _) => self.check_other_links(node),
+            (Purpose::Unchanged(port), _) => self.check_unchanged(port, answer),
+            (Purpose::Fdr10(port), _) => {
+                fdr10::take(&mut self.subnet[port], answer);
+                if let Some(failure) = answer.err().filter(|_| request.is_set) {
+                    let name = self.subnet.name(port);
+                    (self.progress.problems)
+                        .push(format!("{name}: {failure} to the change of FDR10"));
+                }
             }
             (Purpose::PKeys(port), Ok(data)) => smps::take(&mut self.subnet, port, request, &data),
             (Purpose::PKeys(port), Err(_)) => {

@@ -9,6 +9,7 @@
 mod administration;
 mod answers;
 mod events;
+mod links;
 mod requests;
 #[cfg(test)]
 mod simulation;
@@ -122,6 +123,8 @@ struct Progress {
     walks: u32,
     stage: Stage,
     failed_sets: u32,
+    /// The nodes at the far ends of the links that it has taken down.
+    retrained: BTreeSet<NodeId>,
     problems: Vec<String>,
 }
 

@@ -11,6 +11,7 @@ use crate::{
     partitions::{members, smps},
     pkey_table::base,
     plan::{self, Plan},
+    ports::fdr10,
     sa::{Findings, SaClient},
     sweep::Signal,
 };
@@ -42,6 +43,7 @@ impl Manager {
                     self.store.port_tables = Default::default();
                     let ports = self.subnet.end_ports().map(|it| it.0).collect();
                     smps::read(&mut self.subnet, &mut self.smp_queue, ports);
+                    fdr10::read(&self.subnet, &self.settings.links, &mut self.smp_queue);
                     Stage::Keys
                 }
                 Stage::Keys => {
@@ -170,7 +172,7 @@ impl Manager {
             keys: plan::keys(subnet),
             groups: plan::groups(&self.assignments.adopted, &wanted),
             tables: plan::tables(subnet, &self.tables, &routes),
-            ports: plan::ports(subnet, parameters, self.settings.m_key),
+            ports: plan::ports(subnet, parameters, &self.settings),
             assumed: [&self.assumed[..], &wanted.assumed].concat(),
             problems,
             obstacles: self.obstacles.clone(),

@@ -95,7 +95,7 @@ impl Manager {
         Ports {
             subnet: &self.subnet,
             parameters: &self.parameters,
-            m_key: self.settings.m_key,
+            settings: &self.settings,
             smp_queue: &mut self.smp_queue,
         }
     }
@@ -111,7 +111,10 @@ impl Manager {
             Task::SetUcastTables => self.route(),
             Task::SetMcastTables => self.write_requests(true),
             Task::ProcessRequest => self.write_requests(false),
-            Task::SetLinkPorts => self.ports().set_parameters(),
+            Task::SetLinkPorts => {
+                self.ports().set_parameters();
+                self.clear_own_changes();
+            }
             Task::SetArmed => self.ports().raise(port_state::ARMED),
             Task::SetActive => self.ports().raise(port_state::ACTIVE),
         }

@@ -3,6 +3,7 @@
 //! The manager among nodes that misbehave. The agents are the adapter model's.
 
 mod administration;
+mod links;
 
 use super::*;
 use cx3::fabric::{self, mad::Mad, port::State as LinkState, topology, Fabric};
@@ -23,6 +24,7 @@ struct Bench {
     remote_sm: Option<SmInfo>,
     keys_shown_to_remote_sm: Vec<u64>,
     sets: usize,
+    requests: Vec<Smp>,
 }
 
 impl Bench {
@@ -37,6 +39,7 @@ impl Bench {
             remote_sm: None,
             keys_shown_to_remote_sm: Vec::new(),
             sets: 0,
+            requests: Vec::new(),
         }
     }
 
@@ -52,6 +55,7 @@ impl Bench {
 
     fn answer(&mut self, request: Smp) -> Option<Smp> {
         self.sets += usize::from(request.header.method == method::SET);
+        self.requests.push(request);
         let port = simulation::end_of_route(&self.fabric, OWN_PORT, &request)?;
         if request.header.attribute.get() == SmInfo::ID {
             let remote_sm = self.remote_sm.filter(|_| port == PASSIVE_HOST)?;
@@ -64,9 +68,19 @@ impl Bench {
     }
 
     /// Runs until a heavy sweep ends. `deliver` says what arrives in place of each answer.
-    fn sweep(&mut self, mut deliver: impl FnMut(Smp) -> Vec<Vec<u8>>) -> Result<(), String> {
-        let was_master = self.manager.is_master();
+    fn sweep(&mut self, deliver: impl FnMut(Smp) -> Vec<Vec<u8>>) -> Result<(), String> {
         self.manager.sweep_afresh();
+        self.finish_sweep(deliver)
+    }
+
+    /// A heavy sweep as after a trap, which reads only what has changed.
+    fn sweep_again(&mut self) -> Result<(), String> {
+        self.manager.due.heavy_sweep = true;
+        self.finish_sweep(|it| vec![it.as_bytes().into()])
+    }
+
+    fn finish_sweep(&mut self, mut deliver: impl FnMut(Smp) -> Vec<Vec<u8>>) -> Result<(), String> {
+        let was_master = self.manager.is_master();
         for _ in 0..100_000 {
             let due = self.manager.advance(self.now);
             if let Some(outcome) = self.manager.changes.outcome.take() {
@@ -102,6 +116,12 @@ impl Bench {
         for port in ports.filter(|it| it.peer.is_some()) {
             assert_eq!(port.state, LinkState::Active, "{status}");
         }
+    }
+
+    /// The requests so far with this method and attribute.
+    fn sent<A: Attribute>(&self, method: u8) -> Vec<Smp> {
+        let is_one = |it: &Smp| it.header.method == method && it.header.attribute == A::ID;
+        self.requests.iter().copied().filter(is_one).collect()
     }
 
     fn has_problem(&self, text: &str) -> bool {

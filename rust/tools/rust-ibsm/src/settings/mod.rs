@@ -3,6 +3,7 @@
 //! Reads the options, from the settings file and then the command line.
 
 pub mod grade;
+pub mod links;
 mod opensm;
 mod options;
 pub mod port;
@@ -19,6 +20,8 @@ use std::{env, ffi::OsString, path::Path};
 const OWN_FILE: &str = "/etc/rust-ibsm.conf";
 const OPENSM_FILE: &str = "/etc/opensm/opensm.conf";
 const OPENSM_SA_KEY: u64 = 1;
+/// The starts of the names that earlier releases took only in OpenSM's files.
+const FIRST_IN_OPENSM: [&str; 5] = ["qos", "force_link_", "fdr10", "use_optimized_", "suppress_"];
 
 /// The name and the value in a line of `rust-ibsm.conf`.
 fn split(line: &str) -> (&str, &str) {
@@ -62,7 +65,12 @@ impl Settings {
         let is_only_ours = |&(_, line): &(usize, &str)| {
             let (name, value) = opensm::split(line);
             option_named(split(line).0).is_some()
-                && (!opensm::knows(name) || value.starts_with('='))
+                && (!opensm::knows(name) || value.starts_with('=') || line == "qos")
+        };
+        let first_theirs = |&(number, line): &(usize, &str)| {
+            let name = opensm::split(line).0;
+            (FIRST_IN_OPENSM.iter().any(|it| name.starts_with(it)))
+                .then(|| format!("it has {name} on line {number}"))
         };
         let sign = heeded.iter().find_map(only_theirs);
         if sign.is_some() || heeded.iter().any(is_only_ours) {
@@ -70,10 +78,16 @@ impl Settings {
         }
         // Hosts with a manager on each port have opensm.conf.1 and so on.
         let name = file.file_name().unwrap_or_default().to_string_lossy();
-        (name
-            .starts_with("opensm.conf")
-            .then(|| "of its name".into()))
-        .or_else(|| ignored.iter().find_map(only_theirs))
+        if name.starts_with("opensm.conf") {
+            return Some("of its name".into());
+        }
+        let is_named_ours = name.starts_with("rust-ibsm.conf");
+        (ignored.iter().find_map(only_theirs)).or_else(|| {
+            lines
+                .iter()
+                .find_map(first_theirs)
+                .filter(|_| !is_named_ours)
+        })
     }
 
     fn read_with(arguments: &[OsString], defaults: &Defaults) -> Result<Self> {

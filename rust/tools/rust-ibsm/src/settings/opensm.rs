@@ -11,7 +11,7 @@ use std::{path::Path, time::Duration};
 const NULL: &str = "(null)";
 const PREFIX_ROUTES: &str = "/etc/opensm/prefix-routes.conf";
 
-// An entry is `NAME=DEFAULT`, with any other values that ask for nothing after `|`.
+// An entry is `NAME=DEFAULT`.
 
 /// Each is an option's name or alias.
 const OPTIONS: &str = "guid=0 m_key=0 m_key_lease_period=0 m_key_protection_level=0 sm_key=1
@@ -20,11 +20,11 @@ const OPTIONS: &str = "guid=0 m_key=0 m_key_lease_period=0 m_key_protection_leve
     subnet_timeout=18 local_phy_errors_threshold=8 overrun_errors_threshold=8 part_enforce=both
     partition_config_file=(null) allow_both_pkeys=FALSE sweep_interval=10 routing_engine=(null)
     root_guid_file=(null) sm_priority=0 sminfo_polling_timeout=10000 polling_retry_number=4
-    honor_guid2lid_file=FALSE max_wire_smps=4 transaction_timeout=200 transaction_retries=3";
+    honor_guid2lid_file=FALSE max_wire_smps=4 transaction_timeout=200 transaction_retries=3
+    force_link_speed=15 force_link_speed_ext=31 force_link_width=255 fdr10=1";
 
-/// These change the fabric or the SA's answers. A forced speed of 0 leaves links alone.
+/// These change the fabric or the SA's answers.
 const UNIMPLEMENTED: &str = "qos=FALSE congestion_control=FALSE lmc_esp0=FALSE reassign_lids=FALSE
-    force_link_speed=15|0 force_link_speed_ext=31|0 force_link_width=255|0 fdr10=1|0
     use_mfttop=TRUE keep_pkey_indexes=TRUE sweep_on_trap=TRUE ignore_other_sm=FALSE
     sm_inactive=FALSE disable_multicast=FALSE babbling_port_policy=FALSE enable_quirks=FALSE
     no_clients_rereg=FALSE consolidate_ipv6_snm_req=FALSE sa_db_file=(null) max_rate_enum=63
@@ -93,12 +93,11 @@ pub fn split(line: &str) -> (&str, &str) {
 
 /// The value as an option takes it, or `None` if it asks for nothing.
 fn order(name: &str, value: &str) -> Result<Option<String>> {
-    let Some(defaults) = default_of(name) else {
+    let Some(default) = default_of(name) else {
         return Ok(None);
     };
     ensure!(!value.is_empty(), "{name} needs a value");
-    let numbers = Vec::from_iter(defaults.split('|').filter_map(c_number::<u64>));
-    let value = if ["TRUE", "FALSE"].contains(&defaults) {
+    let value = if ["TRUE", "FALSE"].contains(&default) {
         match value.to_lowercase().as_str() {
             _ if value == "TRUE" => value,
             "false" | "no" | "off" | "0" => "FALSE",
@@ -107,18 +106,18 @@ fn order(name: &str, value: &str) -> Result<Option<String>> {
                 quoted(value)
             ),
         }
-    } else if numbers.is_empty() {
-        value
-    } else {
+    } else if let Some(default) = c_number::<u64>(default) {
         let number = c_number::<u64>(value)
             .ok_or_else(|| anyhow!("{name} is a number, not {}", quoted(value)))?;
         let text = match value.starts_with("0x") {
             true => format!("{number:#x}"),
             false => number.to_string(),
         };
-        return Ok(Some(text).filter(|_| !numbers.contains(&number)));
+        return Ok(Some(text).filter(|_| number != default));
+    } else {
+        value
     };
-    Ok(Some(value.to_owned()).filter(|it| it != defaults))
+    Ok(Some(value.to_owned()).filter(|it| it != default))
 }
 
 pub struct File<'a> {

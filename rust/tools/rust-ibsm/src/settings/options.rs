@@ -2,7 +2,7 @@
 
 //! The options, and their names in a settings file.
 
-use super::{grade::GradeOptions, port::PortChoice};
+use super::{grade::GradeOptions, links::LinkOptions, port::PortChoice};
 use crate::{
     files::{self, quoted},
     partitions::{self, policy::Policy},
@@ -113,7 +113,7 @@ pub struct Settings {
     /// How to reach it
     #[arg(long, value_enum, default_value = "auto", help_heading = "Port")]
     pub backend: Backend,
-    /// The most unanswered SMPs
+    /// The most unanswered SMPs, of which one node gets no more than 4
     #[arg(long, alias = "maxsmps", alias = "max-wire-smps")]
     #[arg(default_value = "8", value_parser = within::<usize>(1..=128), help_heading = "Port")]
     pub window: usize,
@@ -196,8 +196,8 @@ pub struct Settings {
     /// The service level for talking to the manager [default: the subnet's, or else 0]
     #[arg(long, value_parser = within::<u8>(0..=15), help_heading = "Subnet")]
     pub sm_sl: Option<u8>,
-    /// The most virtual lanes: 1 to 5 stand for 1, 2, 4, 8 and 15
-    /// [default: the subnet's, or else 5]
+    /// The most virtual lanes: 1 to 5 stand for 1, 2, 4, 8 and 15. A host's link goes down for a
+    /// moment if this changes it [default: the subnet's, or else 5]
     #[arg(long, value_parser = within::<u8>(1..=5), help_heading = "Subnet")]
     pub max_op_vls: Option<u8>,
     /// The longest trip through the subnet. This and the three lifetimes are 4.096 us times 2^N
@@ -285,6 +285,9 @@ pub struct Settings {
     /// Log to this file, and not to standard error
     #[arg(short = 'f', long, value_name = "FILE", help_heading = "Files")]
     pub log_file: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub links: LinkOptions,
 
     /// What the settings file says, as options.
     #[arg(skip)]

@@ -50,6 +50,9 @@ fn a_file_is_opensms_by_its_name_or_its_settings() {
         ("site", "daemon TRUE", "", true),
         ("site", "qos TRUE", "--ignore-setting qos", true),
         ("site", "qos TRUE\ndump", "--ignore-setting qos", false),
+        ("site", "fdr10 0", "", true),
+        ("site", "fdr10 0\ndump", "", false),
+        ("rust-ibsm.conf", "fdr10 0", "", false),
         ("opensm.conf", "", "", true),
         ("opensm.conf.2", "", "", true),
         ("opensm.conf", "priority 3", "", false),
@@ -70,7 +73,7 @@ fn a_file_is_opensms_by_its_name_or_its_settings() {
 fn defaults_and_settings_without_effect_configure_nothing() {
     let text = "lmc 0\nsubnet_timeout 0x12\npacket_life_time 022\nrouting_engine (null)\nguid 0x0
         log_file /x\ndump_files_dir /y\nqos_swe_sl2vl 0,1\ncc_cct 0:1\nperfmgr TRUE\nqos false
-        force_link_speed 0\nmax_rate_enum 63\nconnect_roots TRUE\nroot_guid_file /absent
+        force_link_speed 15\nmax_rate_enum 63\nconnect_roots TRUE\nroot_guid_file /absent
         partition_config_file /etc/opensm/partitions.conf\nprefix_routes_file @absent";
     let it = theirs(text, "").unwrap();
     assert_eq!((it.given, it.sa_key), (vec![], Some(1)));
@@ -92,11 +95,22 @@ fn values_mean_what_they_mean_to_opensm() {
 }
 
 #[test]
+fn a_speed_of_0_is_an_order_to_leave_links_alone() {
+    let text = "force_link_speed 0\nforce_link_speed_ext 30\nforce_link_width 255\nfdr10 0";
+    let expected = "--force-link-speed=0 --force-link-speed-ext=30 --fdr10=0";
+    assert_eq!(given(text, ""), expected);
+}
+
+#[test]
 fn one_message_names_every_line_in_the_way() {
     let lines = [
         ("qos TRUE", "qos `TRUE` is not implemented"),
         ("routing_engine ftree,updn", "routing_engine `ftree` is not"),
-        ("force_link_speed 1", "force_link_speed `1` is not"),
+        (
+            "force_link_speed 9",
+            "invalid value '9' for '--force-link-speed",
+        ),
+        ("lmc_esp0 TRUE", "lmc_esp0 `TRUE` is not"),
         (
             "keep_pkey_indexes FALSE",
             "keep_pkey_indexes `FALSE` is not",
