@@ -96,7 +96,8 @@ impl Assignments {
         );
         let mut wanted = match policy {
             Some(policy) => {
-                groups::assign(policy, settings.partition_sl, &self.adopted, &partitions)
+                let obeys_sl = settings.partition_sl || settings.qos.is_on;
+                groups::assign(policy, obeys_sl, &self.adopted, &partitions)
             }
             None => groups::adopt(&self.adopted, &partitions),
         };

@@ -35,6 +35,20 @@ attribute! {
 }
 
 attribute! {
+    /// A VL in each half of a byte, from SL 0 on.
+    SlToVlTable = 0x17, 8 bytes {
+        pub vls: [u8; 8],
+    }
+}
+
+attribute! {
+    VlArbitrationBlock = 0x18, 64 bytes {
+        /// Each is a VL and its weight.
+        pub entries: [[u8; 2]; 32],
+    }
+}
+
+attribute! {
     /// The start of Mellanox's own attribute for FDR10, which `PortInfo` shows as QDR. Bit 0 of
     /// each speed stands for it.
     MlnxExtPortInfo = 0xff90, 16 bytes {

@@ -330,6 +330,7 @@ impl<'a> Walk<'a> {
         port.pkeys = trusted.and_then(|it| it.pkeys.clone());
         if let Some(trusted) = trusted {
             (port.fdr10, port.runs_at_fdr10) = (trusted.fdr10, trusted.runs_at_fdr10);
+            port.vl_tables = trusted.vl_tables;
         }
         let may_clear = match self.it.may_clear {
             Clearing::None => false,

@@ -43,10 +43,14 @@ pub fn quoted(text: &str) -> String {
     format!("`{}`", text.escape_debug())
 }
 
-/// Each line with its number, and without its comment.
+/// Each line with its number.
+pub fn whole_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    (1..).zip(text.lines().flat_map(|line| line.split('\r')))
+}
+
+/// The same without their comments.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let lines = text.lines().flat_map(|line| line.split('\r'));
-    (1..).zip(lines.map(|line| line.split('#').next().unwrap_or_default()))
+    whole_lines(text).map(|(number, line)| (number, line.split('#').next().unwrap_or_default()))
 }
 
 /// The lines that have more than blanks and a comment.

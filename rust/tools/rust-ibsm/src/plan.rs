@@ -4,7 +4,7 @@
 
 use crate::{
     adopted::Adopted,
-    attributes::NO_PATH,
+    attributes::{SlToVlTable, VlArbitrationBlock, NO_PATH},
     group_spec::GroupSpec,
     parameters::{Parameter, Parameters},
     partitions::groups::Wanted,
@@ -14,10 +14,10 @@ use crate::{
     subnet::{NodeId, PortId, Subnet},
     tables::Tables,
 };
-use mad_port::attribute::PortInfo;
+use mad_port::attribute::{Attribute, PortInfo};
 use serde::Serialize;
 use serde_json::json;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 #[derive(Default, Serialize)]
 pub struct Plan {
@@ -26,6 +26,7 @@ pub struct Plan {
     pub groups: Vec<String>,
     pub tables: Vec<String>,
     pub ports: Vec<String>,
+    pub qos: Vec<String>,
     /// What it could learn neither from a file nor from the master.
     pub assumed: Vec<String>,
     pub problems: Vec<String>,
@@ -97,6 +98,19 @@ pub fn tables(subnet: &Subnet, present: &Tables, routes: &Routes) -> Vec<String>
         (changed != 0).then(|| format!("{switch}: {changed} of {} routes change", exits().count()))
     };
     routes.tables.iter().filter_map(change).collect()
+}
+
+/// `differing` has the port and the attribute of each table that is not as the settings have it.
+pub fn qos(differing: &HashSet<(PortId, u16)>) -> Vec<String> {
+    let change = |(attribute, name)| {
+        let count = differing.iter().filter(|it| it.1 == attribute).count();
+        (count != 0).then(|| format!("the {name} tables change on {count} of the ports"))
+    };
+    let tables = [
+        (SlToVlTable::ID, "SL-to-VL"),
+        (VlArbitrationBlock::ID, "VL arbitration"),
+    ];
+    tables.into_iter().filter_map(change).collect()
 }
 
 fn link(subnet: &Subnet, id: PortId, present: &PortInfo, wanted: &PortInfo) -> Vec<String> {

@@ -8,9 +8,10 @@ pub mod wanted;
 
 use crate::{
     parameters::Parameters,
+    qos,
     settings::Settings,
     smp_queue::{Purpose, Request, SmpQueue},
-    subnet::{PortId, Subnet},
+    subnet::{PortId, Subnet, VlTables},
 };
 use mad_port::attribute::{capability, port_state, PortInfo};
 use std::array;
@@ -109,9 +110,14 @@ impl Ports<'_> {
 
     /// Takes to `state` the ports that are just below it.
     pub fn raise(&mut self, state: u8) {
-        let subnet = self.subnet;
+        let (subnet, options) = (self.subnet, &self.settings.qos);
+        let has_vl_tables = |id: PortId| {
+            subnet[id].vl_tables != VlTables::Unwritten || !qos::smps::applies(subnet, options, id)
+        };
         let is_set_up = |id: PortId| {
-            subnet[id].has_its_pkeys() && (subnet[id.node].info.is_switch() || subnet[id].lid != 0)
+            subnet[id].has_its_pkeys()
+                && has_vl_tables(id)
+                && (subnet[id.node].info.is_switch() || subnet[id].lid != 0)
         };
         for (id, port, &info) in subnet.ports().filter(|it| it.2.state() == state - 1) {
             let is_ready = match port.peer {
@@ -120,7 +126,7 @@ impl Ports<'_> {
                         && is_set_up(peer)
                         && subnet[peer].info.is_some_and(|it| it.state() >= state - 1)
                 }
-                None => subnet.is_enhanced_port0(id),
+                None => subnet.is_enhanced_port0(id) && has_vl_tables(id),
             };
             if is_ready {
                 self.set(id, self.wanted(id, info), state);

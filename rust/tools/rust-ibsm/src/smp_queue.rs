@@ -39,6 +39,7 @@ pub enum Purpose {
     /// A table that the SA has been asked for, by the end port that answers for it.
     PortTable(PortId),
     Fdr10(PortId),
+    VlTables(PortId),
     /// Clearing a switch's note of the links that we took down, and then a look at its other ports.
     Retrained(NodeId),
     Unchanged(PortId),

@@ -38,6 +38,15 @@ pub enum Fdr10 {
     Enabled,
 }
 
+/// What has become of a port's SL-to-VL and VL arbitration tables since its link came up.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum VlTables {
+    #[default]
+    Unwritten,
+    Written,
+    Refused,
+}
+
 #[derive(Clone, Default)]
 pub struct Port {
     pub info: Option<PortInfo>,
@@ -62,6 +71,7 @@ pub struct Port {
     pub leads_to_duplicate: bool,
     pub fdr10: Fdr10,
     pub runs_at_fdr10: bool,
+    pub vl_tables: VlTables,
 }
 
 impl Port {

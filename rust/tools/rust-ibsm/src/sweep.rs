@@ -11,6 +11,8 @@ pub enum Task {
     SetUcastTables,
     SetMcastTables,
     SetLinkPorts,
+    /// After the links have their VLs, since the tables may name no others.
+    SetQosTables,
     SetArmed,
     SetActive,
     /// Multicast tables and alias GUIDs alone, after hosts have asked for changes.
@@ -60,7 +62,8 @@ impl Task {
             Self::SetSubnetUcastLids => Self::SetUcastTables,
             Self::SetUcastTables => Self::SetMcastTables,
             Self::SetMcastTables => Self::SetLinkPorts,
-            Self::SetLinkPorts => Self::SetArmed,
+            Self::SetLinkPorts => Self::SetQosTables,
+            Self::SetQosTables => Self::SetArmed,
             Self::SetArmed => Self::SetActive,
             Self::SetActive => return State::SubnetUp,
             Self::ProcessRequest => return State::Idle,
@@ -129,6 +132,7 @@ mod tests {
                 SetUcastTables,
                 SetMcastTables,
                 SetLinkPorts,
+                SetQosTables,
                 SetArmed,
                 SetActive
             ]

@@ -91,6 +91,7 @@ impl Manager {
             }
             (Purpose::Retrained(node), _) => self.check_other_links(node),
             (Purpose::Unchanged(port), _) => self.check_unchanged(port, answer),
+            (Purpose::VlTables(port), _) => self.take_vl_table(port, request, answer),
             (Purpose::Fdr10(port), _) => {
                 fdr10::take(&mut self.subnet[port], answer);
                 if let Some(failure) = answer.err().filter(|_| request.is_set) {

@@ -8,7 +8,7 @@
 use super::Manager;
 use crate::{
     smp_queue::{Answer, Purpose, Request},
-    subnet::{NodeId, PortId},
+    subnet::{NodeId, PortId, VlTables},
 };
 use mad_port::attribute::{port_state, Attribute, PortInfo};
 use std::mem;
@@ -17,6 +17,9 @@ impl Manager {
     /// Takes the answer to a Set.
     pub(super) fn take_port_info(&mut self, id: PortId, request: &Request, info: PortInfo) {
         let port = &mut self.subnet[id];
+        if port.info.map(|it| it.operational_vls()) != Some(info.operational_vls()) {
+            port.vl_tables = VlTables::Unwritten;
+        }
         (port.info, port.is_configured) = (Some(info), true);
         let went_down = PortInfo::from_data(&request.data).state() == port_state::DOWN;
         let Some(peer) = port.peer.filter(|_| went_down) else {

@@ -10,6 +10,7 @@ mod administration;
 mod answers;
 mod events;
 mod links;
+mod qos;
 mod requests;
 #[cfg(test)]
 mod simulation;
@@ -32,11 +33,12 @@ use crate::{
     parameters::Parameters,
     partitions::policy::Policy,
     plan::Plan,
+    qos::policy::Policy as QosPolicy,
     routing::Router,
     sa::{self, Reports, SaClient, Store},
     settings::Settings,
     smp_queue::{Purpose, SmpQueue},
-    subnet::{Guid, Subnet},
+    subnet::{Guid, NodeId, PortId, Subnet},
     sweep::{State, Stepping},
     tables::Tables,
     traps::Traps,
@@ -46,7 +48,7 @@ use mad_port::{
     Batch, UmadHeader,
 };
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeSet, HashSet, VecDeque},
     mem,
     time::{Duration, Instant},
 };
@@ -125,6 +127,10 @@ struct Progress {
     failed_sets: u32,
     /// The nodes at the far ends of the links that it has taken down.
     retrained: BTreeSet<NodeId>,
+    /// The first node whose QoS tables have not been queued.
+    next_qos_node: NodeId,
+    /// The QoS tables that a plan has found to differ, by port and attribute.
+    other_vl_tables: HashSet<(PortId, u16)>,
     problems: Vec<String>,
 }
 
@@ -147,6 +153,7 @@ struct History {
 pub struct Manager {
     settings: Settings,
     policy: Option<Policy>,
+    qos_policy: Option<QosPolicy>,
     agents: Agents,
     now: Instant,
     stall: Duration,
@@ -216,6 +223,7 @@ impl Manager {
         Self {
             parameters: Parameters::new(&settings, false, &site.assignments.adopted.parameters),
             policy: site.policy,
+            qos_policy: None,
             agents,
             now,
             stall: SHORTEST_STALL,

@@ -7,7 +7,7 @@ use crate::{
     discovery::{Clearing, Discovery, Walk},
     faults,
     smp_queue::{Purpose, Request},
-    sweep::{Signal, State, Stepping},
+    sweep::{Signal, State, Stepping, Task},
 };
 use mad_port::attribute::{NodeInfo, PortInfo, SwitchInfo};
 use std::{mem, time::Duration};
@@ -51,6 +51,7 @@ impl Manager {
         let settled = is_settled.then_some(Signal::NoPendingTransactions);
         match self.state {
             State::Standby => self.due.heavy_sweep.then_some(Signal::Sweep),
+            State::Wait(Task::SetQosTables) => settled.filter(|_| !self.write_vl_tables()),
             State::SweepLightWait | State::Wait(_) => settled,
             State::Init => Some(Signal::Sweep),
             State::Idle if self.stands_by() => Some(Signal::MasterOrHigherSmDetected),

@@ -91,6 +91,9 @@ impl Manager {
         }
         self.router.adopt(&self.subnet);
         self.read_aliases();
+        if !self.is_master() {
+            self.sample_vl_tables();
+        }
     }
 
     fn begin_sa_queries(&self) -> Option<SaClient> {
@@ -173,6 +176,7 @@ impl Manager {
             groups: plan::groups(&self.assignments.adopted, &wanted),
             tables: plan::tables(subnet, &self.tables, &routes),
             ports: plan::ports(subnet, parameters, &self.settings),
+            qos: plan::qos(&self.progress.other_vl_tables),
             assumed: [&self.assumed[..], &wanted.assumed].concat(),
             problems,
             obstacles: self.obstacles.clone(),

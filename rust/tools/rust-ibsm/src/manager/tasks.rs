@@ -115,6 +115,7 @@ impl Manager {
                 self.ports().set_parameters();
                 self.clear_own_changes();
             }
+            Task::SetQosTables => drop(self.write_vl_tables()),
             Task::SetArmed => self.ports().raise(port_state::ARMED),
             Task::SetActive => self.ports().raise(port_state::ACTIVE),
         }

@@ -4,6 +4,8 @@
 
 mod administration;
 mod links;
+mod ports;
+mod qos;
 
 use super::*;
 use cx3::fabric::{self, mad::Mad, port::State as LinkState, topology, Fabric};

@@ -67,9 +67,12 @@ impl Reader {
         let pkey = files::c_number::<u16>(number)
             .ok_or_else(|| anyhow!("{} is not a P_Key from 0 to 0xffff", quoted(number)))?;
         let pkey = match pkey & !FULL_MEMBER {
-            0 => self.named(name).map_or_else(|| self.generate(), Ok)?,
+            0 => self
+                .policy
+                .named(name)
+                .map_or_else(|| self.generate(), Ok)?,
             pkey if self.generated.binary_search(&pkey).is_ok()
-                && self.names[&pkey] != name.as_bytes() =>
+                && self.policy.names[&pkey] != name.as_bytes() =>
             {
                 self.warn(format!(
                     "P_Key {pkey:#06x} was generated for a partition above, so the two are one"
@@ -78,22 +81,16 @@ impl Reader {
             }
             pkey => pkey,
         };
-        self.names.entry(pkey).or_insert_with(|| match name {
+        self.policy.names.entry(pkey).or_insert_with(|| match name {
             "" => format!("{pkey:04x}").into(),
             _ => name.bytes().take(LONGEST_NAME).collect(),
         });
         Ok(pkey)
     }
 
-    /// Among namesakes, OpenSM on a little-endian host prefers the lowest low byte.
-    fn named(&self, name: &str) -> Option<u16> {
-        let namesakes = self.names.iter().filter(|it| it.1 == name.as_bytes());
-        namesakes.map(|it| *it.0).min_by_key(|it| it.swap_bytes())
-    }
-
     fn generate(&mut self) -> Result<u16> {
         let next = self.generated.last().map_or(1, |it| it + 1);
-        let free = (next..DEFAULT).find(|it| !self.names.contains_key(it));
+        let free = (next..DEFAULT).find(|it| !self.policy.names.contains_key(it));
         self.generated.extend(free);
         free.context("no P_Key is left for this partition")
     }
@@ -205,7 +202,7 @@ impl Reader {
     }
 
     fn read(&mut self, text: &str) -> Result<()> {
-        self.names.insert(DEFAULT, "Default".into());
+        self.policy.names.insert(DEFAULT, "Default".into());
         for (number, line) in files::lines(text) {
             self.line = number;
             // OpenSM then reads past the line's end, into what is left of the lines before.

@@ -49,4 +49,14 @@ pub struct Policy {
     pub groups: Vec<Group>,
     /// The SL of each partition's paths, by P_Key without the membership bit.
     pub levels: BTreeMap<u16, u8>,
+    /// By P_Key too. Each partition keeps the name of its first definition.
+    pub names: BTreeMap<u16, Vec<u8>>,
+}
+
+impl Policy {
+    /// Among namesakes, OpenSM on a little-endian host prefers the lowest low byte.
+    pub fn named(&self, name: &str) -> Option<u16> {
+        let namesakes = self.names.iter().filter(|it| it.1 == name.as_bytes());
+        namesakes.map(|it| *it.0).min_by_key(|it| it.swap_bytes())
+    }
 }

@@ -5,6 +5,7 @@
 use super::speeds;
 use crate::{
     parameters::{Parameter, Parameters},
+    qos,
     settings::Settings,
     subnet::{PortId, Subnet},
 };
@@ -45,9 +46,16 @@ pub fn port_info(
         agree_link(parameters, &far, &mut info);
     } else if subnet.is_enhanced_port0(id) {
         info.set_neighbor_mtu(info.mtu_capacity().max(1));
+        if !port.is_in_service || parameters.imposes(Parameter::MaxOpVls) {
+            let most = parameters.byte(Parameter::MaxOpVls);
+            info.set_operational_vls(info.operational_vls().min(most).max(1));
+        }
     }
     let enabled = speeds::wanted(subnet, id, &info, &settings.links, !port.is_in_service);
     speeds::set_enabled(&mut info, enabled);
+    if let Some(limit) = qos::smps::high_limit(subnet, &settings.qos, id, &info) {
+        info.high_priority_limit = limit;
+    }
     // A port that faced a host before would check other hosts' packets against that one's keys.
     let is_trunk = port.guid == 0 && port.peer.is_some() && subnet.host_behind(id).is_none();
     if is_trunk || port.cannot_enforce {

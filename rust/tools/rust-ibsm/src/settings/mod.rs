@@ -7,6 +7,7 @@ pub mod links;
 mod opensm;
 mod options;
 pub mod port;
+pub mod qos;
 #[cfg(test)]
 mod tests;
 
@@ -135,7 +136,8 @@ impl Settings {
             };
             given = file.options()?;
             // Its paths then keep their SLs, though nothing sets the tables that map them to VLs.
-            given.extend(file.is_true("qos").then(|| "--partition-sl".into()));
+            let ignores_qos = file.is_true("qos") && typed.ignores("qos");
+            given.extend(ignores_qos.then(|| "--partition-sl".into()));
         }
 
         let mut arguments = arguments.iter().cloned();
@@ -149,7 +151,11 @@ impl Settings {
         settings.checked()
     }
 
-    fn checked(self) -> Result<Self> {
+    fn checked(mut self) -> Result<Self> {
+        if !self.qos.is_on && self.qos.has_settings() {
+            let note = "QoS is off, so its settings have no effect; --qos turns it on";
+            self.notes.push(note.into());
+        }
         ensure!(
             self.root_guid_file.is_none() || self.routing_engine == Engine::UpDown,
             "a root GUID file is only for up-down routing"

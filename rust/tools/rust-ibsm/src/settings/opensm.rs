@@ -3,6 +3,7 @@
 //! Turns `opensm.conf` into options, or says which of its lines stand in the way.
 
 use super::options::{argument, option_named, Engine, Settings, PARTITION_FILE};
+use super::qos::POLICY_FILE;
 use crate::files::{self, c_number, quoted};
 use anyhow::{anyhow, bail, ensure, Result};
 use clap::{parser::ValueSource, ArgMatches, ValueEnum};
@@ -21,10 +22,16 @@ const OPTIONS: &str = "guid=0 m_key=0 m_key_lease_period=0 m_key_protection_leve
     partition_config_file=(null) allow_both_pkeys=FALSE sweep_interval=10 routing_engine=(null)
     root_guid_file=(null) sm_priority=0 sminfo_polling_timeout=10000 polling_retry_number=4
     honor_guid2lid_file=FALSE max_wire_smps=4 transaction_timeout=200 transaction_retries=3
-    force_link_speed=15 force_link_speed_ext=31 force_link_width=255 fdr10=1";
+    force_link_speed=15 force_link_speed_ext=31 force_link_width=255 fdr10=1 qos=FALSE";
+
+/// The same, but only with QoS on.
+const QOS_OPTIONS: &str = "qos_policy_file=(null) use_optimized_slvl=FALSE
+    suppress_sl2vl_mad_status_errors=FALSE qos_{,ca_,sw0_,swe_,rtr_}max_vls=0
+    qos_{,ca_,sw0_,swe_,rtr_}high_limit=-1
+    qos_{,ca_,sw0_,swe_,rtr_}{vlarb_high,vlarb_low,sl2vl}=(null)";
 
 /// These change the fabric or the SA's answers.
-const UNIMPLEMENTED: &str = "qos=FALSE congestion_control=FALSE lmc_esp0=FALSE reassign_lids=FALSE
+const UNIMPLEMENTED: &str = "congestion_control=FALSE lmc_esp0=FALSE reassign_lids=FALSE
     use_mfttop=TRUE keep_pkey_indexes=TRUE sweep_on_trap=TRUE ignore_other_sm=FALSE
     sm_inactive=FALSE disable_multicast=FALSE babbling_port_policy=FALSE enable_quirks=FALSE
     no_clients_rereg=FALSE consolidate_ipv6_snm_req=FALSE sa_db_file=(null) max_rate_enum=63
@@ -51,8 +58,6 @@ const WITHOUT_EFFECT: &str = "log_file log_flags log_max_size log_prefix force_l
     avoid_throttled_links lid_matrix_dump_file lfts_file cn_guid_file io_guid_file torus_config
     quasi_ftree_indexing max_reverse_hops do_mesh_analysis lash_start_vl nue_max_num_vls
     nue_include_switches guid_routing_order_no_scatter
-    qos_policy_file suppress_sl2vl_mad_status_errors use_optimized_slvl
-    qos_{,ca_,sw0_,swe_,rtr_}{max_vls,high_limit,vlarb_high,vlarb_low,sl2vl}
     cc_{key,max_outstanding_mads,cct}
     cc_sw_cong_setting_{control_map,victim_mask,credit_mask,threshold,packet_size,marking_rate}
     cc_sw_cong_setting_credit_starvation_{threshold,return_delay}
@@ -70,12 +75,18 @@ fn fits(pattern: &str, name: &str) -> bool {
 }
 
 fn default_in(table: &'static str, name: &str) -> Option<&'static str> {
-    let mut entries = table.split_whitespace();
-    entries.find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
+    let mut entries = table.split_whitespace().filter_map(|it| it.split_once('='));
+    entries.find(|it| fits(it.0, name)).map(|it| it.1)
 }
 
 fn default_of(name: &str) -> Option<&'static str> {
-    let tables = [OPTIONS, UNIMPLEMENTED, UNIMPLEMENTED_IN_UPDN, SPECIAL];
+    let tables = [
+        OPTIONS,
+        QOS_OPTIONS,
+        UNIMPLEMENTED,
+        UNIMPLEMENTED_IN_UPDN,
+        SPECIAL,
+    ];
     tables.into_iter().find_map(|it| default_in(it, name))
 }
 
@@ -120,6 +131,18 @@ fn order(name: &str, value: &str) -> Result<Option<String>> {
     Ok(Some(value.to_owned()).filter(|it| it != default))
 }
 
+/// A list such as `0:010,1:4`, with its octal numbers as an option takes them.
+fn in_decimal(list: &str) -> String {
+    let convert = |piece: &str| {
+        let word = piece.trim_end_matches([',', ':']);
+        match c_number::<u64>(word.trim()) {
+            Some(number) => format!("{number}{}", &piece[word.len()..]),
+            None => piece.into(),
+        }
+    };
+    list.split_inclusive([',', ':']).map(convert).collect()
+}
+
 pub struct File<'a> {
     pub path: &'a Path,
     /// Each with its number.
@@ -145,6 +168,10 @@ impl File<'_> {
         let is_threshold = name.ends_with("_errors_threshold");
         option_named(name).is_some_and(|it| is_typed(it.get_id().as_str()))
             || (is_threshold && is_typed("error_threshold"))
+    }
+
+    fn has_qos(&self) -> bool {
+        self.typed.qos.is_on || (self.is_true("qos") && !self.typed.ignores("qos"))
     }
 
     /// The engine that OpenSM tries first.
@@ -188,6 +215,7 @@ impl File<'_> {
                 self.is_true("no_partition_enforcement")
                     && !self.typed.ignores("no_partition_enforcement")
             }
+            _ if default_in(QOS_OPTIONS, name).is_some() => !self.has_qos(),
             _ => {
                 default_in(UNIMPLEMENTED_IN_UPDN, name).is_some()
                     && !self.up_down_replaces(&["updn"])
@@ -204,6 +232,9 @@ impl File<'_> {
             "prefix_routes_file" => return Self::check_prefix_routes(&value).map(|()| None),
             // Unlike a file that the site has named, this one may be absent.
             "partition_config_file" if value == PARTITION_FILE => return Ok(None),
+            "qos_policy_file" if value == POLICY_FILE => return Ok(None),
+            "qos_policy_file" => &value,
+            _ if default_in(QOS_OPTIONS, name).is_some() => &in_decimal(&value),
             "routing_engine" => match self.engine() {
                 None => return Ok(None),
                 Some(engine) if Engine::from_str(engine, false).is_ok() => engine,

@@ -2,16 +2,28 @@
 
 //! The options, and their names in a settings file.
 
-use super::{grade::GradeOptions, links::LinkOptions, port::PortChoice};
+use super::{
+    grade::GradeOptions,
+    links::LinkOptions,
+    port::PortChoice,
+    qos::{QosOptions, POLICY_FILE},
+};
 use crate::{
     files::{self, quoted},
     partitions::{self, policy::Policy},
+    qos,
 };
 use anyhow::{anyhow, ensure, Result};
 use clap::{Arg, Command, CommandFactory, Parser, ValueEnum};
 use cli::number;
 use serde::{Deserialize, Serialize};
-use std::{env, ops::RangeInclusive, path::PathBuf, sync::LazyLock, time::Duration};
+use std::{
+    env,
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+    sync::LazyLock,
+    time::Duration,
+};
 
 pub(super) const PARTITION_FILE: &str = "/etc/opensm/partitions.conf";
 
@@ -67,7 +79,7 @@ fn milliseconds(text: &str) -> Result<Duration, String> {
 /// Manage an InfiniBand subnet
 ///
 /// It needs no configuration. Any long option may also be a line `NAME VALUE` in the settings file.
-/// SIGHUP reads the partition file and the whole subnet again, and routes it afresh.
+/// SIGHUP reads the partition and QoS policy files and the whole subnet again, and routes it afresh.
 #[derive(Parser, Clone)]
 #[command(version, args_override_self = true)]
 #[command(after_help = "Examples:
@@ -87,7 +99,7 @@ pub struct Settings {
     /// Pass over the settings file's lines with these names
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub(super) ignore_setting: Vec<String>,
-    /// Check the settings, partition, GUID and LID files, print what they say as JSON, and exit
+    /// Check the settings, partition, QoS, GUID and LID files, print what they say as JSON, and exit
     #[arg(long)]
     pub check: bool,
     /// Send no Set, print what would change if it became master as JSON, and exit
@@ -253,7 +265,7 @@ pub struct Settings {
     /// Give a port whose membership is `both` the full and the limited P_Key
     #[arg(long, help_heading = "Partitions")]
     pub allow_both_pkeys: bool,
-    /// Obey the `sl` of partitions, as OpenSM does with QoS [default: if the previous master did]
+    /// Obey the `sl` of partitions even without --qos [default: if the previous master did]
     #[arg(long, help_heading = "Partitions")]
     pub partition_sl: bool,
 
@@ -288,6 +300,8 @@ pub struct Settings {
 
     #[command(flatten)]
     pub links: LinkOptions,
+    #[command(flatten)]
+    pub qos: QosOptions,
 
     /// What the settings file says, as options.
     #[arg(skip)]
@@ -354,6 +368,19 @@ impl Settings {
             }
             None => Ok(None),
         }
+    }
+
+    /// The partitions, and the QoS policy, which may refer to them. Without QoS that is not read.
+    pub fn read_policies(&self) -> Result<(Option<Policy>, Option<qos::policy::Policy>)> {
+        let partitions = self.read_partitions()?;
+        let file = match &self.qos.qos_policy_file {
+            _ if !self.qos.is_on => return Ok((partitions, None)),
+            Some(file) => file,
+            None if files::exists(POLICY_FILE.as_ref())? => Path::new(POLICY_FILE),
+            None => return Ok((partitions, None)),
+        };
+        let policy = qos::file::read(file, partitions.as_ref())?;
+        Ok((partitions, policy))
     }
 
     pub fn status_file(&self) -> PathBuf {

@@ -51,6 +51,8 @@ fn a_file_is_opensms_by_its_name_or_its_settings() {
         ("site", "qos TRUE", "--ignore-setting qos", true),
         ("site", "qos TRUE\ndump", "--ignore-setting qos", false),
         ("site", "fdr10 0", "", true),
+        ("site", "qos TRUE", "", true),
+        ("site", "qos", "", false),
         ("site", "fdr10 0\ndump", "", false),
         ("rust-ibsm.conf", "fdr10 0", "", false),
         ("opensm.conf", "", "", true),
@@ -102,9 +104,50 @@ fn a_speed_of_0_is_an_order_to_leave_links_alone() {
 }
 
 #[test]
+fn qos_settings_count_only_with_qos_on() {
+    let text = "qos_sl2vl 0, 010,0x2\nqos_ca_vlarb_low 1:010\nqos_high_limit 0
+        qos_swe_high_limit -1\nqos_rtr_max_vls 0\nqos_sw0_sl2vl (null)\nuse_optimized_slvl TRUE
+        qos_policy_file /etc/opensm/qos-policy.conf\n";
+    let expected =
+        "--qos-sl2vl=0,8,2 --qos-ca-vlarb-low=1:8 --qos-high-limit=0 --use-optimized-slvl";
+    let with_qos = format!("{text}qos TRUE");
+    assert_eq!(given(text, ""), "");
+    assert_eq!(given(text, "--qos"), expected);
+    assert_eq!(given(&with_qos, ""), format!("{expected} --qos"));
+    assert_eq!(given(&with_qos, "--ignore-setting qos"), "--partition-sl");
+
+    let error = theirs("qos TRUE\nqos_ca_vlarb_high 15:1\nqos_sl2vl 0,,1", "").err();
+    let error = error.unwrap();
+    assert!(error.contains("theirs:2: ") && error.contains("`15` is not a VL from 0 to 14"));
+    assert!(error.contains("theirs:3: ") && error.contains("`` is not a VL from 0 to 15"));
+    let notes = read(&[], "--qos-sl2vl 1").unwrap().notes;
+    assert!(notes[0].starts_with("QoS is off"));
+}
+
+#[test]
+fn a_kind_of_port_has_its_own_tables_or_else_the_common_ones() {
+    let own = "qos\nqos_high_limit 3\nqos-swe-high-limit = 0\nqos_rtr_high_limit 9";
+    let it = read(&[("own", own)], "--qos-rtr-high-limit 255").unwrap();
+    let tables = it.qos.tables.to_json();
+    let limits = ["ca", "sw0", "swe", "rtr"].map(|it| tables[it]["high_limit"].clone());
+    assert_eq!(limits, [3, 3, 0, 255]);
+}
+
+#[test]
+fn a_named_policy_file_must_be_there_if_qos_is_on() {
+    let read = |options| Settings::of(&format!("--Pconfig /dev/null {options}")).read_policies();
+    assert!(read("-Y /absent/file").unwrap().1.is_none());
+    let error = read("-Y /absent/file --qos").unwrap_err();
+    assert_eq!(error.to_string(), "cannot read /absent/file");
+}
+
+#[test]
 fn one_message_names_every_line_in_the_way() {
     let lines = [
-        ("qos TRUE", "qos `TRUE` is not implemented"),
+        (
+            "congestion_control TRUE",
+            "congestion_control `TRUE` is not implemented",
+        ),
         ("routing_engine ftree,updn", "routing_engine `ftree` is not"),
         (
             "force_link_speed 9",

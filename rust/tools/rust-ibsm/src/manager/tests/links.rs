@@ -2,24 +2,9 @@
 
 //! The MTU, VLs, speeds and widths of links.
 
-use super::*;
+use super::{ports::*, *};
 use crate::{attributes::MlnxExtPortInfo, ports::speeds};
 use mad_port::attribute::{port_state, SwitchInfo};
-
-fn info(bench: &Bench, port: fabric::PortId) -> PortInfo {
-    transmute!(bench.fabric[port].info)
-}
-
-fn change(bench: &mut Bench, port: fabric::PortId, how: impl Fn(&mut PortInfo)) {
-    let mut info = info(bench, port);
-    how(&mut info);
-    bench.fabric[port].info = transmute!(info);
-}
-
-fn linked_ports(bench: &Bench) -> Vec<fabric::PortId> {
-    let ports = bench.fabric.nodes.iter().flat_map(|it| &it.ports);
-    ports.filter_map(|it| it.peer).collect()
-}
 
 fn trunks(bench: &Bench) -> Vec<fabric::PortId> {
     let is_switch = |it: fabric::PortId| bench.fabric.nodes[it.node].switch.is_some();
@@ -31,18 +16,6 @@ fn downs(bench: &Bench) -> usize {
     let sets = bench.sent::<PortInfo>(method::SET).into_iter();
     sets.filter(|it| it.value::<PortInfo>().state() == port_state::DOWN)
         .count()
-}
-
-/// Runs a heavy sweep with `edit` applied to each answer that is an `A`.
-fn sweep_editing<A: Attribute>(bench: &mut Bench, edit: impl Fn(&mut A)) -> Result<(), String> {
-    bench.sweep(|mut answer| {
-        if answer.header.attribute == A::ID {
-            let mut value = answer.value();
-            edit(&mut value);
-            answer.data = value.to_data();
-        }
-        vec![answer.as_bytes().into()]
-    })
 }
 
 #[test]

@@ -6,10 +6,7 @@ use crate::{
     group_spec::{DEFAULT_MTU, DEFAULT_RATE},
     partitions::policy::{Membership, Policy},
 };
-use std::{
-    collections::{BTreeMap, HashSet},
-    net::Ipv6Addr,
-};
+use std::{collections::HashSet, net::Ipv6Addr};
 
 #[derive(Clone, Copy)]
 pub struct Flags {
@@ -60,8 +57,6 @@ pub struct Header {
 #[derive(Default)]
 pub struct Reader {
     pub policy: Policy,
-    /// Each partition keeps the name of its first definition.
-    pub names: BTreeMap<u16, Vec<u8>>,
     /// In ascending order.
     pub generated: Vec<u16>,
     pub mgids: HashSet<Ipv6Addr>,
