@@ -46,6 +46,8 @@ impl Manager {
             store: &mut self.store,
             parameters: &self.parameters,
             levels: &self.assignments.adopted.levels,
+            qos: &self.settings.qos,
+            qos_policy: self.qos_policy.as_ref(),
             key: self.settings.sa_key.unwrap_or(self.settings.sm_key),
             remote_sms: &self.remote_sms,
         };

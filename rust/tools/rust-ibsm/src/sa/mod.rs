@@ -32,6 +32,8 @@ use crate::{
     parameters::Parameters,
     pkey_table::PKeyTable,
     port_tables::PortTables,
+    qos::policy::Policy,
+    settings::qos::QosOptions,
     subnet::{Guid, PortId, Subnet},
     tables::Tables,
 };
@@ -69,6 +71,8 @@ pub struct Sa<'a> {
     pub parameters: &'a Parameters,
     /// The SL of each partition's paths.
     pub levels: &'a BTreeMap<u16, u8>,
+    pub qos: &'a QosOptions,
+    pub qos_policy: Option<&'a Policy>,
     /// That of trusted queries, or 0 for none.
     pub key: u64,
     pub now: Instant,

@@ -5,6 +5,7 @@
 use super::query::{record, Query, Record, FLOW_LABEL, VALUE};
 use crate::{
     group_spec::{Gid, GroupSpec},
+    qos::policy,
     subnet::Lid,
 };
 use zerocopy::{
@@ -43,8 +44,10 @@ pub mod component {
     pub const FLOW: u32 = 8;
     pub const HOP_LIMIT: u32 = 9;
     pub const TRAFFIC_CLASS: u32 = 10;
+    pub const REVERSIBLE: u32 = 11;
     pub const COUNT: u32 = 12;
     pub const PARTITION: u32 = 13;
+    pub const QOS_CLASS: u32 = 14;
     pub const LEVEL: u32 = 15;
     pub const MTU_SELECTOR: u32 = 16;
     pub const RATE_SELECTOR: u32 = 18;
@@ -64,6 +67,18 @@ impl Query<PathRecord> {
             ..PathRecord::new_zeroed()
         };
         Self::of(template, &[SOURCE_LID, DESTINATION_LID, PARTITION])
+    }
+
+    pub fn for_qos(&self) -> policy::Query {
+        use component::*;
+        let (asked, has_service) = (&self.template, self.has(SERVICE) && self.has(SERVICE + 1));
+        policy::Query {
+            service_id: has_service.then_some(u64::from_be_bytes(asked.service)),
+            qos_class: self
+                .has(QOS_CLASS)
+                .then_some(asked.class_and_level.get() >> 4),
+            pkey: self.has(PARTITION).then_some(asked.partition.get()),
+        }
     }
 
     pub fn to_group(destination: Gid) -> Self {

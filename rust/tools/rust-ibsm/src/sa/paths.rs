@@ -14,6 +14,7 @@ use crate::{
     group_spec::Gid,
     parameters::Parameter,
     pkey_table::base,
+    qos::smps::dropped_sls,
     subnet::{Guid, Lid, PortId},
 };
 use mad_port::Route;
@@ -40,6 +41,10 @@ pub enum NoPath {
     Mtu(u32),
     Rate(u32),
     Lifetime,
+    PolicyPartitions,
+    PolicyLevel(u8),
+    Dropped(u8),
+    Irreversible,
 }
 
 impl fmt::Display for NoPath {
@@ -61,6 +66,12 @@ impl fmt::Display for NoPath {
                 )
             }
             Self::Lifetime => write!(f, "its packet lifetime is not what was asked for"),
+            Self::PolicyPartitions => {
+                write!(f, "the QoS policy allows it only in other partitions")
+            }
+            Self::PolicyLevel(sl) => write!(f, "the QoS policy allows it only SL {sl}"),
+            Self::Dropped(sl) => write!(f, "the SL-to-VL tables drop SL {sl}"),
+            Self::Irreversible => write!(f, "QoS allows no such path back"),
         }
     }
 }
@@ -153,15 +164,24 @@ impl Sa<'_> {
         Some((mtu_size(mtu), rate.unwrap_or(0).max(rate_size(2))))
     }
 
-    /// The least of those along the way, or `None` if the tables lead nowhere.
-    fn limits(&self, source: PortId, target: PortId, lid: Lid) -> Option<(u32, u32)> {
+    /// The least of those along the way and a bit for each SL that is dropped there, or `None` if
+    /// the tables lead nowhere.
+    fn limits(&self, source: PortId, target: PortId, lid: Lid) -> Option<(u32, u32, u16)> {
         let (mut at, mut least) = (source, self.limits_at(target)?);
+        let drops = |input, port| dropped_sls(self.subnet, self.qos, input, port);
+        let mut dropped = if source == target {
+            drops(0, source)
+        } else {
+            0
+        };
         for _ in 0..=Route::MAX_HOPS {
             if at == target {
-                return Some(least);
+                return Some((least.0, least.1, dropped));
             }
             let node = &self.subnet[at.node];
+            let mut input = 0;
             if node.info.is_switch() {
+                input = at.number;
                 at.number = self.tables.exit(node.guid(), lid)?;
             }
             let here = node
@@ -169,6 +189,7 @@ impl Sa<'_> {
                 .get(usize::from(at.number))
                 .and_then(|_| self.limits_at(at))?;
             least = (least.0.min(here.0), least.1.min(here.1));
+            dropped |= drops(input, at);
             at = if at.number == 0 {
                 at
             } else {
@@ -180,25 +201,56 @@ impl Sa<'_> {
 
     /// Both ends have their LIDs.
     fn path(&self, wish: &Wish, source: End, target: End) -> Result<PathRecord, NoPath> {
+        let mut path = self.one_way(wish, source, target)?;
+        // Only QoS can treat the two directions differently.
+        if self.qos.is_on && self.one_way(wish, target, source).is_err() {
+            let asked = wish.query.template.reversible_and_count;
+            if wish.query.has(component::REVERSIBLE) && asked & REVERSIBLE != 0 {
+                return Err(NoPath::Irreversible);
+            }
+            path.reversible_and_count = 0;
+        }
+        Ok(path)
+    }
+
+    fn one_way(&self, wish: &Wish, source: End, target: End) -> Result<PathRecord, NoPath> {
         let (query, asked) = (&wish.query, &wish.query.template);
+        let ends = [source.port, target.port];
+        let qos = (self.qos_policy).map(|it| it.level(self.subnet, ends, query.for_qos()));
         let (near, far) =
             (self.keys(source.port).zip(self.keys(target.port))).ok_or(NoPath::NoPartition)?;
         let pkey = match (query.has(component::PARTITION), asked.partition.get()) {
+            (true, pkey) if qos.is_some_and(|it| !it.allows(pkey)) => {
+                return Err(NoPath::PolicyPartitions)
+            }
             (true, pkey) if near.reaches(far, pkey) => pkey,
             (true, pkey) => return Err(NoPath::Partition(pkey)),
-            (false, _) => near.shared_with(far).ok_or(NoPath::NoPartition)?,
+            (false, _) => match qos.filter(|it| !it.pkeys.is_empty()) {
+                Some(qos) => qos.shared_pkey(near, far).ok_or(NoPath::PolicyPartitions)?,
+                None => near.shared_with(far).ok_or(NoPath::NoPartition)?,
+            },
         };
         let out = self.limits(source.port, target.port, target.lid);
         let back = self.limits(target.port, source.port, source.lid);
         let (out, back) = out.zip(back).ok_or(NoPath::Unrouted)?;
-        let (mtu, rate) = (out.0.min(back.0), out.1.min(back.1));
-        let level = match query.has(component::LEVEL) {
-            true => asked.level(),
-            false => self.levels.get(&base(pkey)).copied().unwrap_or(0),
+        let mtu = qos.and_then(|it| it.mtu_limit).map_or(u32::MAX, mtu_size);
+        let rate = qos.and_then(|it| it.rate_limit).map_or(u32::MAX, rate_size);
+        let (mtu, rate) = (mtu.min(out.0).min(back.0), rate.min(out.1).min(back.1));
+        let level = match (query.has(component::LEVEL), qos) {
+            (true, Some(qos)) if qos.sl != asked.level() => {
+                return Err(NoPath::PolicyLevel(qos.sl))
+            }
+            (true, _) => asked.level(),
+            (false, Some(qos)) => qos.sl,
+            (false, None) => self.levels.get(&base(pkey)).copied().unwrap_or(0),
         };
+        if out.2 & (1 << (level & 0xf)) != 0 {
+            return Err(NoPath::Dropped(level));
+        }
         let lifetime = match source.port == target.port {
             true => 0,
-            false => self.parameters.byte(Parameter::SubnetTimeout),
+            false => (qos.and_then(|it| it.packet_life))
+                .unwrap_or(self.parameters.byte(Parameter::SubnetTimeout)),
         };
         let lifetime = query
             .constraint(component::LIFETIME_SELECTOR, asked.lifetime)

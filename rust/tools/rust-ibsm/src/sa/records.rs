@@ -65,6 +65,7 @@ const MULTIPATH: u16 = 1 << 10;
 const MATCHES_CAPABILITIES: u16 = 1 << 13;
 
 // The second mask.
+const QOS: u32 = 1 << 1;
 const MULTICAST_TOP: u32 = 1 << 3;
 const ALIAS_GUIDS: u32 = 1 << 5;
 const FULL_PORT_INFO: u32 = 1 << 6;
@@ -83,9 +84,10 @@ const CAPABILITIES: u32 = 7;
 const AT_LEAST: u32 = 1 << 31;
 
 impl ClassPortInfo {
-    pub fn ours() -> Self {
+    pub fn ours(has_qos: bool) -> Self {
         let more = (MULTICAST_TOP | ALIAS_GUIDS | FULL_PORT_INFO | MULTICAST_SERVICES)
-            | (FULL_SENDERS | EXTENDED_SPEEDS | WIDTH_2X | SPEED_HDR);
+            | (FULL_SENDERS | EXTENDED_SPEEDS | WIDTH_2X | SPEED_HDR)
+            | (QOS * u32::from(has_qos));
         Self {
             versions: [1, VERSION],
             capabilities: (MULTICAST | MULTIPATH | MATCHES_CAPABILITIES).into(),

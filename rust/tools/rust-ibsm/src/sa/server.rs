@@ -151,7 +151,7 @@ impl Sa<'_> {
             };
         }
         match common.attribute.get() {
-            ClassPortInfo::ID if !is_table => one(ClassPortInfo::ours()),
+            ClassPortInfo::ID if !is_table => one(ClassPortInfo::ours(self.qos.is_on)),
             NodeRecord::ID => collect(self.nodes(query!()), is_table),
             PortInfoRecord::ID => collect(self.ports(query!(), common.modifier.get()), is_table),
             LinkRecord::ID => collect(self.links(query!()), is_table),

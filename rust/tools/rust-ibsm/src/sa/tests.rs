@@ -75,18 +75,21 @@ impl Rig {
     }
 
     fn answer(&mut self, request: &[u8]) -> Option<Vec<u8>> {
+        let settings = Settings::of("");
         let reply = Sa {
             subnet: &self.subnet,
             tables: &self.tables,
             groups: &mut self.groups,
             store: &mut self.store,
-            parameters: &Parameters::new(&Settings::of(""), false, &BTreeMap::new()),
+            parameters: &Parameters::new(&settings, false, &BTreeMap::new()),
             now: self.now,
             address: UmadHeader {
                 qpn: 7.into(),
                 ..UmadHeader::default()
             },
             levels: &[(5, 2)].into(),
+            qos: &settings.qos,
+            qos_policy: None,
             key: 1,
             requester: self.subnet.owner_of(self.from.0),
             is_requester_an_sm: false,
