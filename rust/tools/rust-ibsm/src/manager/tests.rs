@@ -229,7 +229,9 @@ fn sweeps_end_whatever_the_nodes_answer_and_the_subnet_recovers() {
     for seed in 0..SEEDS {
         println!("seed {seed}");
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut bench = Bench::new(["", "--lmc 2", "--routing-engine min-hop"][seed as usize % 3]);
+        let options = ["", "--lmc 2", "--routing-engine min-hop"][seed as usize % 3];
+        let more = ["", "", "", "--qos", "--max-op-vls 2 --fdr10 2"][seed as usize % 5];
+        let mut bench = Bench::new(&format!("{options} {more}"));
         // A garbled M_Key would otherwise keep it from trying.
         bench.manager.settings.force = true;
         let one_in = random.u32(1..40);

@@ -237,6 +237,8 @@ impl Reader<'_> {
     fn read(&mut self, text: &str) -> Result<Option<Policy>, Remark> {
         let blocks = outline::blocks(text)?;
         let Some(last) = blocks.last() else {
+            self.warnings
+                .push((1, "the file has no policy, so none applies".into()));
             return Ok(None);
         };
         // A rule may come before what it names, and every rule goes before those of ULPs.

@@ -70,7 +70,7 @@ pub fn dropped_sls(subnet: &Subnet, options: &QosOptions, input: u8, id: PortId)
 /// A Set, and how many bytes of its data the port keeps.
 pub type Write = (Request, usize);
 
-/// All that port `id` needs. With `is_sample`, of a switch's SL-to-VL tables only that of one input.
+/// All that port `id` needs. With `is_sample`, a switch's SL-to-VL table is for one input only.
 pub fn writes(subnet: &Subnet, options: &QosOptions, id: PortId, is_sample: bool) -> Vec<Write> {
     let (Some(tables), Some(info)) = (tables_of(subnet, options, id), subnet[id].info) else {
         return Vec::new();

@@ -79,7 +79,8 @@ fn milliseconds(text: &str) -> Result<Duration, String> {
 /// Manage an InfiniBand subnet
 ///
 /// It needs no configuration. Any long option may also be a line `NAME VALUE` in the settings file.
-/// SIGHUP reads the partition and QoS policy files and the whole subnet again, and routes it afresh.
+/// SIGHUP reads the partition and QoS policy files and the whole subnet again, and routes it
+/// afresh.
 #[derive(Parser, Clone)]
 #[command(version, args_override_self = true)]
 #[command(after_help = "Examples:
@@ -99,7 +100,7 @@ pub struct Settings {
     /// Pass over the settings file's lines with these names
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub(super) ignore_setting: Vec<String>,
-    /// Check the settings, partition, QoS, GUID and LID files, print what they say as JSON, and exit
+    /// Check the settings, partition, QoS, GUID and LID files, print them as JSON, and exit
     #[arg(long)]
     pub check: bool,
     /// Send no Set, print what would change if it became master as JSON, and exit

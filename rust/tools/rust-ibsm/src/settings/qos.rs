@@ -18,7 +18,7 @@ pub struct QosOptions {
     /// The policy, in OpenSM's syntax [default: /etc/opensm/qos-policy.conf, if there is one]
     #[arg(short = 'Y', long, value_name = "FILE")]
     pub(super) qos_policy_file: Option<PathBuf>,
-    /// Write all the SL-to-VL tables of a switch's port with one SMP, where the switch can do that
+    /// Write all the SL-to-VL tables of a switch's port with one SMP, if the switch can do that
     #[arg(long)]
     pub use_optimized_slvl: bool,
     /// Do not report a port that refuses its SL-to-VL table, nor try it again

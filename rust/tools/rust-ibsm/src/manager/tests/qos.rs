@@ -157,6 +157,17 @@ fn a_port_gets_no_table_that_it_does_not_have() {
 }
 
 #[test]
+fn a_port_that_refuses_an_arbitration_table_is_reported_whatever_is_suppressed() {
+    let mut bench = Bench::new("--qos --suppress-sl2vl-mad-status-errors");
+    // The model has no second block.
+    change(&mut bench, PASSIVE_HOST, |it| {
+        it.arbitration_capacity = [64, 8]
+    });
+    bench.sweep_cleanly().unwrap();
+    assert!(bench.has_problem("status 0x001c to Set 0x18/0x40000"));
+}
+
+#[test]
 fn a_plan_tells_which_tables_a_takeover_then_changes() {
     let ends = linked_ports(&Bench::new("")).len();
     let plan = |options: &str| {

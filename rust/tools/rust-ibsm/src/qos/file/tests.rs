@@ -251,10 +251,8 @@ fn what_has_no_effect_gets_a_warning() {
     let warnings = read(&text).unwrap().1;
     let lines = warnings.iter().flat_map(|it| it.split(':').nth(1));
     assert_eq!(Vec::from_iter(lines), ["4", "5", "12", "17", "23"]);
-    assert_eq!(
-        parse("f".as_ref(), "# none\n", None).unwrap(),
-        (None, vec![])
-    );
+    let (policy, warnings) = parse("f".as_ref(), "# none\n", None).unwrap();
+    assert_eq!((policy, warnings.len()), (None, 1));
 }
 
 #[test]
