@@ -112,6 +112,7 @@ def test_opensms_names_and_defaults_are_orders_in_its_own_file(tmp_path):
             ["--lmc=2", "--priority=9", "--routing_engine=updn", "--smkey=0x1234"],
             ["--sm-key=0x1234", "--lmc=2", "--routing-engine=updn", "--sm-priority=9"],
         ),
+        (["--qos"], ["--qos"]),
     ],
 )
 def test_the_file_that_opensm_writes_configures_only_what_it_was_told(options, settings, tmp_path):
@@ -120,14 +121,20 @@ def test_the_file_that_opensm_writes_configures_only_what_it_was_told(options, s
 
 
 def test_opensms_settings_that_are_not_implemented_stop_it_until_ignored(tmp_path):
-    (tmp_path / "opensm.conf").write_text("qos TRUE\nlmc 1\nrouting_engine ftree\n")
+    (tmp_path / "opensm.conf").write_text("lmc_esp0 TRUE\nlmc 1\nrouting_engine ftree\n")
     done = check(tmp_path, "--config=opensm.conf")
     assert done.returncode == 1
     assert re.findall(r"opensm.conf:(\d): (\w+)", done.stderr) == [
-        ("1", "qos"),
+        ("1", "lmc_esp0"),
         ("3", "routing_engine"),
     ]
-    done = check(tmp_path, "--config=opensm.conf", "--ignore-setting=qos", "-R", "up-down")
+    done = check(tmp_path, "--config=opensm.conf", "--ignore-setting=lmc_esp0", "-R", "up-down")
+    assert json.loads(done.stdout)["settings"] == ["--lmc=1"]
+
+
+def test_ignoring_qos_keeps_the_sls_of_partitions(tmp_path):
+    (tmp_path / "opensm.conf").write_text("qos TRUE\nlmc 1\nqos_sl2vl 1\n")
+    done = check(tmp_path, "--config=opensm.conf", "--ignore-setting=qos")
     assert json.loads(done.stdout)["settings"] == ["--lmc=1", "--partition-sl"]
 
 

@@ -16,7 +16,9 @@ from support.managers import (
     RUST_IBSM,
     eventually,
     master,
+    opensm_up,
     port_info,
+    record,
     running,
     verify,
 )
@@ -61,14 +63,8 @@ def subnet(tmp_path):
         yield simulator
 
 
-@contextmanager
 def opensm_rules(simulator):
-    # With -d2 it flushes each line of its log.
-    options = ("--config=opensm.conf", "--qos", "--priority=5", "-d2")
-    log = simulator.folder / "opensm.log"
-    with running(simulator, *OPENSM, *options, host="H7") as opensm:
-        eventually(lambda: log.exists() and "SUBNET UP" in log.read_text(), "OpenSM is ready")
-        yield opensm
+    return opensm_up(simulator, "--config=opensm.conf", "--qos", "--priority=5", host="H7")
 
 
 def pkeys(simulator, route, *port):
@@ -86,11 +82,6 @@ def addresses(simulator):
     infos = {host: port_info(simulator, route, 1) for host, route in ROUTES.items()}
     names = ("Lid", "LMC", "GidPrefix")
     return {host: [info[name] for name in names] for host, info in infos.items()}
-
-
-def record(simulator, host, *query):
-    text = simulator.run("saquery", "--timeout=5000", *query, host=host)
-    return dict(re.findall(r"(\w+)\.{3,}(\S+)", text))
 
 
 def answers(simulator):

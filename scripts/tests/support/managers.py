@@ -61,6 +61,21 @@ def running(simulator, *command, host="H0"):
                 print(manager.log(), manager.status())
 
 
+@contextmanager
+def opensm_up(simulator, *options, host):
+    # With -d2 it flushes each line of its log.
+    log = simulator.folder / "opensm.log"
+    with running(simulator, *OPENSM, *options, "-d2", host=host) as opensm:
+        eventually(lambda: log.exists() and "SUBNET UP" in log.read_text(), "OpenSM is ready")
+        yield opensm
+
+
+def record(simulator, host, *query):
+    """The fields of an answer from the SA, which on ibsim must be a single record."""
+    text = simulator.run("saquery", "--timeout=5000", *query, host=host)
+    return dict(re.findall(r"(\w+)\.{3,}(\S+)", text))
+
+
 def assert_sound(verdict, hosts):
     assert "no credit loops found" in verdict and "-E-" not in verdict, verdict
     assert f"Scanned:{hosts * (hosts - 1)} CA to CA paths" in verdict, verdict
