@@ -42,21 +42,24 @@ const MOST_SWEEPS: u32 = 4;
 /// Reads the site's files at the start. [`reload`] reads some of them again.
 fn read_site(settings: &Settings) -> Result<SiteFiles> {
     let roots = settings.root_guid_file.as_deref().map(files::read_roots);
+    let (policy, qos_policy) = settings.read_policies()?;
     Ok(SiteFiles {
         assignments: Assignments::new(files::read_lids(&lid_files::shared(&settings.cache_dir))?),
-        policy: settings.read_partitions()?,
+        policy,
+        qos_policy,
         roots: roots.transpose()?.unwrap_or_default(),
     })
 }
 
 /// On SIGHUP.
 fn reload(settings: &Settings, manager: &mut Manager) {
-    match settings.read_partitions() {
-        Ok(policy) => {
+    match settings.read_policies() {
+        Ok((policy, qos_policy)) => {
             manager.set_policy(policy);
+            manager.set_qos_policy(qos_policy);
             manager.sweep_afresh();
         }
-        Err(error) => log::error!("{error:#}; the partitions stay as they are"),
+        Err(error) => log::error!("{error:#}; the partitions and the QoS policy stay as they are"),
     }
 }
 
@@ -66,12 +69,15 @@ fn print_check(settings: &Settings, site: &SiteFiles) -> io::Result<()> {
     let lids: serde_json::Map<_, _> = lids
         .map(|(guid, it)| (hex(guid), json!([it.first, it.last])))
         .collect();
-    let report = json!({
+    let mut report = json!({
         "settings": settings.given,
         "roots": Vec::from_iter(site.roots.iter().map(hex)),
         "lids": lids,
         "partitions": site.policy.as_ref().map(|it| it.to_json()),
     });
+    if settings.qos.is_on {
+        report["qos"] = json!({"tables": settings.qos.tables.to_json(), "policy": site.qos_policy});
+    }
     writeln!(io::stdout(), "{report:#}")
 }
 

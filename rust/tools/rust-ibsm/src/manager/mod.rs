@@ -72,6 +72,7 @@ pub struct Agents {
 pub struct SiteFiles {
     pub assignments: Assignments,
     pub policy: Option<Policy>,
+    pub qos_policy: Option<QosPolicy>,
     pub roots: Vec<Guid>,
 }
 
@@ -223,7 +224,7 @@ impl Manager {
         Self {
             parameters: Parameters::new(&settings, false, &site.assignments.adopted.parameters),
             policy: site.policy,
-            qos_policy: None,
+            qos_policy: site.qos_policy,
             agents,
             now,
             stall: SHORTEST_STALL,

@@ -101,6 +101,7 @@ impl World {
         let site = SiteFiles {
             assignments: host.stored.clone(),
             policy,
+            qos_policy: None,
             roots: Vec::new(),
         };
         let guid = self.fabric[port_of(at)].guid();
