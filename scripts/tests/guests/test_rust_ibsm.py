@@ -78,8 +78,8 @@ def test_saquery_gets_what_the_fabric_itself_says(pair):
     assert "ff12:401b:ffff::ffff:ffff" in values("MGID", "-g")
     assert values("rate", f"--src-to-dst {lid(first)}:{lid(second)}") == ["0x87"]
     assert values("Class version", "-c") == ["2"]
-    refused = first.start(f"{SAQUERY} SR")
-    assert refused.wait() != 0 and "0x000c" in refused.stderr
+    refused = first.start(f"{SAQUERY} PKTR")
+    assert refused.wait() != 0 and "0x0200" in refused.stderr
 
 
 def test_a_storm_of_traps_is_muted_and_repressed_and_its_link_avoided(pair):

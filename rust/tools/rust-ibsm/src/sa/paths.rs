@@ -310,7 +310,7 @@ impl Sa<'_> {
             destination_lid: spec.mlid.into(),
             flow_and_hops: ((spec.flow_label << 8) | u32::from(spec.hop_limit)).into(),
             traffic_class: spec.tclass,
-            reversible_and_count: 0,
+            reversible_and_count: 1,
             partition: spec.pkey.into(),
             class_and_level: u16::from(spec.sl).into(),
             mtu: group.record.mtu,

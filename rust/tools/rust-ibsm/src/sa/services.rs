@@ -7,7 +7,12 @@ use super::{
     service_record::{Service, ServiceRecord},
     Sa,
 };
-use crate::{attributes::DEFAULT_PARTITION, group_spec::Gid, pkey_table::base};
+use crate::{
+    attributes::DEFAULT_PARTITION,
+    group_spec::Gid,
+    pkey_table::base,
+    subnet::{Guid, PortId},
+};
 use std::{net::Ipv6Addr, time::Duration};
 
 const ID: u32 = 0;
@@ -28,6 +33,12 @@ fn identity(record: &ServiceRecord) -> (u64, Gid, u16) {
 }
 
 impl Sa<'_> {
+    /// As in OpenSM, the GID's prefix does not count. osmtest gives it in the wrong byte order.
+    fn host_of(&self, record: &ServiceRecord) -> Option<PortId> {
+        let guid = u128::from_be_bytes(record.gid) as Guid;
+        self.store.aliases.owner(self.subnet, guid)
+    }
+
     /// With what is left of its lease. Only a trusted requester sees its key.
     fn shown(&self, service: &Service, is_trusted: bool) -> ServiceRecord {
         let mut record = service.record;
@@ -74,7 +85,7 @@ impl Sa<'_> {
         let is_others = self.store.services.get(&identity).is_some_and(|it| {
             let owners = [
                 self.subnet.by_port_guid.get(&it.owner).copied(),
-                self.owner_of_gid(&asked.gid),
+                self.host_of(asked),
             ];
             let has_key = asked.key != [0; 16] && asked.key == it.record.key;
             !(is_trusted || has_key || owners.contains(&self.requester))
@@ -99,7 +110,7 @@ impl Sa<'_> {
         }
         self.check_service_right(&record, is_trusted)?;
         let (gid, identity) = (Ipv6Addr::from(record.gid), identity(&record));
-        let host = self.owner_of_gid(&record.gid);
+        let host = self.host_of(&record);
         if !gid.is_multicast() && !host.is_some_and(|it| self.is_in(it, identity.2)) {
             let why = format!("no port in partition {:#06x} has the GID {gid}", identity.2);
             return Err(SaStatus::Invalid.because(why));

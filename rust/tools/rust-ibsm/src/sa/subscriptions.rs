@@ -23,11 +23,9 @@ impl Sa<'_> {
         let port = self.requester.filter(|_| asked.subscribe <= 1);
         let guid = self.subnet[port.ok_or(SaStatus::Invalid)?].guid;
         let gid = Ipv6Addr::from(asked.gid);
-        let is_hidden = !(gid.is_unspecified() || gid.is_multicast())
-            && !self
-                .owner_of_gid(&asked.gid)
-                .is_some_and(|it| self.may_see(it));
-        if asked.subscribe == 1 && is_hidden {
+        let is_about_a_port = !gid.is_unspecified() && !gid.is_multicast();
+        let subject = self.owner_of_gid(&asked.gid).filter(|&it| self.may_see(it));
+        if asked.subscribe == 1 && is_about_a_port && subject.is_none() {
             return invalid(format!("it shares no partition with a port {gid}"));
         } else if asked.is_about_keys() && !is_trusted {
             return invalid("traps of key violations need the SA key".into());

@@ -2,6 +2,9 @@
 
 use super::*;
 
+/// An offset into the record, and the bytes there.
+type Field<'a> = (usize, &'a [u8]);
+
 const JOINING: u64 = 0x1_0003;
 const CREATING: u64 = 0x1_30c7;
 /// As rdma_cm makes them for UDP.
@@ -13,9 +16,9 @@ fn call(
     mask: u64,
     group: u128,
     port: u128,
-    more: (usize, &[u8]),
+    more: Field,
 ) -> (u16, Vec<u8>) {
-    let fields: [(usize, &[u8]); 6] = [
+    let fields: [Field; 6] = [
         (0, &group.to_be_bytes()),
         (16, &gid(port)),
         (34, &[0x0b, 0x1b]),
@@ -41,7 +44,7 @@ fn a_new_group_gets_its_ports_rate_unless_it_is_ipoibs() {
 fn a_refusal_echoes_its_record_and_says_why() {
     let mut rig = Rig::new();
     let site_local = (BROADCAST - 1) ^ (7 << 112);
-    let cases: [(u128, u64, (usize, &[u8]), &str); 8] = [
+    let cases: [(u128, u64, Field, &str); 8] = [
         (OTHER | (0x20 << 112), 0, (0, &[]), "reserved flags"),
         (0xff12_a01b << 96, 0, (0, &[]), "only the administrator"),
         (site_local, 0, (0, &[]), "its broadcast group ff15:"),
