@@ -22,7 +22,7 @@ impl Builder {
         Self::new(count, 40)
     }
 
-    fn new(count: usize, ports: u8) -> Self {
+    pub fn new(count: usize, ports: u8) -> Self {
         let mut builder = Self(Subnet::default());
         for _ in 0..count {
             let node = builder.node(node_type::SWITCH, ports);
@@ -123,6 +123,50 @@ pub fn fat_tree(pods: u32, size: u32) -> Builder {
             builder.link(middle, 2 * pods * size + other * size + one);
         }
     }
+    builder
+}
+
+/// Leaves with these many hosts come first. Each has `parallel` links to each of the spines.
+pub fn two_levels(hosts: &[u32], spines: u32, parallel: u32) -> Builder {
+    let leaves = hosts.len() as u32;
+    let mut builder = Builder::new((leaves + spines) as usize, 64);
+    for (leaf, &hosts) in (0..).zip(hosts) {
+        (0..spines * parallel).for_each(|it| builder.link(leaf, leaves + it / parallel));
+        (0..hosts).for_each(|_| builder.host(leaf));
+    }
+    builder
+}
+
+/// Three directors of `size` spines and twice as many line boards, under edge switches with `size`
+/// hosts and as many links. Those go to the boards unevenly, as cables get plugged in over time.
+pub fn directors(size: u32, rng: &mut fastrand::Rng) -> Builder {
+    let (edges, chips) = (5 * size, 3 * size);
+    let mut builder = Builder::with_switches((edges + 3 * chips) as usize);
+    for director in 0..3 {
+        let (spines, mut sockets) = (edges + director * chips, Vec::new());
+        for board in spines + size..spines + chips {
+            (0..size).for_each(|it| builder.link(board, spines + it));
+            sockets.extend((0..size).map(|_| board));
+        }
+        for at in 0..sockets.len() {
+            let other = rng.usize(at..sockets.len().min(at + 2 * size as usize));
+            sockets.swap(at, other);
+        }
+        for (at, &board) in (0..edges * (size / 3)).zip(&sockets) {
+            builder.link(at / (size / 3), board);
+        }
+    }
+    (0..edges * size).for_each(|it| builder.host(it / size));
+    builder
+}
+
+/// A connected graph of up to 13 switches, with parallel links and switches without hosts.
+pub fn random_graph(rng: &mut fastrand::Rng) -> Builder {
+    let count = rng.u32(2..14);
+    let mut builder = Builder::with_switches(count as usize);
+    (1..count).for_each(|it| builder.link(it, rng.u32(it.saturating_sub(2)..it)));
+    (0..rng.u32(..count)).for_each(|_| builder.link(rng.u32(..count), rng.u32(..count)));
+    (0..2 * count).for_each(|_| builder.host(rng.u32(..count)));
     builder
 }
 

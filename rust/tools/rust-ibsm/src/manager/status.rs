@@ -53,6 +53,7 @@ impl Manager {
             "adapter_ports": adapter_ports,
             "links": self.subnet.ports().filter(|it| it.1.peer.is_some()).count() / 2,
             "root": self.router.root.map(hex),
+            "routes": self.router.grade,
             "multicast_groups": self.groups.by_gid.len(),
             "alias_guids": self.store.aliases.count(),
             "subscriptions": self.store.subscriptions.values().map(Vec::len).sum::<usize>(),

@@ -1,141 +1,253 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Choosing among equally short routes.
+//! Filling the tables, LID by LID.
 //!
-//! Each link counts the pairs of hosts that it carries. For each LID in turn, every switch takes
-//! the route whose links carry the fewest so far.
+//! Each link counts the load of the pairs of hosts that it carries. Each host in turn gets a main
+//! path from the center of the subnet. Every switch then takes the shortest route that joins it
+//! soonest, and of those the one with the least load so far. On a whole fat tree that is the best
+//! routing, in whatever order the switches come.
 
 use super::{
-    graph::{Graph, UNREACHED},
+    graph::{Graph, Tables, Target},
     up_down::Ranking,
+    ways::{Way, Ways},
 };
-use crate::{attributes::NO_PATH, subnet::Lid};
-use std::ops::Range;
+use crate::attributes::NO_PATH;
 
-/// A table for each switch of the graph, by LID.
-pub type Tables = Vec<Vec<u8>>;
+/// How many of a port's earlier LIDs the next one tries to keep apart from.
+const SIBLINGS: u8 = 3;
+/// What an edge of the main path takes off the cost of a route. It outweighs any load.
+const MAIN_PATH_BONUS: i64 = 1 << 48;
 
-/// The edges that lead one hop nearer to a switch.
-struct Ways {
-    /// The other switches that have any, nearest first.
-    switches: Vec<(usize, Range<usize>)>,
-    /// Each with the switch that it leads to.
-    edges: Vec<(u32, u32)>,
+pub struct Routing {
+    pub tables: Tables,
+    /// Of each edge.
+    pub loads: Vec<u64>,
 }
 
-impl Ways {
-    fn to(target: usize, graph: &Graph, ranking: Option<&Ranking>) -> Self {
-        let (distances, descends) = match ranking {
-            Some(ranking) => ranking.distances(graph, target),
-            None => (graph.distances(&[target], |_, _| true), Vec::new()),
-        };
-        let mut order: Vec<_> = (0..distances.len())
-            .filter(|&it| !matches!(distances[it], 0 | UNREACHED))
-            .collect();
-        order.sort_by_key(|&it| distances[it]);
-        let mut ways = Self {
-            switches: Vec::new(),
-            edges: Vec::new(),
-        };
-        for switch in order {
-            let start = ways.edges.len();
-            for edge in graph.switches[switch].edges.clone() {
-                let to = graph.edges[edge].to as usize;
-                if distances[to] == distances[switch] - 1
-                    && ranking.is_none_or(|it| it.allows(&descends, switch, to))
-                {
-                    ways.edges.push((edge as u32, to as u32));
-                }
-            }
-            ways.switches.push((switch, start..ways.edges.len()));
-        }
-        ways
+impl Routing {
+    pub fn worst(&self) -> u64 {
+        self.loads.iter().copied().max().unwrap_or(0)
     }
+}
+
+/// What a switch does with the LID at hand.
+#[derive(Clone, Copy, Default)]
+struct Step {
+    /// `None` at the end of the route, and where there is none yet.
+    edge: Option<u32>,
+    is_routed: bool,
+    descends: bool,
+    /// Its edge on the main path, if it is on that.
+    main_edge: Option<u32>,
+    /// The load along its route.
+    cost: i64,
 }
 
 struct Balance<'a> {
     graph: &'a Graph,
+    ranking: Option<&'a Ranking>,
     /// For each switch, its table before, or an empty one.
     earlier: &'a [&'a [u8]],
-    tables: Tables,
-    loads: Vec<u64>,
-    costs: Vec<u64>,
-    flows: Vec<u64>,
-    chosen: Vec<(u32, u32)>,
+    hosts: u64,
+    steps: Vec<Step>,
 }
 
-impl Balance<'_> {
-    fn kept(&self, switch: usize, lid: Lid, edges: &[(u32, u32)]) -> Option<(u32, u32)> {
-        let port = *self.earlier[switch].get(usize::from(lid))?;
-        edges
-            .iter()
-            .copied()
-            .find(|it| self.graph.edges[it.0 as usize].port == port)
-    }
-
-    fn keeps_all(&self, lid: Lid, ways: &Ways) -> bool {
-        ways.switches.iter().all(|(switch, edges)| {
-            self.kept(*switch, lid, &ways.edges[edges.clone()])
-                .is_some()
-        })
-    }
-
-    fn route(&mut self, target: usize, lid: Lid, exit: u8, ways: &Ways) {
-        self.tables[target][usize::from(lid)] = exit;
-        self.costs[target] = 0;
-        self.chosen.clear();
-        for (switch, edges) in &ways.switches {
-            let edges = &ways.edges[edges.clone()];
-            let cost =
-                |&(edge, to): &(u32, u32)| self.loads[edge as usize] + self.costs[to as usize];
-            let cheapest = || edges.iter().copied().min_by_key(cost);
-            let choice = self
-                .kept(*switch, lid, edges)
-                .or_else(cheapest)
-                .unwrap_or_default();
-            self.costs[*switch] = cost(&choice);
-            self.flows[*switch] = self.graph.switches[*switch].hosts.into();
-            self.tables[*switch][usize::from(lid)] = self.graph.edges[choice.0 as usize].port;
-            self.chosen.push(choice);
-        }
-        // What goes to a switch itself is too little to count.
-        if exit != 0 {
-            for ((switch, _), &(edge, to)) in ways.switches.iter().zip(&self.chosen).rev() {
-                self.loads[edge as usize] += self.flows[*switch];
-                self.flows[to as usize] += self.flows[*switch];
-            }
+impl<'a> Balance<'a> {
+    fn new(graph: &'a Graph, ranking: Option<&'a Ranking>, earlier: &'a [&'a [u8]]) -> Self {
+        Self {
+            graph,
+            ranking,
+            earlier,
+            hosts: graph.hosts().count() as u64,
+            steps: vec![Step::default(); graph.switches.len()],
         }
     }
-}
 
-/// Keeps each entry of `earlier` that is still among the shortest and allowed.
-pub fn tables(graph: &Graph, ranking: Option<&Ranking>, lids: usize, earlier: &[&[u8]]) -> Tables {
-    let count = graph.switches.len();
-    let mut balance = Balance {
-        graph,
-        earlier,
-        tables: vec![vec![NO_PATH; lids]; count],
-        loads: vec![0; graph.edges.len()],
-        costs: vec![0; count],
-        flows: vec![0; count],
-        chosen: Vec::new(),
-    };
-    // The routes that stay come first, so that the others see their load.
-    let has_earlier = earlier.iter().any(|it| !it.is_empty());
-    for only_kept in [true, false].into_iter().filter(|&it| has_earlier || !it) {
-        for (target, switch) in graph.switches.iter().enumerate() {
-            let is_open =
-                |balance: &Balance, lid: Lid| balance.tables[target][usize::from(lid)] == NO_PATH;
-            if !switch.targets.iter().any(|it| is_open(&balance, it.0)) {
+    /// From the target towards the center, by the links with the least load.
+    fn choose_main_path(&mut self, target: &Target, ways: &Ways, loads: &[u64]) {
+        let (graph, mut at) = (self.graph, target.switch);
+        loop {
+            let inner = graph
+                .neighbors(at)
+                .filter(|&it| graph.switches[it].mean_hops < graph.switches[at].mean_hops);
+            let entering = inner
+                .flat_map(|from| ways.from(from).iter().map(move |it| (from, it)))
+                .filter(|it| it.1.to as usize == at);
+            let load = |edge: usize| loads[edge] + graph.edges[edge].weight * self.hosts;
+            let Some((from, way)) = entering.min_by_key(|it| load(it.1.edge as usize)) else {
+                return;
+            };
+            self.steps[from].main_edge = Some(way.edge);
+            at = from;
+        }
+    }
+
+    fn earlier_edge(&self, switch: usize, lid: usize) -> Option<usize> {
+        self.graph
+            .edge_at(switch, *self.earlier.get(switch)?.get(lid)?)
+    }
+
+    fn clear(&mut self, target: &Target) {
+        self.steps.fill(Step::default());
+        let last = &mut self.steps[target.switch];
+        (last.is_routed, last.descends) = (true, true);
+    }
+
+    fn take(&mut self, switch: usize, edge: usize, descends: bool, loads: &[u64]) {
+        let rest = self.steps[self.graph.edges[edge].to as usize].cost;
+        let step = &mut self.steps[switch];
+        (step.edge, step.is_routed, step.descends) = (Some(edge as u32), true, descends);
+        let bonus = if step.edge == step.main_edge {
+            MAIN_PATH_BONUS
+        } else {
+            0
+        };
+        step.cost = rest.saturating_add(loads[edge] as i64 - bonus);
+    }
+
+    /// Begins with the earlier routes that still arrive, and never turn up after going down.
+    fn keep_allowed(&mut self, target: &Target, ranking: &Ranking, loads: &[u64]) {
+        let descents = ranking.order.iter().rev().map(|&it| (it, true));
+        for (switch, descends) in descents.chain(ranking.order.iter().map(|&it| (it, false))) {
+            if self.steps[switch].is_routed {
                 continue;
             }
-            let ways = Ways::to(target, graph, ranking);
-            for &(lid, exit) in &switch.targets {
-                if is_open(&balance, lid) && (!only_kept || balance.keeps_all(lid, &ways)) {
-                    balance.route(target, lid, exit, &ways);
+            if let Some(edge) = self.earlier_edge(switch, target.lid) {
+                let to = self.graph.edges[edge].to as usize;
+                if self.steps[to].is_routed && ranking.is_up(switch, to) != descends {
+                    self.take(switch, edge, descends, loads);
                 }
             }
         }
     }
-    balance.tables
+
+    /// Begins with the earlier routes that are still among the shortest.
+    fn keep_shortest(&mut self, target: &Target, ways: &Ways, loads: &[u64]) {
+        for (switch, ways) in ways.nearest_first() {
+            let edge = self.earlier_edge(switch, target.lid);
+            let way = ways.iter().find(|it| Some(it.edge as usize) == edge);
+            if let Some(way) = way.filter(|it| self.steps[it.to as usize].is_routed) {
+                self.take(switch, way.edge as usize, false, loads);
+            }
+        }
+    }
+
+    /// Returns false if the routes that are kept leave a switch no way.
+    fn complete(&mut self, target: &Target, ways: &Ways, routing: &Routing) -> bool {
+        let loads = &routing.loads[..];
+        if target.is_host() && self.steps.iter().all(|it| it.edge.is_none()) {
+            self.choose_main_path(target, ways, loads);
+        }
+        let siblings = target.lid - usize::from(target.offset.min(SIBLINGS))..target.lid;
+        for (switch, ways) in ways.nearest_first() {
+            if self.steps[switch].is_routed {
+                continue;
+            }
+            let steps = &self.steps[..];
+            let open = || (ways.iter()).filter(|it| !it.is_down || steps[it.to as usize].descends);
+            let cost = |it: &&Way| loads[it.edge as usize] as i64 + steps[it.to as usize].cost;
+            let is_shared = |it: &&Way| {
+                let port = self.graph.edges[it.edge as usize].port;
+                routing.tables[switch][siblings.clone()].contains(&port)
+            };
+            let main_edge = steps[switch].main_edge.map(|it| it as usize);
+            let preferred = main_edge.or(self.earlier_edge(switch, target.lid));
+            let preferred = preferred.and_then(|edge| open().find(|it| it.edge as usize == edge));
+            let way = preferred.or_else(|| match siblings.is_empty() {
+                true => open().min_by_key(cost),
+                false => open().min_by_key(|it| (is_shared(it), cost(it))),
+            });
+            match way {
+                Some(way) => self.take(switch, way.edge as usize, way.is_down, loads),
+                None => return false,
+            }
+        }
+        true
+    }
+
+    fn write(&self, target: &Target, routing: &mut Routing) {
+        let edges = &self.graph.edges;
+        for (table, step) in routing.tables.iter_mut().zip(&self.steps) {
+            table[target.lid] = step.edge.map_or(NO_PATH, |it| edges[it as usize].port);
+        }
+        routing.tables[target.switch][target.lid] = target.exit;
+        for &leaf in self.graph.leaves.iter().filter(|_| target.exit != 0) {
+            let (mut at, pairs) = (leaf, u64::from(self.graph.switches[leaf].hosts));
+            while let Some(edge) = self.steps[at].edge.map(|it| it as usize) {
+                routing.loads[edge] += pairs * edges[edge].weight;
+                at = edges[edge].to as usize;
+            }
+        }
+    }
+
+    /// With `only_kept` it passes over a LID unless all its routes can stay.
+    fn route(&mut self, targets: &[Target], only_kept: bool, routing: &mut Routing) {
+        let (graph, ranking) = (self.graph, self.ranking);
+        let mut ways = None;
+        for target in targets {
+            if routing.tables[target.switch][target.lid] != NO_PATH {
+                continue;
+            }
+            let find_ways = || Ways::to(target.switch, graph, ranking);
+            self.clear(target);
+            match ranking {
+                _ if self.earlier.is_empty() => {}
+                Some(ranking) => self.keep_allowed(target, ranking, &routing.loads),
+                None => {
+                    self.keep_shortest(target, ways.get_or_insert_with(find_ways), &routing.loads)
+                }
+            }
+            if !self.steps.iter().all(|it| it.is_routed) {
+                if only_kept {
+                    continue;
+                }
+                let ways = ways.get_or_insert_with(find_ways);
+                if !self.complete(target, ways, routing) {
+                    self.clear(target);
+                    self.complete(target, ways, routing);
+                }
+            }
+            self.write(target, routing);
+        }
+    }
+
+    fn route_all(&mut self, is_wanted: impl Fn(&Target) -> bool, routing: &mut Routing) {
+        // The routes that stay come first, so that the others see their load.
+        for only_kept in [true, false] {
+            for switch in &self.graph.switches {
+                if !only_kept || !self.earlier.is_empty() {
+                    let targets = Vec::from_iter(switch.targets.iter().copied().filter(&is_wanted));
+                    self.route(&targets, only_kept, routing);
+                }
+            }
+        }
+    }
+}
+
+/// Keeps the routes of `earlier` that are still allowed. It has a table for each switch, or none.
+pub fn route(graph: &Graph, ranking: Option<&Ranking>, earlier: &[&[u8]]) -> Routing {
+    let mut routing = Routing {
+        tables: vec![vec![NO_PATH; graph.lids]; graph.switches.len()],
+        loads: vec![0; graph.edges.len()],
+    };
+    let mut balance = Balance::new(graph, ranking, earlier);
+    balance.route_all(|it| it.offset == 0, &mut routing);
+    let loads = routing.loads.clone();
+    balance.route_all(|it| it.offset != 0, &mut routing);
+    Routing { loads, ..routing }
+}
+
+/// How many of the routes in `earlier` to one host of each leaf the ranking allows.
+pub fn allowed(graph: &Graph, ranking: &Ranking, earlier: &[&[u8]]) -> usize {
+    let mut balance = Balance::new(graph, Some(ranking), earlier);
+    let loads = vec![0; graph.edges.len()];
+    let samples =
+        (graph.switches.iter()).filter_map(|it| it.targets.iter().find(|it| it.is_host()));
+    let count = |target| {
+        balance.clear(target);
+        balance.keep_allowed(target, ranking, &loads);
+        balance.steps.iter().filter(|it| it.is_routed).count()
+    };
+    samples.map(count).sum()
 }

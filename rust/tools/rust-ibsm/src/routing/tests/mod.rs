@@ -1,7 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
+mod balance;
+mod changes;
+mod check;
+mod multicast;
+
 use super::*;
-use crate::topologies::{fat_tree, Builder};
+use crate::topologies::{fat_tree, random_graph, Builder};
 
 fn route(subnet: &Subnet, engine: Engine, roots: &[Guid]) -> Routes {
     Router::new(engine, roots.into()).route(subnet, |_| false, |_| &[])
@@ -64,16 +69,12 @@ fn no_link_of_a_fat_tree_carries_more_than_it_must() {
 fn up_down_connects_any_graph_without_a_credit_loop() {
     let mut min_hop_loops = 0;
     for seed in 0..100 {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        let count = rng.u32(2..14);
-        let mut builder = Builder::with_switches(count as usize);
-        (1..count).for_each(|it| builder.link(it, rng.u32(it.saturating_sub(2)..it)));
-        (0..rng.u32(..count)).for_each(|_| builder.link(rng.u32(..count), rng.u32(..count)));
-        (0..2 * count).for_each(|_| builder.host(rng.u32(..count)));
-        let subnet = builder.finish();
+        let subnet = random_graph(&mut fastrand::Rng::with_seed(seed)).finish();
+        let count = subnet.switches().count() as u32;
         for roots in [&[][..], &[1, count.into()], &[999]] {
             let routes = route(&subnet, Engine::UpDown, roots);
             loads(&subnet, &routes);
+            check::assert_sound(&subnet, &routes);
             assert!(!has_loop(&subnet, &routes), "seed {seed}");
         }
         min_hop_loops += route(&subnet, Engine::MinHop, &[]).problems.len();
