@@ -22,6 +22,12 @@ class Topology:
             self.link(f"H{self.hosts}", switch)
             self.hosts += 1
 
+    def shuffle(self, seed: int) -> None:
+        """ibsim hands out GUIDs in the order of the file."""
+        nodes = list(self.cables.items())
+        random.Random(seed).shuffle(nodes)
+        self.cables = defaultdict(list, nodes)
+
     def __str__(self) -> str:
         records = []
         for name, ends in self.cables.items():
@@ -50,6 +56,34 @@ def three_levels(size: int, pods: int) -> Topology:
             it.link(f"L{pod}-{near}", f"M{pod}-{far}")
     for pod, near, far in itertools.product(range(pods), range(size), range(size)):
         it.link(f"M{pod}-{near}", f"C{near}-{far // 2}")
+    return it
+
+
+def uneven_tree(hosts: list[int], spines: int) -> Topology:
+    """Leaves L0.. with these many hosts, and two links from each to each of the spines S0.."""
+    it = Topology()
+    for leaf, count in enumerate(hosts):
+        for link in range(2 * spines):
+            it.link(f"L{leaf}", f"S{link // 2}")
+        it.add_hosts(f"L{leaf}", count)
+    return it
+
+
+def directors(size: int, seed: int) -> Topology:
+    """Edge switches E0.. with `size` hosts, unevenly cabled to the boards of three directors."""
+    it, rng = Topology(), random.Random(seed)
+    edges = [f"E{edge}" for edge in range(5 * size)]
+    for edge in edges:
+        it.add_hosts(edge, size)
+    for director in range(3):
+        boards = [f"D{director}-B{board}" for board in range(2 * size)]
+        for board, spine in itertools.product(boards, range(size)):
+            it.link(board, f"D{director}-S{spine}")
+        sockets = sorted(
+            (at + rng.uniform(0, 3), name) for at, name in enumerate(boards) for _ in range(size)
+        )
+        for at in range(len(edges) * (size // 3)):
+            it.link(edges[at // (size // 3)], sockets[at][1])
     return it
 
 

@@ -24,6 +24,7 @@ mod log_limit;
 mod logging;
 mod manager;
 mod multicast;
+mod offline;
 mod parameters;
 mod partitions;
 mod pkey_table;
@@ -47,5 +48,11 @@ use settings::Settings;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    cli::main::<Settings>(|| daemon::run(Settings::read()?))
+    cli::main::<Settings>(|| {
+        let settings = Settings::read()?;
+        match &settings.grade.grade {
+            Some(file) => offline::run(file, &settings),
+            None => daemon::run(settings),
+        }
+    })
 }
