@@ -32,10 +32,7 @@ struct Absent {
 }
 
 fn find_switch(topology: &Topology, name: &str) -> Result<Option<usize>> {
-    let guid = name
-        .strip_prefix("0x")
-        .or(Some(name).filter(|it| it.len() == 16));
-    let guid = guid.and_then(|it| Guid::from_str_radix(it, 16).ok());
+    let guid = files::guid(name).ok();
     let is_named = |it: &NodeRecord| {
         it.kind == Kind::Switch
             && (it.name == name || it.description == name || Some(it.guid) == guid)
