@@ -11,7 +11,7 @@ from rig import build, cluster, kernels, paths
 from rig.waiting import eventually
 from support.guest_managers import RUST_IBSM, SAQUERY, lid, status
 from support.hosts import Hosts
-from support.rigs import ON_MLX4
+from support.rigs import ADDR1, ADDR2, ON_MLX4
 
 pytestmark = pytest.mark.slow
 
@@ -26,7 +26,7 @@ def pair():
     alias_module = build.c_module("alias_guid", kernels.stock())
     with cluster.boot(config, paths.BUILD / "logs/test/subnet-administration") as guests:
         pair = Hosts.of(guests, config)
-        pair.alias_module, pair.manager = alias_module, pair[1].start(RUST_IBSM)
+        pair.alias_module, pair.manager = alias_module, pair[1].start(f"{RUST_IBSM} --qos")
         pair.manager.expect("SUBNET UP")
         pair.everywhere(lambda _: "MANAGER=no fabric-cx3")
         yield pair
@@ -69,6 +69,16 @@ def test_the_records_of_tables_are_what_the_switch_itself_says(pair):
     assert [len(records(first, f"{it} {switch}")) for it in ("SL2VL", "VLAR")] == [9 * 9, 9 * 4]
 
 
+def test_rds_works_on_each_vl_that_the_tables_give(pair):
+    first = pair[0]
+    row = first.run("smpquery -D sl2vl 0,1 7").splitlines()[-1]
+    assert re.findall(r"\| *(\d+)", row)[:8] == list("01234567")
+    for tos in range(8):
+        first.run(f"rds-check ping {ADDR1} {ADDR2} --tos {tos}")
+    levels = {it["tos"]: it["sl"] for it in first.guest.records("rds-check connections")}
+    assert levels == {it: it for it in "01234567"}
+
+
 def test_srp_daemon_hears_of_a_new_target_and_of_a_new_host(pair):
     first, second = pair
     first.run("modprobe ib_srp")
@@ -109,13 +119,14 @@ def test_opensm_gives_the_same_records(pair):
     first, second = pair
 
     def answers():
-        found = {it: records(first, it) for it in ALIKE}
+        own = [f"{it} {lid(first)}" for it in ("SL2VL", "VLAR")]
+        found = {it: records(first, it) for it in (*ALIKE, *own)}
         # OpenSM sends this number in its host's byte order.
         found["PKTR"] = [it for it in records(first, f"PKTR {lid(first)}") if "0xffff" in it]
         return found
 
     ours = answers()
-    first.run("opensm --daemon --timeout 2000 --priority 9 > /dev/null")
+    first.run("opensm --daemon --timeout 2000 --priority 9 --qos > /dev/null")
     eventually(lambda: lid(second, "sm_lid") == lid(first), "OpenSM rules")
     eventually(lambda: status(second)["state"] == "standby", "it has handed over")
     eventually(lambda: not first.start(f"{SAQUERY} -c").wait(), "its SA answers")

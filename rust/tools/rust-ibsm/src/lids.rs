@@ -82,8 +82,8 @@ pub fn assign(
         let is_single = id.number == 0 && subnet[id].info.is_some_and(|it| it.lmc() != lmc);
         subnet[id].lmc = if is_single { 0 } else { lmc };
     }
-    let mut owners: Vec<Option<PortId>> = vec![None; usize::from(LAST_UNICAST) + 1];
-    let mut reserved = vec![false; owners.len()];
+    let mut is_taken = vec![false; usize::from(LAST_UNICAST) + 1];
+    let mut reserved = is_taken.clone();
     remembered
         .values()
         .for_each(|it| reserved[it.indices()].fill(true));
@@ -93,7 +93,7 @@ pub fn assign(
         |id: PortId, candidates: &mut dyn Iterator<Item = Lid>, spare_reserved: bool| {
             let is_free = |it: &LidRange| {
                 it.indices()
-                    .all(|lid| owners[lid].is_none() && !(spare_reserved && reserved[lid]))
+                    .all(|lid| !is_taken[lid] && !(spare_reserved && reserved[lid]))
             };
             // A small switch that joins the subnet must not move the ports that carry traffic.
             let in_use = (subnet[id].info)
@@ -103,7 +103,7 @@ pub fn assign(
                 .filter_map(|first| LidRange::aligned(first, subnet[id].lmc))
                 .filter(|it| it.last <= highest || Some(it.first) == in_use)
                 .find(is_free)?;
-            owners[range.indices()].fill(Some(id));
+            is_taken[range.indices()].fill(true);
             granted.push((id, range));
             Some(range.first)
         };
@@ -143,22 +143,17 @@ pub fn assign(
     remembered.retain(|_, range| {
         let last = range
             .all()
-            .take_while(|&it| owners[usize::from(it)].is_none())
+            .take_while(|&it| !is_taken[usize::from(it)])
             .last();
         last.inspect(|&it| range.last = it).is_some()
     });
     waiting.iter().for_each(|&(id, ..)| subnet[id].lid = 0);
+    let end = granted.iter().map(|it| usize::from(it.1.last) + 1).max();
+    subnet.by_lid = vec![None; end.unwrap_or(0)];
     for &(id, range) in &granted {
+        subnet.by_lid[range.indices()].fill(Some(id));
         subnet[id].lid = range.first;
         remembered.insert(subnet[id].guid, range);
     }
-    owners.truncate(
-        granted
-            .iter()
-            .map(|it| usize::from(it.1.last) + 1)
-            .max()
-            .unwrap_or(0),
-    );
-    subnet.by_lid = owners;
     waiting.into_iter().map(|it| it.0).collect()
 }

@@ -47,7 +47,7 @@ impl Sa<'_> {
             .map(|it| it.saturating_duration_since(self.now));
         record
             .lease
-            .set(left.map_or(FOR_EVER, |it| it.as_secs_f64().ceil() as u32));
+            .set(left.map_or(FOR_EVER, |it| it.as_millis().div_ceil(1000) as u32));
         record.key = record.key.map(|it| it * u8::from(is_trusted));
         record
     }
