@@ -157,15 +157,15 @@ class Simulator:
 
 
 @contextmanager
-def simulate(topology: object, folder: Path) -> Iterator[Simulator]:
-    """`topology` is anything that prints as ibsim's file."""
+def simulate(topology: object, folder: Path, *options: str) -> Iterator[Simulator]:
+    """`topology` is anything that prints as ibsim's file, and `options` are ibsim's."""
     folder.mkdir(exist_ok=True)
     (folder / "subnet.net").write_text(str(topology))
     name = uuid.uuid4().hex
     with (
         (folder / "ibsim.log").open("w") as log,
         subprocess.Popen(
-            ["stdbuf", "-oL", "ibsim", "-s", *LIMITS, "subnet.net"],
+            ["stdbuf", "-oL", "ibsim", "-s", *LIMITS, *options, "subnet.net"],
             cwd=folder,
             env=os.environ | {"IBSIM_SOCKNAME": name},
             stdin=subprocess.PIPE,

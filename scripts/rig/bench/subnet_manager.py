@@ -17,6 +17,9 @@ MANAGERS = {
     "OpenSM minhop": ("opensm", "--log_file=opensm.log"),
 }
 QUIET_SECONDS = 2
+COLD_START, MEMORY = "Cold start, ms", "Peak memory, KiB"
+JOINS = 1000
+JOINERS = ("H1", "H100", "H600")
 
 Figures = dict[str, list[int]]
 
@@ -27,8 +30,8 @@ def _cold_starts(topology: topologies.Topology, command: tuple[str, ...], runs: 
         with tempfile.TemporaryDirectory() as it, ibsim.simulate(topology, Path(it)) as simulator:
             peak, start = Path(it, "peak"), time.monotonic()
             simulator.run("/usr/bin/time", "--format=%M", f"--output={peak}", *command, "--once")
-            figures["Cold start, ms"].append(round((time.monotonic() - start) * 1000))
-            figures["Peak memory, KiB"].append(int(peak.read_text()))
+            figures[COLD_START].append(round((time.monotonic() - start) * 1000))
+            figures[MEMORY].append(int(peak.read_text()))
             if run == 0:
                 busiest = max(simulator.read_back().loads().values())
                 figures["Pairs on the busiest link"].append(busiest)
@@ -47,10 +50,48 @@ def _settled_activity(simulator: ibsim.Simulator) -> int:
     return counts[-1]
 
 
+def _without_sweeps(command: tuple[str, ...]) -> tuple[str, ...]:
+    return (*command, "--sweep=0" if command[0] == "opensm" else "--sweep-interval=0")
+
+
+def _cpu_milliseconds(process: int) -> int:
+    threads = Path(f"/proc/{process}/task").iterdir()
+    return sum(int((it / "schedstat").read_text().split()[0]) for it in threads) // 10**6
+
+
+def _joins(topology: topologies.Topology, command: tuple[str, ...]) -> Figures:
+    """Hosts on three leaves join each group, one join at a time."""
+    join, times = build.c_program("join_groups", "ibumad"), []
+    with (
+        tempfile.TemporaryDirectory() as it,
+        ibsim.simulate(topology, Path(it), "-M", "8192") as simulator,
+    ):
+        manager = simulator.start(*_without_sweeps(command))
+        try:
+            for first in range(1, 4 * JOINS, JOINS):
+                _settled_activity(simulator)
+                times.append(_cpu_milliseconds(manager.pid))
+                for host in JOINERS:
+                    simulator.run(join, str(first), str(JOINS), host=host)
+            _settled_activity(simulator)
+            times.append(_cpu_milliseconds(manager.pid))
+        finally:
+            manager.kill()
+            manager.wait()
+    return {
+        "First 1,000 groups, CPU ms": [times[1] - times[0]],
+        "Fourth 1,000 groups, CPU ms": [times[4] - times[3]],
+    }
+
+
+def _with_qos(topology: topologies.Topology, command: tuple[str, ...]) -> Figures:
+    figures = _cold_starts(topology, (*command, "--qos"), RUNS)
+    return {f"With QoS: {name}": figures[name] for name in (COLD_START, MEMORY)}
+
+
 def _repair(topology: topologies.Topology, command: tuple[str, ...]) -> Figures:
-    no_sweeps = "--sweep=0" if command[0] == "opensm" else "--sweep-interval=0"
     with tempfile.TemporaryDirectory() as it, ibsim.simulate(topology, Path(it)) as simulator:
-        manager = simulator.start(*command, no_sweeps)
+        manager = simulator.start(*_without_sweeps(command))
         try:
             before = _settled_activity(simulator)
             simulator.tell('Unlink "L5"[19]')
@@ -75,7 +116,8 @@ def run() -> None:
         for name, command in MANAGERS.items():
             print(f"measuring {name} on {topology.hosts} hosts", file=sys.stderr, flush=True)
             results.append(_cold_starts(topology, command, RUNS if topology is small else 1))
-            results[-1] |= _repair(topology, command) if topology is small else {}
+            for measure in (_with_qos, _repair, _joins) if topology is small else ():
+                results[-1] |= measure(topology, command)
         for name, ours in results[0].items():
             best = min((it[name] for it in results[1:]), key=sorted)
             figures = (figure(it[name]) for it in results)

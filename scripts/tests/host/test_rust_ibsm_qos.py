@@ -260,6 +260,8 @@ def test_a_failover_changes_no_table_and_no_path(tmp_path):
         with opensm_up(simulator, "--config=opensm.conf", "--priority=5", host="H1") as opensm:
             before = tables(simulator), answers(simulator)
             assert plan("--qos-rtr-sl2vl=1") == ["the SL-to-VL tables change on 1 of the ports"]
+            plain = json.loads(simulator.run(*RUST_IBSM, "--plan", host="H2"))["problems"]
+            assert plain == ["the master has QoS, which this manager keeps up only with --qos"]
             # ibsim's ports do not keep the subnet timeout, so it cannot be adopted.
             options = ("--config=opensm.conf", "--subnet-timeout=18")
             with running(simulator, *RUST_IBSM, *QUICK_POLLS, *options) as ours:

@@ -208,7 +208,11 @@ impl SmpQueue {
             return request;
         }
         loop {
-            let request = self.queue.pop_front()?;
+            let Some(request) = self.queue.pop_front() else {
+                // A cold start queues tens of thousands.
+                self.queue.shrink_to(self.most);
+                return None;
+            };
             match self.held.iter().position(|it| it[0].route == request.route) {
                 Some(at) => self.held[at].push_back(request),
                 None if self.is_busy(request.route) => self.held.push([request].into()),

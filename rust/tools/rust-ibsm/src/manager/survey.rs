@@ -125,6 +125,10 @@ impl Manager {
     }
 
     fn learn(&mut self, findings: Findings) {
+        if findings.has_qos && !self.settings.qos.is_on {
+            let problem = "the master has QoS, which this manager keeps up only with --qos";
+            self.progress.problems.push(problem.into());
+        }
         let adopted = &mut self.assignments.adopted;
         // The master tells nothing of a partition whose ports are all away.
         let is_away =

@@ -3,6 +3,7 @@
 //! Asking the master's SA for its groups and service levels, one query at a time.
 
 use super::{
+    class_port_info::ClassPortInfo,
     header::{method, SaHeader, QKEY},
     mc_member::McMemberRecord,
     path_record::PathRecord,
@@ -21,13 +22,14 @@ use std::{
     net::Ipv6Addr,
     time::{Duration, Instant},
 };
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, FromZeros};
 
 /// An SA answers more slowly than a node.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 enum Lookup {
+    Capabilities,
     Groups,
     /// Where there is no RMPP, the table of groups is cut short.
     Broadcast {
@@ -50,6 +52,7 @@ pub struct Findings {
     pub levels: BTreeMap<u16, u8>,
     /// What the master would not tell.
     pub assumed: Vec<String>,
+    pub has_qos: bool,
 }
 
 pub struct SaClient {
@@ -87,7 +90,7 @@ impl SaClient {
                     Some((info.lid.get(), pkeys.as_ref()?))
                 }),
         );
-        let mut lookups = VecDeque::from([Lookup::Groups]);
+        let mut lookups = VecDeque::from([Lookup::Capabilities, Lookup::Groups]);
         let mut findings = Findings::default();
         for pkey in members::partitions(ports.iter().map(|it| it.1)) {
             findings.levels.insert(pkey, 0);
@@ -139,6 +142,9 @@ impl SaClient {
             GroupSpec::broadcast(it).mgid.octets()
         });
         let mad = match lookup {
+            Lookup::Capabilities => {
+                request(method::GET, id, Query::of(ClassPortInfo::new_zeroed(), &[]))
+            }
             Lookup::Groups => request(method::GET_TABLE, id, Query::of_groups(None)),
             Lookup::Broadcast { pkey, .. } => {
                 request(method::GET, id, Query::of_groups(Some(broadcast(pkey))))
@@ -198,6 +204,10 @@ impl SaClient {
             .filter(|it| it.mgid.is_multicast());
         let path = PathRecord::read_from_prefix(records).ok().map(|it| it.0);
         match lookup {
+            Lookup::Capabilities => {
+                found.has_qos =
+                    ClassPortInfo::read_from_prefix(records).is_ok_and(|it| it.0.has_qos())
+            }
             Lookup::Groups => groups.for_each(|it| found.add(it)),
             Lookup::Broadcast { pkey, is_member } => {
                 groups.take(1).for_each(|it| found.add(it));

@@ -2,6 +2,7 @@
 
 //! The subnet administrator (SA), which answers hosts' queries.
 
+mod class_port_info;
 mod client;
 mod guids;
 mod header;

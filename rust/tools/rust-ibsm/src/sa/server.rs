@@ -3,6 +3,7 @@
 //! Turns a query into its answer.
 
 use super::{
+    class_port_info::ClassPortInfo,
     guids::GuidInfoRecord,
     header::{method, SaHeader, VERSION},
     inform_info::{InformInfo, InformInfoRecord},
@@ -10,7 +11,7 @@ use super::{
     multipath::MultiPathRecord,
     path_record::PathRecord,
     query::{Query, Record, Refusal, SaStatus},
-    records::{ClassPortInfo, LinkRecord, NodeRecord, PortInfoRecord, SmInfoRecord},
+    records::{LinkRecord, NodeRecord, PortInfoRecord, SmInfoRecord},
     service_record::ServiceRecord,
     table_records::{
         ArbitrationRecord, LinearTableRecord, MulticastTableRecord, PKeyTableRecord, SlToVlRecord,

@@ -78,7 +78,7 @@ fn milliseconds(text: &str) -> Result<Duration, String> {
 
 /// Manage an InfiniBand subnet
 ///
-/// It needs no configuration. Any long option may also be a line `NAME VALUE` in the settings file.
+/// It needs no configuration. A long option may also be a line `NAME VALUE` in the settings file.
 /// SIGHUP reads the partition and QoS policy files and the whole subnet again, and routes it
 /// afresh.
 #[derive(Parser, Clone)]
@@ -87,11 +87,12 @@ fn milliseconds(text: &str) -> Result<Duration, String> {
   rust-ibsm --plan
   rust-ibsm --once
   rust-ibsm --device mlx4_0 --port 2 --priority 10
+  rust-ibsm --grade fabric.txt --without spine3
   ibsim-run rust-ibsm --once --dump
 
 Exit status: 0 if all is well, 1 if it could not start or lost its port, 2 for a wrong call, and
-3 if with --once the subnet did not come up under it, or with --plan something would keep it from
-becoming master.")]
+3 if with --once the subnet did not come up under it, with --plan something would keep it from
+becoming master, or with --grade the routes have a fault.")]
 pub struct Settings {
     /// The settings file, its own or OpenSM's
     /// [default: /etc/rust-ibsm.conf, or else /etc/opensm/opensm.conf, if there is one]
@@ -180,7 +181,7 @@ pub struct Settings {
         help_heading = "Subnet"
     )]
     pub routing_engine: Engine,
-    /// The roots of up/down routing: a switch's GUID on each line [default: it chooses one]
+    /// The roots of up/down routing: a switch's GUID on each line [default: it chooses]
     #[arg(short = 'a', long, value_name = "FILE", help_heading = "Subnet")]
     pub root_guid_file: Option<PathBuf>,
     /// Give each adapter port two to this power LIDs [default: the subnet's, or else 0]
@@ -323,7 +324,7 @@ pub(super) fn option_named(name: &str) -> Option<&'static Arg> {
             .any(|it| it == long)
     };
     (COMMAND.get_arguments().find(is_named))
-        .filter(|_| !["config", "ignore-setting"].contains(&long.as_str()))
+        .filter(|_| !["config", "ignore-setting", "grade", "without"].contains(&long.as_str()))
 }
 
 pub(super) fn long_form(name: &str) -> String {

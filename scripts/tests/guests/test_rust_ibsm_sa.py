@@ -24,7 +24,7 @@ def pair():
     """The second guest's manager rules. The tests share them, in order."""
     config = replace(ON_MLX4, managed=False)
     alias_module = build.c_module("alias_guid", kernels.stock())
-    with cluster.boot(config, paths.BUILD / "logs/test/subnet-administration") as guests:
+    with cluster.boot(config, paths.BUILD / "logs/test/rust-ibsm-sa") as guests:
         pair = Hosts.of(guests, config)
         pair.alias_module, pair.manager = alias_module, pair[1].start(f"{RUST_IBSM} --qos")
         pair.manager.expect("SUBNET UP")
@@ -102,7 +102,9 @@ def test_the_kernel_gets_an_alias_guid_that_has_paths(pair):
     first, second = pair
 
     def gid(host, index):
-        return ip_address(host.run(f"cat /sys/class/infiniband/mlx4_0/ports/1/gids/{index}").strip())
+        return ip_address(
+            host.run(f"cat /sys/class/infiniband/mlx4_0/ports/1/gids/{index}").strip()
+        )
 
     def path():
         return "".join(records(second, f"--sgid-to-dgid {gid(second, 0)}-{alias}"))
