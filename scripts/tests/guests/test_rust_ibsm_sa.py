@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """The SA of rust-ibsm, under osmtest, saquery and srp_daemon. They need RMPP, and so a guest."""
 
+import json
 import re
 from dataclasses import replace
 from ipaddress import ip_address
@@ -133,3 +134,10 @@ def test_opensm_gives_the_same_records(pair):
     eventually(lambda: status(second)["state"] == "standby", "it has handed over")
     eventually(lambda: not first.start(f"{SAQUERY} -c").wait(), "its SA answers")
     assert all(ours.values()) and answers() == ours
+
+
+def test_a_plan_is_made_on_the_port_where_opensm_runs(pair):
+    first = pair[0]
+    guid = first.run("ibstat --port_list mlx4_0").split()[0]
+    plan = json.loads(first.run(f"rust-ibsm --plan --qos --timeout 2000 --guid {guid}"))
+    assert [plan[it] for it in ("lids", "keys", "qos", "obstacles")] == [[]] * 4, plan

@@ -47,7 +47,7 @@ def test_it_says_why_it_refuses_and_does_not_repeat_itself(subnet):
     simulator.run(join, "1", "1", "7", host="H1")
     for _ in range(3):
         assert simulator.attempt(join, "1", "1", "8", host="H9").stdout == "0x0200\n"
-    simulator.run("saquery", "--slid=1", "--dlid=999", "PR", host="H9")
+    simulator.run("saquery", "--timeout=5000", "--slid=1", "--dlid=999", "PR", host="H9")
     simulator.attempt("saquery", "--smkey=5", "--timeout=200", "-c", host="H9")
 
     asker = r"<H9> port 1 with LID \d+"
@@ -57,20 +57,16 @@ def test_it_says_why_it_refuses_and_does_not_repeat_itself(subnet):
     assert manager.log().count("refused the join") == 1
 
 
-def test_groups_are_spread_over_the_spines(tmp_path):
-    join = build.c_program("join_groups", "ibumad")
-    with ibsim.simulate(two_levels(4), tmp_path) as simulator:
-        with running(simulator, *RUST_IBSM) as manager:
-            manager.until_up()
-            for host in ("H1", "H9", "H31"):
-                simulator.run(join, "1", "40", host=host)
-            manager.until_up(multicast_groups=41)
-            lids = simulator.read_back().lids()
+def test_groups_are_spread_over_the_spines(subnet):
+    simulator, _ = subnet
+    for host in ("H1", "H9", "H31"):
+        simulator.run(build.c_program("join_groups", "ibumad"), "1", "40", host=host)
+    lids = simulator.read_back().lids()
 
-            def groups(switch):
-                text = simulator.run("ibroute", "-M", str(lids[switch]))
-                return set(re.findall(r"^0xc\w+", text, re.M))
+    def groups(switch):
+        text = simulator.run("ibroute", "-M", str(lids[switch]))
+        return set(re.findall(r"^0xc\w+", text, re.M))
 
-            eventually(lambda: len(groups("L7")) == 40, "the last join has reached the switches")
-            spines = [groups(f"S{it}") for it in range(4)]
+    eventually(lambda: len(groups("L7")) == 40, "the last join has reached the switches")
+    spines = [groups(f"S{it}") for it in range(4)]
     assert all(spines) and len(set.union(*spines)) == 40

@@ -93,7 +93,7 @@ pub fn assign(
         |id: PortId, candidates: &mut dyn Iterator<Item = Lid>, spare_reserved: bool| {
             let is_free = |it: &LidRange| {
                 it.indices()
-                    .all(|lid| !is_taken[lid] && !(spare_reserved && reserved[lid]))
+                    .all(|lid| !(is_taken[lid] || spare_reserved && reserved[lid]))
             };
             // A small switch that joins the subnet must not move the ports that carry traffic.
             let in_use = (subnet[id].info)

@@ -21,6 +21,7 @@ struct Rig {
     tables: Tables,
     groups: Groups,
     store: Store,
+    settings: Settings,
     now: Instant,
     /// The LID and the SA key of the requester.
     from: (u16, u64),
@@ -63,6 +64,7 @@ impl Rig {
             tables,
             groups,
             store: Store::default(),
+            settings,
             now: Instant::now(),
             from: (3, 0),
             why: String::new(),
@@ -75,13 +77,13 @@ impl Rig {
     }
 
     fn answer(&mut self, request: &[u8]) -> Option<Vec<u8>> {
-        let settings = Settings::of("");
+        let settings = &self.settings;
         let reply = Sa {
             subnet: &self.subnet,
             tables: &self.tables,
             groups: &mut self.groups,
             store: &mut self.store,
-            parameters: &Parameters::new(&settings, false, &BTreeMap::new()),
+            parameters: &Parameters::new(settings, false, &BTreeMap::new()),
             now: self.now,
             address: UmadHeader {
                 qpn: 7.into(),
