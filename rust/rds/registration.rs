@@ -91,7 +91,9 @@ impl<T: Transport> Registration<T> {
         // SAFETY: The namespace is valid, and the result is valid for writes.
         to_result(unsafe {
             bindings::rust_ib_rds_socket_create(self.registered.net.as_raw(), &mut probe)
-        })?;
+        })
+        // That is the socket layer's word for having no memory for an inode.
+        .map_err(|error| if error == ENFILE { ENOMEM } else { error })?;
         // The core does not say whether the slot was free, but a socket shows who has it.
         // SAFETY: The table is complete, and `drop` unregisters it if it went in. The socket is
         // ours, and only a taken slot can fail the option.
