@@ -31,8 +31,13 @@ pub struct Aliases {
     pub news: Vec<(Guid, Guid, bool)>,
 }
 
+/// The slots of a port's table, with that of its own GUID.
+pub fn capacity(subnet: &Subnet, port: PortId) -> u8 {
+    subnet[port].info.map_or(0, |it| it.guid_capacity)
+}
+
 pub fn blocks(subnet: &Subnet, port: PortId) -> u8 {
-    (subnet[port].info).map_or(0, |it| it.guid_capacity.div_ceil(GUIDS_PER_BLOCK))
+    capacity(subnet, port).div_ceil(GUIDS_PER_BLOCK)
 }
 
 impl Aliases {
@@ -96,8 +101,7 @@ impl Aliases {
 
     /// Asks a port in service for a block that another master may have written.
     pub fn read(subnet: &Subnet, smp_queue: &mut SmpQueue, port: PortId, block: u8) {
-        let capacity = subnet[port].info.map_or(0, |it| it.guid_capacity);
-        let has_block = capacity > 1 && block < blocks(subnet, port);
+        let has_block = capacity(subnet, port) > 1 && block < blocks(subnet, port);
         if let Some(route) = subnet.route_to(port).filter(|_| has_block) {
             let purpose = Purpose::Aliases(port);
             smp_queue.push(Request::get::<GuidInfo>(purpose, route, block.into()));
@@ -107,8 +111,7 @@ impl Aliases {
     /// Returns whether the block has any. Slots fill from the start, so the next may too.
     pub fn adopt(&mut self, subnet: &Subnet, port: PortId, block: u8, info: &GuidInfo) -> bool {
         let own = subnet[port].guid;
-        let capacity = subnet[port].info.map_or(0, |it| it.guid_capacity);
-        let slots = (block * GUIDS_PER_BLOCK..capacity).zip(info.guids);
+        let slots = (block * GUIDS_PER_BLOCK..capacity(subnet, port)).zip(info.guids);
         let mut has_any = false;
         for (index, alias) in slots.filter(|it| it.0 != 0) {
             has_any |= alias != 0;

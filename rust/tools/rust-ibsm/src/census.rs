@@ -4,7 +4,7 @@
 
 use crate::{
     pkey_table::PKeyTable,
-    subnet::{Guid, Lid, PortId, Subnet},
+    subnet::{gigabits, Guid, Lid, PortId, Subnet},
 };
 use mad_port::attribute::{port_state, NodeDescription};
 use std::collections::BTreeMap;
@@ -88,12 +88,12 @@ impl Census {
         });
         let links = self.links.iter().filter_map(|(&near, link)| {
             let twin = other.links.get(&near).filter(|it| it.far == link.far);
-            let rate = f64::from(link.rate) / 1000.0;
+            let rate = || gigabits(link.rate);
             let end_port = self.end_ports.get(&near).cloned();
             let event = match (twin, has_come) {
                 (None, false) => verb.into(),
-                (None, true) => format!("{verb}, at {rate} Gb/s"),
-                (Some(_), true) if link.is_new => format!("has gone and come back, at {rate} Gb/s"),
+                (None, true) => format!("{verb}, at {}", rate()),
+                (Some(_), true) if link.is_new => format!("has gone and come back, at {}", rate()),
                 (Some(_), _) => return None,
             };
             let (near, far) = (self.port(near), self.port(link.far));

@@ -31,7 +31,7 @@ pub fn read_text(file: &Path) -> Result<String> {
 }
 
 /// For a message. One file may give the name of another.
-fn name_of(file: &Path) -> String {
+pub fn name_of(file: &Path) -> String {
     file.to_string_lossy().escape_debug().to_string()
 }
 

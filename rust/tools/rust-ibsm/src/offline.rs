@@ -167,7 +167,7 @@ pub fn run(file: &Path, settings: &Settings) -> Result<()> {
         roots.transpose()?.unwrap_or_default(),
     );
     let topology = net_file::parse(&files::read_text(file)?, Routers::AsAdapters)
-        .with_context(|| file.to_string_lossy().escape_debug().to_string())?;
+        .with_context(|| files::name_of(file))?;
     let (report, problems) = grade(&topology, &settings.grade.without, router)?;
     writeln!(io::stdout(), "{report:#}")?;
     (problems.into_iter().next()).map_or(Ok(()), |it| bail!(Finding(it)))

@@ -54,14 +54,13 @@ impl PortTables {
         for id in self.wanted.drain(..count) {
             let port = subnet.by_port_guid.get(&id.port);
             if let Some((port, route)) = port.and_then(|&it| Some((it, subnet.route_to(it)?))) {
-                smp_queue.push(Request {
-                    purpose: Purpose::PortTable(port),
+                let purpose = Purpose::PortTable(port);
+                smp_queue.push(Request::get_by_id(
+                    purpose,
                     route,
-                    attribute: id.attribute,
-                    modifier: id.modifier,
-                    is_set: false,
-                    data: [0; size_of::<Data>()],
-                });
+                    id.attribute,
+                    id.modifier,
+                ));
             } else {
                 self.known.insert(id, None);
             }

@@ -69,10 +69,14 @@ pub struct Request {
 
 impl Request {
     pub fn get<A: Attribute>(purpose: Purpose, route: Route, modifier: u32) -> Self {
+        Self::get_by_id(purpose, route, A::ID, modifier)
+    }
+
+    pub fn get_by_id(purpose: Purpose, route: Route, attribute: u16, modifier: u32) -> Self {
         Self {
             purpose,
             route,
-            attribute: A::ID,
+            attribute,
             modifier,
             is_set: false,
             data: [0; 64],

@@ -28,6 +28,11 @@ pub struct PortId {
     pub number: u8,
 }
 
+/// A rate in Mb/s, for a message.
+pub fn gigabits(rate: u32) -> String {
+    format!("{} Gb/s", f64::from(rate) / 1000.0)
+}
+
 /// What a port is set to do about FDR10.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Fdr10 {

@@ -100,14 +100,13 @@ impl Tables {
             // Their master may yet change them, so each is written all the same.
             written.doubtful = (0..=u32::from(top) / BLOCK as u32).collect();
             for modifier in 0..written.doubtful.len() as u32 {
-                smp_queue.push(Request {
-                    purpose: Purpose::Table(id),
-                    route: node.route,
-                    attribute: LINEAR_TABLE,
+                let purpose = Purpose::Table(id);
+                smp_queue.push(Request::get_by_id(
+                    purpose,
+                    node.route,
+                    LINEAR_TABLE,
                     modifier,
-                    is_set: false,
-                    data: [0; BLOCK],
-                });
+                ));
             }
         }
     }

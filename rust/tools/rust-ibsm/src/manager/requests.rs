@@ -48,11 +48,11 @@ impl Manager {
 
     fn note_trap(&mut self, notice: &Notice, trap: &Data, action: &TrapAction) {
         let (number, lid) = (notice.number.get(), notice.issuer.get());
-        let name = violations::name_of(&self.subnet, lid);
+        let name = || violations::name_of(&self.subnet, lid);
         match action {
-            TrapAction::Handle => log::debug!("trap {number} from {name}"),
+            TrapAction::Handle => log::debug!("trap {number} from {}", name()),
             TrapAction::Storm => {
-                let line = format!("trap {number} from {name} keeps coming, and is muted");
+                let line = format!("trap {number} from {} keeps coming, and is muted", name());
                 return self.log(Topic::Faults, Level::Warn, &line);
             }
             TrapAction::Suppress => return,

@@ -66,7 +66,7 @@ impl Sa<'_> {
         } else if block == 0 && query.has(FIRST_GUID) {
             return Err(SaStatus::Invalid.because("a port's first GUID is its own"));
         }
-        let capacity = self.subnet[port].info.map_or(0, |it| it.guid_capacity);
+        let capacity = aliases::capacity(self.subnet, port);
         let indices = (block * GUIDS_PER_BLOCK..capacity).take(GUIDS_PER_BLOCK.into());
         let slots = indices.map(|it| (self.subnet[port].guid, it)).enumerate();
         let named = slots.filter(|it| query.has(FIRST_GUID + it.0 as u32));

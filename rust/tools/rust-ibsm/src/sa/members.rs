@@ -5,8 +5,7 @@
 use super::{
     mc_member::McMemberRecord,
     query::{
-        gigabits, lifetime_size, mtu_size, rate_size, Constraint, Query, Refusal, SaStatus,
-        EXACTLY, VALUE,
+        lifetime_size, mtu_size, rate_size, Constraint, Query, Refusal, SaStatus, EXACTLY, VALUE,
     },
     Sa,
 };
@@ -16,7 +15,7 @@ use crate::{
     multicast::{join, Group, Member, Origin},
     parameters::Parameter,
     pkey_table::base,
-    subnet::{Guid, PortId},
+    subnet::{gigabits, Guid, PortId},
 };
 use zerocopy::FromZeros;
 

@@ -4,9 +4,7 @@
 
 use super::{
     path_record::{component, PathRecord, REVERSIBLE},
-    query::{
-        gigabits, lifetime_size, mtu_size, rate_size, Constraint, Query, Refusal, SaStatus, EXACTLY,
-    },
+    query::{lifetime_size, mtu_size, rate_size, Constraint, Query, Refusal, SaStatus, EXACTLY},
     Sa,
 };
 use crate::{
@@ -15,7 +13,7 @@ use crate::{
     parameters::Parameter,
     pkey_table::base,
     qos::smps::dropped_sls,
-    subnet::{Guid, Lid, PortId},
+    subnet::{gigabits, Guid, Lid, PortId},
 };
 use mad_port::Route;
 use std::{fmt, net::Ipv6Addr};

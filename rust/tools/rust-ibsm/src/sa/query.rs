@@ -212,11 +212,6 @@ pub fn rate_size(code: u8) -> u32 {
     }
 }
 
-/// A rate in Mb/s, for a message.
-pub fn gigabits(rate: u32) -> String {
-    format!("{} Gb/s", f64::from(rate) / 1000.0)
-}
-
 pub fn lifetime_size(code: u8) -> u32 {
     u32::from(code) + 1
 }

@@ -7,7 +7,7 @@ use super::{
     Sa, LID,
 };
 use crate::{
-    attributes::PKeyBlock,
+    attributes::{PKeyBlock, SlToVlTable, VlArbitrationBlock},
     partitions::smps,
     pkey_table::KEYS_PER_BLOCK,
     port_tables::TableId,
@@ -72,8 +72,6 @@ record! {
     }
 }
 
-const SL_TO_VL_TABLE: u16 = 0x17;
-const ARBITRATION_TABLE: u16 = 0x18;
 const ENTRIES_PER_BLOCK: u8 = 32;
 
 /// The three records of ports have their table at this offset, and as this component.
@@ -174,7 +172,7 @@ impl Sa<'_> {
                 };
                 let modifier = u16::from_be_bytes([input, output]).into();
                 fits(&query, &record, end, &[1, 2])
-                    .then(|| (record, self.at_port(end, SL_TO_VL_TABLE, modifier)))
+                    .then(|| (record, self.at_port(end, SlToVlTable::ID, modifier)))
             })
         })
     }
@@ -198,7 +196,7 @@ impl Sa<'_> {
                 let capacity = if block <= 2 { low } else { high };
                 let modifier = (u32::from(block) << 16) | u32::from(port.number);
                 let source = match capacity > (block - 1) % 2 * ENTRIES_PER_BLOCK {
-                    true => self.at_port(end, ARBITRATION_TABLE, modifier),
+                    true => self.at_port(end, VlArbitrationBlock::ID, modifier),
                     false => Source::Known(Data::new_zeroed()),
                 };
                 fits(&query, &record, end, &[1]).then_some((record, source))
