@@ -9,7 +9,7 @@ import pytest
 
 from rig import build
 from rig.waiting import eventually
-from support import programs
+from support import injection, programs
 from support.rigs import SEED
 
 # ib_umad is absent, and OpenSM runs on our device.
@@ -237,8 +237,9 @@ def test_a_roce_port_comes_and_goes(hosts):
 
 @pytest.mark.on("cx3-debug", fresh=False)
 def test_each_allocation_may_fail(hosts):
-    failslab = "cd /sys/kernel/debug/failslab; echo 0 > verbose; echo N > ignore-gfp-wait"
-    assert hosts[0].run(f"{failslab}; {case('no-memory')}; echo Y > ignore-gfp-wait") == "passed\n"
+    injection.aim(hosts[0], "failslab", injection.ALL_CODE)
+    with injection.sparing_kmemleak(hosts[0]):
+        assert hosts[0].run(case("no-memory")) == "passed\n"
 
 
 @alone

@@ -9,6 +9,7 @@ from rig.waiting import eventually
 
 VERB = "/sys/module/failing_verbs/parameters"
 ALLOCATORS = ("failslab", "fail_page_alloc")
+ALL_CODE = (0, 2**64 - 1)
 ALL_MODULES = (0xFFFFFFFFA0000000, 0xFFFFFFFFFF000000)
 
 # Those that a connection in use keeps calling.
@@ -75,3 +76,15 @@ def failing(host, allocator, times, probability=100, interval=1):
     host.run(_set(allocator, times=times, interval=interval, probability=probability))
     yield lambda: times - int(host.run(f"cat /sys/kernel/debug/{allocator}/times"))
     host.run(_set(allocator, probability=0))
+
+
+@contextmanager
+def sparing_kmemleak(host):
+    """Leave out kmemleak's records: it does without them, and their number varies by run."""
+    caches = "/sys/kernel/slab"
+    host.run(f"echo 1 | tee {caches}/*/failslab; echo 0 > {caches}/kmemleak_object/failslab")
+    host.run(_set("failslab", cache_filter=1))
+    try:
+        yield
+    finally:
+        host.run(_set("failslab", cache_filter=0))
