@@ -83,9 +83,10 @@ mod tests {
 
     #[test]
     fn a_parameter_is_refused_just_outside_its_range() {
-        let get = |value| Parameter::new(c"test", value, 1..=7).get().ok();
-        assert_eq!([1, 7].map(get), [Some(1), Some(7)]);
-        assert_eq!([0, 8, -1, 257].map(get), [None; 4]);
+        let parameter = Parameter::new(c"test", 3, 1..=7);
+        let set = |value| (parameter.set(value).is_ok(), parameter.get());
+        assert_eq!([1, 7].map(set), [(true, 1), (true, 7)]);
+        assert_eq!([0, 8, -1, 257].map(set), [(false, 7); 4]);
     }
 
     #[test]

@@ -24,7 +24,6 @@ mod rds;
 mod suites;
 
 use kernel::prelude::*;
-use parameters::Parameters;
 
 module! {
     type: RustIb,
@@ -43,17 +42,13 @@ struct RustIb {
 
 impl kernel::Module for RustIb {
     fn init(_: &'static ThisModule) -> Result<Self> {
-        let parameters = Parameters::read().map_err(|error| {
-            pr_err!("{}\n", format_args!("{error}"));
-            EINVAL
-        })?;
-        let mut exp = parameters.exp.then(exp::Service::start).transpose()?;
-        let mad = parameters.mad.then(mad::Prepared::new).transpose()?;
+        let mut exp = parameters::exp().then(exp::Service::start).transpose()?;
+        let mad = parameters::mad().then(mad::Prepared::new).transpose()?;
         #[cfg(CONFIG_RUST_IB_RDS)]
         let mut rds = {
             let provider = exp.as_ref().map(exp::Service::provider);
-            let start = |limits| rds::Service::start(limits, provider);
-            parameters.rds.map(start).transpose()?
+            let start = || rds::Service::start(provider);
+            parameters::rds().then(start).transpose()?
         };
 
         // Programs can now get hold of the module, and a failure would have to wait for them.

@@ -25,7 +25,6 @@ pub mod loan;
 pub mod lock;
 pub mod module;
 pub mod net;
-
 pub mod notifier;
 pub mod pages;
 pub mod parameter;
@@ -36,6 +35,9 @@ pub mod span;
 pub mod sysctl;
 pub mod veto;
 pub mod work;
+
+/// What `pr_err!` starts with. `module!` defines it only for its own crate.
+const __LOG_PREFIX: &[u8] = b"rust_ib\0";
 
 /// A random number. Any context.
 pub fn random() -> u64 {

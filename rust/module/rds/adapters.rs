@@ -4,7 +4,7 @@
 
 use super::{
     memory::{Class, Pool},
-    settings,
+    parameters, settings,
     trigger::Trigger,
 };
 use crate::exp::Provider;
@@ -63,7 +63,6 @@ impl Adapter {
     pub(super) fn new(
         device: Loan<Device>,
         provider: Option<&Arc<Provider>>,
-        wanted: &super::Limits,
         survey: Trigger,
     ) -> Result<Self> {
         let extended = provider.and_then(|provider| provider.limits(device.identity()).ok());
@@ -76,7 +75,7 @@ impl Adapter {
         let news = Arc::new(news, GFP_KERNEL)?;
         let heard = news.clone();
         Ok(Self {
-            pool: Pool::new(wanted, &device, &limits)?,
+            pool: Pool::new(&device, &limits)?,
             limits,
             provider: extended.and(provider).cloned(),
             news,
@@ -157,14 +156,15 @@ impl Adapter {
     pub(super) fn create_pair(
         &self,
         max_recv_wr: usize,
-        max_sgl: usize,
     ) -> Result<(Arc<QueuePair>, SendHalf, ReceiveHalf)> {
         // Drivers need a few entries of their own.
         let longest = self.limits.max_qp_wr.min(self.limits.max_cqe) / 2;
         let cap = QpCap {
             max_send_wr: settings::MAX_SEND_WR.get().min(longest),
             max_recv_wr: max_recv_wr.min(longest),
-            max_send_sge: max_sgl.min(self.limits.max_send_sge).min(MAX_SEND_SGE),
+            max_send_sge: parameters::max_sgl()
+                .min(self.limits.max_send_sge)
+                .min(MAX_SEND_SGE),
         };
         QueuePair::create(&self.domain, cap, |init_attr| self.create_qp(init_attr))
     }
@@ -181,9 +181,9 @@ impl Adapter {
     }
 
     /// The part of a connection's record that is the adapter's.
-    pub(super) fn describe(&self, limits: &super::Limits) -> PathInfo {
+    pub(super) fn describe(&self) -> PathInfo {
         PathInfo {
-            rdma_mr_max: Class::Large.limit(limits, &self.limits) as u32,
+            rdma_mr_max: Class::Large.limit(self.limits.max_mr) as u32,
             rdma_mr_size: Class::Large.pages().min(self.limits.max_fast_reg_pages) as u32,
             ..Default::default()
         }

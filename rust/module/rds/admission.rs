@@ -5,7 +5,7 @@
 //! `rds.ko` frees none before unloading. One that is parked costs only a little memory, so it
 //! stops counting against `max_connections`, and counts against a looser limit.
 
-use super::ledger::Ledger;
+use super::{ledger::Ledger, parameters};
 use kernel::{
     new_spinlock_irq,
     prelude::*,
@@ -55,27 +55,27 @@ impl Sides {
 
 /// Its methods may be called in any context.
 pub(super) struct Admission {
-    limits: Usage<2>,
     sides: Pin<KBox<SpinLockIrq<Sides>>>,
 }
 
 impl Admission {
-    pub(super) fn new(max_connections: usize) -> Result<Self> {
+    pub(super) fn new() -> Result<Self> {
         let sides = Sides {
             peers: Ledger::new(),
             host: Ledger::new(),
         };
         Ok(Self {
-            limits: Usage([max_connections, 2 * max_connections]),
             sides: KBox::pin_init(new_spinlock_irq!(sides), GFP_KERNEL)?,
         })
     }
 
     pub(super) fn admit(&self, &Charge { origin, .. }: &Charge) -> Result {
+        let most = parameters::max_connections();
+        let limits = Usage([most, 2 * most]);
         let mut sides = self.sides.lock();
         let all = sides.peers.all.plus(sides.host.all);
         let (side, cost) = (sides.of(origin), ACTIVE.plus(KEPT));
-        match side.shortage(self.limits.share(all, side.all), &origin, cost) {
+        match side.shortage(limits.share(all, side.all), &origin, cost) {
             Some(_) => Err(ENOSPC),
             None => side.charge(origin, cost, GFP_ATOMIC),
         }

@@ -60,8 +60,8 @@ impl device::Client for AdapterClient {
         }
         let name = device.name();
         let add = || -> Result {
-            let (survey, limits) = (&self.transport.survey, &self.transport.limits);
-            let adapter = Adapter::new(device, self.provider.as_ref(), limits, survey.clone())?;
+            let survey = &self.transport.survey;
+            let adapter = Adapter::new(device, self.provider.as_ref(), survey.clone())?;
             self.transport.adapters.add(adapter)?;
             survey.now();
             Ok(())

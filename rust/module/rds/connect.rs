@@ -6,7 +6,7 @@ use super::{
     addresses,
     completions::Completions,
     connection::Conn,
-    local,
+    local, parameters,
     partners::{path_of, random_key},
     peer::{Attempt, Call, Control, Home, Route},
     qp::Qp,
@@ -167,22 +167,19 @@ fn offer(
     if conn.peer().remote.lock().is_local() {
         conn.peer().was_wired.store(true, Relaxed);
     }
-    let (transport, limits) = (conn.transport(), &conn.transport().limits);
+    let transport = conn.transport();
     let adapter = transport.adapters.find(handshake.device()?)?;
     let owner = transport.adapters.owner_of(conn.0.local());
     if owner.is_none_or(|(owner, _)| owner.device() != adapter.device()) {
         transport.has_strays.store(true, Relaxed);
     }
-    let qp = attempt.qp.insert(Qp::new(
-        adapter,
-        handshake,
-        limits,
-        transport.survey.clone(),
-    )?);
+    let qp = attempt
+        .qp
+        .insert(Qp::new(adapter, handshake, transport.survey.clone())?);
     let wishes = Wishes {
         max_recv_wr: qp.pair.cap().max_recv_wr,
         flow_control: settings::FLOW_CONTROL.get() != 0,
-        packing: limits.packing,
+        packing: parameters::packing(),
         failover: conn.peer().link.lock().is_some(),
     };
     let ours = connector.offer(wishes, theirs).ok_or(EINVAL)?;
@@ -193,7 +190,7 @@ fn offer(
     });
     let sealed = sealed.flatten().transpose()?;
     let data = sealed.as_ref().map_or(plain.as_slice(), |it| it);
-    let param = &limits.conn_param;
+    let param = &parameters::conn_param();
     match theirs {
         Some(theirs) => {
             start_queues(conn, connector, qp, theirs)?;
@@ -306,7 +303,7 @@ fn advance(
         Step::Confirm(theirs) => {
             let qp = attempt.qp.as_mut().ok_or(EINVAL)?;
             start_queues(conn, connector, qp, &theirs)?;
-            handshake.establish(&qp.pair, &conn.transport().limits.conn_param)?;
+            handshake.establish(&qp.pair, &parameters::conn_param())?;
             complete(conn, control)?;
         }
         Step::Complete => complete(conn, control)?,

@@ -4,6 +4,7 @@
 
 use super::{
     counters::Counter,
+    parameters,
     partners::Known,
     payload::{Budget, Payload},
     peer::{Control, Link, Peer, Route},
@@ -101,7 +102,7 @@ impl<'a> Conn<'a> {
     /// `control`.
     pub(super) fn link_up(self) -> Result {
         let (transport, peer) = (self.transport(), self.peer());
-        if !transport.limits.failover || peer.remote.lock().is_local() {
+        if !parameters::failover() || peer.remote.lock().is_local() {
             *peer.link.lock() = None;
         } else if let Some(known) = transport
             .partners

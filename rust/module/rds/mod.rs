@@ -35,7 +35,7 @@ mod ledger;
 mod local;
 mod memory;
 mod message;
-pub(crate) mod parameters;
+mod parameters;
 mod partners;
 pub(crate) mod payload;
 mod peer;
@@ -54,8 +54,6 @@ mod transport;
 mod trigger;
 mod watchdog;
 mod xmit;
-
-pub(crate) use parameters::Limits;
 
 use crate::exp::Provider;
 use acceptor::Acceptor;
@@ -100,7 +98,7 @@ fn reserve(any: IpAddr, port: u16) -> Result<BoundPort> {
 }
 
 impl Service {
-    pub(crate) fn start(limits: Limits, provider: Option<Arc<Provider>>) -> Result<Self> {
+    pub(crate) fn start(provider: Option<Arc<Provider>>) -> Result<Self> {
         let explain =
             || pr_err!("rds_rdma cannot be loaded. Unload rust_ib, or load it with rds=0\n");
         let veto = Veto::new(c"rds_rdma", explain)?;
@@ -110,7 +108,7 @@ impl Service {
         // The names are free, then, which leaves one cause of failure.
         let settings = settings::register().map_err(|_| ENOMEM)?;
 
-        let transport = rds::Registration::new(Namespace::initial(), Transport::new(limits)?)?;
+        let transport = rds::Registration::new(Namespace::initial(), Transport::new()?)?;
         let adapters = device::Registration::new(
             c"rust_ib_rds",
             AdapterClient {
@@ -132,7 +130,7 @@ impl Service {
             port_v6.listen(Acceptor(transport.lend()))?,
         ];
         let listen = |port: BoundPort| port.listen(Acceptor(transport.lend()));
-        let native = (limits.failover)
+        let native = parameters::failover()
             .then(|| BoundPort::reserve_native(Namespace::initial(), PORT_V4).and_then(listen));
         Ok(Self {
             _native_listener: native.transpose()?,

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
 //! The module's parameters that are the transport's.
+//!
+//! Root can change most of them at any time, so each is read where it is used. Any context.
 
-use os::{parameter, parameter::OutOfRange};
+use os::parameter;
 use rdma::cm::{ConnParam, RnrTimer};
 
 parameter!(
@@ -10,6 +12,7 @@ parameter!(
     "path_retry",
     7,
     0..=7,
+    Writable,
     "Resends of an unacknowledged packet, 0 to 7"
 );
 parameter!(
@@ -17,6 +20,7 @@ parameter!(
     "rnr_retry",
     7,
     0..=7,
+    Writable,
     "Resends by the peer while this host has no receive buffer, 0 to 6, or 7 for no limit"
 );
 parameter!(
@@ -24,6 +28,7 @@ parameter!(
     "max_sgl",
     1,
     1..=32,
+    Writable,
     "Most scatter/gather entries in a work request, 1 to 32"
 );
 parameter!(
@@ -31,6 +36,7 @@ parameter!(
     "packet_lifetime",
     0,
     0..=30,
+    Writable,
     "Packet lifetime of 4.096 us * 2^N, 1 to 30, or 0 for the path record's"
 );
 parameter!(
@@ -38,6 +44,7 @@ parameter!(
     "peer_timeout",
     30,
     0..=3600,
+    Writable,
     "Seconds after which a silent peer or an unfinished connect is given up, or 0 for never"
 );
 parameter!(
@@ -45,6 +52,7 @@ parameter!(
     "max_connections",
     16384,
     ANY,
+    Writable,
     "Most RDS connections, each a pair of addresses and a type of service"
 );
 parameter!(
@@ -52,6 +60,7 @@ parameter!(
     "packing",
     1,
     0..=1,
+    Writable,
     "Pack messages into long frames for rust_ib peers, 0 or 1"
 );
 parameter!(
@@ -59,6 +68,7 @@ parameter!(
     "failover",
     1,
     0..=1,
+    ReadOnly,
     "Carry connections to rust_ib peers over other ports when their path fails, 0 or 1"
 );
 parameter!(
@@ -66,6 +76,7 @@ parameter!(
     "local_delivery",
     1,
     0..=1,
+    ReadOnly,
     "Bypass the adapter between this host's addresses, 0 or 1"
 );
 parameter!(
@@ -73,6 +84,7 @@ parameter!(
     "local_rendezvous_threshold",
     256,
     0..=1 << 20,
+    Writable,
     "Longest message on this host that is copied, and not handed over in its pages"
 );
 
@@ -82,6 +94,7 @@ parameter!(
     "rds_ib_mr_8k_pool_size",
     348160,
     ANY,
+    Writable,
     "Most registrations of up to 8 KiB on an adapter"
 );
 parameter!(
@@ -89,6 +102,7 @@ parameter!(
     "rds_ib_mr_1m_pool_size",
     4096,
     ANY,
+    Writable,
     "Most larger registrations on an adapter"
 );
 parameter!(
@@ -96,42 +110,52 @@ parameter!(
     "rds_ib_retry_count",
     7,
     ANY,
+    Writable,
     "Another name for path_retry; the lower holds"
 );
 
 const ANY: core::ops::RangeInclusive<u32> = 0..=i32::MAX as u32;
 
-/// What the module's parameters say.
-#[derive(Clone, Copy)]
-pub(crate) struct Limits {
-    pub(crate) conn_param: ConnParam,
-    pub(crate) max_sgl: usize,
-    /// In seconds, or 0 for none.
-    pub(crate) peer_timeout: u32,
-    pub(crate) connections: usize,
-    pub(crate) packing: bool,
-    pub(crate) failover: bool,
-    pub(crate) local_delivery: bool,
-    pub(crate) rendezvous_threshold: usize,
-    /// The most small registrations on an adapter, and the most large ones.
-    pub(crate) max_mrs: [usize; 2],
+pub(super) fn conn_param() -> ConnParam {
+    ConnParam {
+        retry_count: PATH_RETRY.get().min(RETRY_COUNT.get()) as u8,
+        rnr_retry_count: RNR_RETRY.get() as u8,
+        min_rnr_timer: RnrTimer::MICROS_320,
+        packet_lifetime: Some(PACKET_LIFETIME.get() as u8).filter(|&lifetime| lifetime != 0),
+    }
 }
 
-pub(crate) fn read() -> Result<Limits, OutOfRange<'static>> {
-    Ok(Limits {
-        conn_param: ConnParam {
-            retry_count: PATH_RETRY.get()?.min(RETRY_COUNT.get()?) as u8,
-            rnr_retry_count: RNR_RETRY.byte()?,
-            min_rnr_timer: RnrTimer::MICROS_320,
-            packet_lifetime: Some(PACKET_LIFETIME.byte()?).filter(|&lifetime| lifetime != 0),
-        },
-        max_sgl: MAX_SGL.byte()?.into(),
-        peer_timeout: PEER_TIMEOUT.get()?,
-        connections: MAX_CONNECTIONS.get()? as usize,
-        packing: PACKING.get()? != 0,
-        failover: FAILOVER.get()? != 0,
-        local_delivery: LOCAL_DELIVERY.get()? != 0,
-        rendezvous_threshold: LOCAL_RENDEZVOUS_THRESHOLD.get()? as usize,
-        max_mrs: [SMALL_MRS.get()? as usize, LARGE_MRS.get()? as usize],
-    })
+pub(super) fn max_sgl() -> usize {
+    MAX_SGL.get() as usize
+}
+
+/// In seconds, or 0 for none.
+pub(super) fn peer_timeout() -> u32 {
+    PEER_TIMEOUT.get()
+}
+
+pub(super) fn max_connections() -> usize {
+    MAX_CONNECTIONS.get() as usize
+}
+
+pub(super) fn packing() -> bool {
+    PACKING.get() != 0
+}
+
+pub(super) fn failover() -> bool {
+    FAILOVER.get() != 0
+}
+
+pub(super) fn local_delivery() -> bool {
+    LOCAL_DELIVERY.get() != 0
+}
+
+#[inline]
+pub(super) fn rendezvous_threshold() -> usize {
+    LOCAL_RENDEZVOUS_THRESHOLD.get() as usize
+}
+
+/// The most small registrations on an adapter, and the most large ones.
+pub(super) fn max_mrs() -> [usize; 2] {
+    [SMALL_MRS.get() as usize, LARGE_MRS.get() as usize]
 }

@@ -5,7 +5,6 @@
 use super::{
     adapters::Adapter,
     counters::Counters,
-    parameters::Limits,
     queues::{Rq, Sq},
     settings,
     trigger::Trigger,
@@ -68,11 +67,9 @@ impl Qp {
     pub(super) fn new(
         adapter: Arc<Adapter>,
         handshake: &mut Handshake<'_>,
-        limits: &Limits,
         survey: Trigger,
     ) -> Result<Self> {
-        let (pair, send, receive) =
-            adapter.create_pair(settings::MAX_RECV_WR.get(), limits.max_sgl)?;
+        let (pair, send, receive) = adapter.create_pair(settings::MAX_RECV_WR.get())?;
         let has_failed = Arc::new(Atomic::new(false), GFP_KERNEL)?;
         let flag = has_failed.clone();
         // After the other errors a flush tells the receiver, which leaves the reset to the peer.
@@ -104,7 +101,7 @@ impl Qp {
                 max_send_wr: cap.max_send_wr as u32,
                 max_recv_wr: cap.max_recv_wr as u32,
                 max_send_sge: cap.max_send_sge as u32,
-                ..adapter.describe(limits)
+                ..adapter.describe()
             },
             pair,
             adapter,

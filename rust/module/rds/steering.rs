@@ -4,7 +4,9 @@
 //!
 //! It runs only while some connection has another path to choose.
 
-use super::{connect, connection::Conn, probes::Probes, transport::Registered, trigger::Armed};
+use super::{
+    connect, connection::Conn, parameters, probes::Probes, transport::Registered, trigger::Armed,
+};
 use kernel::{new_mutex, prelude::*, static_lock_class};
 use os::{loan::Loan, millis};
 use proto::rds::{
@@ -48,7 +50,7 @@ fn steer(conn: Conn<'_>, probes: &mut Probes) -> Option<Millis> {
     let is_silent = conn.state() == State::Up && {
         let verdict = conn.with_sender(|sender| sender.is_silent(&conn, millis()));
         let verdict = verdict.map(|it| it.inspect_err(|&error| conn.reset(error)));
-        verdict == Some(Ok(true)) && conn.transport().limits.peer_timeout != 0
+        verdict == Some(Ok(true)) && parameters::peer_timeout() != 0
     };
     let orders = conn.with_link(|now, failover, known| {
         failover.poll(now, (&conn, &control.connector), &known.partner, is_silent)

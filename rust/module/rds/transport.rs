@@ -8,7 +8,6 @@ use super::{
     counters::{Counters, Limit},
     local::slots::Slots,
     memory::Memory,
-    parameters::Limits,
     partners::Partners,
     payload::Budget,
     reaper::Reaper,
@@ -26,7 +25,6 @@ pub(super) type Connection = rds::Connection<Transport>;
 pub(super) type Registered = rds::Registered<Transport>;
 
 pub(super) struct Transport {
-    pub(super) limits: Limits,
     pub(super) adapters: Adapters,
     pub(super) admission: Admission,
     pub(super) memory: Memory,
@@ -47,10 +45,9 @@ pub(super) struct Transport {
 }
 
 impl Transport {
-    pub(super) fn new(limits: Limits) -> Result<Self> {
+    pub(super) fn new() -> Result<Self> {
         let (adapters, counters) = (Adapters::new()?, Arc::new(Counters::new()?, GFP_KERNEL)?);
         Ok(Self {
-            limits,
             memory: Memory::new(adapters.clone(), counters.clone())?,
             partners: Partners::new(adapters.clone())?,
             reaper: Reaper::new()?,
@@ -58,7 +55,7 @@ impl Transport {
             steering: Trigger::new()?,
             resolving: Trigger::new()?,
             adapters,
-            admission: Admission::new(limits.connections)?,
+            admission: Admission::new()?,
             slots: Slots::new()?,
             counters,
             has_strays: Atomic::new(false),

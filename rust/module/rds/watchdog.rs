@@ -5,6 +5,7 @@
 use super::{
     addresses::gid_of,
     connection::Conn,
+    parameters,
     peer::{Peer, Route},
     transport::Registered,
 };
@@ -51,7 +52,7 @@ fn tick(conn: Conn<'_>, is_memory_short: bool) -> usize {
         conn.reset(Cause::Moved);
         return 0;
     }
-    let timeout = conn.transport().limits.peer_timeout;
+    let timeout = parameters::peer_timeout();
     // Whoever holds it may be waiting for a failed adapter.
     if let Some(mut control) = conn.peer().control.try_lock() {
         conn.act(control.connector.tick(&conn, timeout));

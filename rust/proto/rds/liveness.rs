@@ -6,6 +6,8 @@
 //! keeps saying that it is not ready. Meanwhile senders may wait for an acknowledgement or for the
 //! end of a congestion that will never come.
 
+use core::mem::replace;
+
 /// How many probes fit into the time after which a silent peer is given up.
 const PROBES: u32 = 6;
 
@@ -43,6 +45,8 @@ pub enum Sign {
 #[derive(Clone, Debug, Default)]
 pub struct Liveness {
     quiet: u32,
+    /// That of the last tick.
+    timeout: u32,
     since_refusal: Option<u32>,
 }
 
@@ -76,6 +80,10 @@ impl Liveness {
                 ..REFUSAL_TICKS => Verdict::Wait,
                 _ => Verdict::Refused,
             };
+        }
+        // Under another timeout the peer may have had no probe to answer.
+        if replace(&mut self.timeout, timeout) != timeout {
+            self.quiet = 0;
         }
         self.quiet = self.quiet.saturating_add(1);
         // The first tick may come just after a sign.

@@ -36,7 +36,7 @@ fn with_sender<R>(conn: Conn<'_>, step: impl FnOnce(&mut LocalSender) -> R) -> O
 fn create(conn: Conn<'_>) -> Result<(Loopback, Sq)> {
     let transport = conn.transport();
     let (adapter, gid) = transport.adapters.owner_of(conn.0.remote()).ok_or(ENODEV)?;
-    let (pair, send, receive) = adapter.create_pair(1, transport.limits.max_sgl)?;
+    let (pair, send, receive) = adapter.create_pair(1)?;
     let idle = QpCap {
         max_send_wr: 1,
         max_recv_wr: 1,

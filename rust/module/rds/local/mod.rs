@@ -17,6 +17,7 @@ use super::{
     connection::Conn,
     counters::Counter,
     message::Xmit,
+    parameters,
     payload::Payload,
     peer::Route,
     transport::{Connection, Transport},
@@ -40,7 +41,7 @@ pub(super) fn attach(conn: Conn<'_>) -> Result<bool> {
     let (local, remote) = (conn.0.local(), conn.0.remote());
     // On RoCE an address gets its GID a little later, and a QP would be kept for good.
     let (adapter, gid) = transport.adapters.owner_of(remote).ok_or(EADDRNOTAVAIL)?;
-    if !transport.limits.local_delivery {
+    if !parameters::local_delivery() {
         return Ok(false);
     }
     let reverse = match local == remote {
@@ -76,7 +77,7 @@ pub(super) fn attach(conn: Conn<'_>) -> Result<bool> {
             gid_of(local).map_or([0; 16], |gid| gid.octets()),
             gid.octets(),
         ],
-        ..adapter.describe(&transport.limits)
+        ..adapter.describe()
     };
     conn.connected(&mut control);
     reverse.0.wake();
@@ -111,7 +112,7 @@ fn incoming(
     let length = message.remaining();
     let mut incoming = Incoming::new(reverse.0, header.to_bytes(), || Payload::new(length))?;
     let (payload, mut pieces) = (incoming.payload(), message.pieces());
-    if length > reverse.transport().limits.rendezvous_threshold {
+    if length > parameters::rendezvous_threshold() {
         pieces.try_for_each(|piece| payload.keep(piece.share()))?;
         reverse.count(Counter::LocalHandedOver);
     } else {

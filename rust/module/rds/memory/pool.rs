@@ -11,7 +11,6 @@ use super::{
 use crate::rds::{
     counters::{Counters, Limit},
     ledger::Ledger,
-    Limits,
 };
 use core::mem;
 use kernel::{
@@ -72,7 +71,9 @@ pub(in crate::rds) struct Pool {
     state: Mutex<State>,
     #[pin]
     maker: Maker,
-    limits: Cost,
+    max_mr: usize,
+    /// The most entries of the adapter's page table.
+    max_entries: usize,
     can_register: bool,
     /// Set under `state`.
     is_closed: Atomic<bool>,
@@ -81,14 +82,11 @@ pub(in crate::rds) struct Pool {
 impl Pool {
     /// Half of the adapter's MRs and of its page table stay free for QPs, CQs and other programs.
     pub(in crate::rds) fn new(
-        limits: &Limits,
         device: &Device,
         adapter: &device::Limits,
     ) -> Result<Pin<KBox<Self>>> {
         // Other drivers do not tell the size of their table, or keep it in the host's memory.
         let table = Mlx4::of(device).map_or(usize::MAX, |mlx4| mlx4.mtt_entries());
-        let [small, large] = [Class::Small, Class::Large].map(|it| it.limit(limits, adapter));
-        let entries = os::total_pages().min(table / 2);
         let batch = Ending::new()?;
         let this = pin_init!(Self {
             batch <- new_mutex!(batch),
@@ -98,11 +96,17 @@ impl Pool {
                 stock: Stock::default(),
             }),
             maker <- Maker::new(adapter),
-            limits: Usage([small, large, adapter.max_mr / 2, entries]),
+            max_mr: adapter.max_mr,
+            max_entries: os::total_pages().min(table / 2),
             can_register: adapter.max_fast_reg_pages != 0,
             is_closed: Atomic::new(false),
         });
         KBox::pin_init(this, GFP_KERNEL)
+    }
+
+    fn limits(&self) -> Cost {
+        let [small, large] = [Class::Small, Class::Large].map(|it| it.limit(self.max_mr));
+        Usage([small, large, self.max_mr / 2, self.max_entries])
     }
 
     /// Charges `user` for one more registration, or tells the limit that is in the way.
@@ -126,7 +130,7 @@ impl Pool {
                 state.registrar.insert(registrar).clone()
             }
         };
-        match state.users.shortage(self.limits, &user, size.cost()) {
+        match state.users.shortage(self.limits(), &user, size.cost()) {
             Some(0) => return Ok(Err(Limit::SmallMrs)),
             Some(1) => return Ok(Err(Limit::LargeMrs)),
             Some(_) => return Ok(Err(Limit::AdapterMrs)),
@@ -143,7 +147,7 @@ impl Pool {
     fn take(&self, state: &mut State, size: Size) -> Option<Mr> {
         let mr = state.stock.take(size);
         if mr.is_none() {
-            state.stock.shrink_to(self.limits.minus(state.users.all));
+            state.stock.shrink_to(self.limits().minus(state.users.all));
         }
         mr
     }

@@ -2,10 +2,9 @@
 
 //! The sizes of MR, and what each takes of an adapter.
 
-use crate::rds::{counters::Counter, Limits};
+use crate::rds::{counters::Counter, parameters};
 use kernel::{page::PAGE_SIZE, sizes::SZ_8K};
 use proto::rds::{quota::Usage, MAX_MESSAGE_SIZE};
-use rdma::device;
 
 /// Small MRs, large MRs, both together, and entries of the adapter's page table.
 pub(super) type Cost = Usage<4>;
@@ -35,13 +34,14 @@ impl Class {
         }
     }
 
-    pub(in crate::rds) fn limit(self, limits: &Limits, adapter: &device::Limits) -> usize {
-        let [small, large] = limits.max_mrs;
+    /// The most registrations on an adapter that has `max_mr`.
+    pub(in crate::rds) fn limit(self, max_mr: usize) -> usize {
+        let [small, large] = parameters::max_mrs();
         let wanted = match self {
             Self::Small => small,
             Self::Large => large,
         };
-        wanted.min(adapter.max_mr / 2)
+        wanted.min(max_mr / 2)
     }
 
     pub(super) fn events(self) -> Events {

@@ -56,3 +56,13 @@ proptest! {
         prop_assert!(!verdicts(timeout, 5 * timeout + 5, Some(answer)).contains(&Verdict::Silent));
     }
 }
+
+#[test]
+fn a_peer_that_was_never_probed_gets_the_whole_of_a_new_timeout() {
+    for old in [0, 3600] {
+        let mut liveness = Liveness::default();
+        assert!((0..500).all(|_| liveness.tick(old) == Verdict::Wait));
+        let after: Vec<_> = (0..40).map(|_| liveness.tick(30)).collect();
+        assert_eq!(after, verdicts(30, 40, None));
+    }
+}
