@@ -3,6 +3,9 @@
 # With n the module has no RDS transport, and needs neither rds.ko nor its headers.
 CONFIG_RUST_IB_RDS ?= y
 
+# With n it has no tracepoints.
+CONFIG_RUST_IB_TRACE ?= y
+
 rust_ib_used := os rdma proto $(if $(filter y,$(CONFIG_RUST_IB_RDS)),rds)
 
 obj-m := rust_ib.o
@@ -40,6 +43,11 @@ ccflags-y += -I$(RDS_HEADERS) -DCONFIG_RUST_IB_RDS
 RUSTFLAGS_rust/module/lib.o += --cfg CONFIG_RUST_IB_RDS
 else ifneq ($(CONFIG_RUST_IB_RDS),n)
 $(error CONFIG_RUST_IB_RDS must be y or n)
+endif
+
+ifeq ($(CONFIG_RUST_IB_TRACE)$(CONFIG_TRACEPOINTS),yy)
+rust_ib-y += rust/bindings/events.o
+RUSTFLAGS_rust/os/lib.o += --cfg CONFIG_RUST_IB_TRACE
 endif
 
 CFLAGS_rust/bindings/shims.o := -Wno-missing-prototypes -Wno-missing-declarations

@@ -19,6 +19,7 @@
 #include <mlx4_exp.h>
 #include <net/addrconf.h>
 #include <net/netevent.h>
+#include <net/netlink.h>
 #include <rdma/ib.h>
 #include <rdma/ib_addr.h>
 #include <rdma/ib_cache.h>
@@ -27,6 +28,8 @@
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
 #include <rdma/rdma_cm_ib.h>
+
+#include "events.h"
 
 #ifdef CONFIG_RUST_IB_RDS
 #include "rds.h"

@@ -147,6 +147,10 @@ SHIM(void, destroy_ah, (struct ib_ah *ah), rdma_destroy_ah(ah, RDMA_DESTROY_AH_S
 SHIM(void, sysfs_attr_init, (void *attribute), sysfs_attr_init((struct attribute *)attribute))
 SHIM(size_t, index_nospec, (size_t index, size_t size), return array_index_nospec(index, size))
 
+/* Netlink. The kernel crate has its own type for the buffer. */
+SHIM(void *, nla_nest_start, (void *skb, int type), return nla_nest_start(skb, type))
+SHIM(void, nla_nest_end, (void *skb, void *start), nla_nest_end(skb, start))
+
 /* RDS core */
 #ifdef CONFIG_RUST_IB_RDS
 SHIM(int, rds_conn_state, (struct rds_connection *conn), return rds_conn_state(conn))

@@ -25,6 +25,7 @@ pub mod loan;
 pub mod lock;
 pub mod module;
 pub mod net;
+pub mod netlink;
 pub mod notifier;
 pub mod pages;
 pub mod parameter;
@@ -33,6 +34,8 @@ pub mod shrinker;
 pub mod slab;
 pub mod span;
 pub mod sysctl;
+pub mod text;
+pub mod trace;
 pub mod veto;
 pub mod work;
 
@@ -57,6 +60,12 @@ pub fn siphash(key: &[u8; 16], data: &[u8]) -> u64 {
 pub fn millis() -> u64 {
     // SAFETY: It has no requirements.
     unsafe { kernel::bindings::ktime_get() as u64 / 1_000_000 }
+}
+
+/// The milliseconds since 1970. Any context.
+pub fn real_millis() -> u64 {
+    // SAFETY: It has no requirements.
+    unsafe { kernel::bindings::ktime_get_real() as u64 / 1_000_000 }
 }
 
 /// The user who answers for the current task, by the number in the initial namespace.

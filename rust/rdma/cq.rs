@@ -312,20 +312,27 @@ impl Drop for Poller {
 }
 
 /// Lets a task sleep for completions, in the place of a [`Poller`].
-pub(crate) struct Waiter(Poller);
+pub(crate) struct Waiter {
+    poller: Poller,
+    /// That of the queue's QP, for tracing.
+    qp_num: u32,
+}
 
 impl Waiter {
     /// Fails with `EBUSY` if the queue has a poller.
-    pub(crate) fn new(queue: Arc<CompletionQueue>) -> Result<Self> {
-        Poller::enable(queue, None).map(Self)
+    pub(crate) fn new(queue: Arc<CompletionQueue>, qp_num: u32) -> Result<Self> {
+        Poller::enable(queue, None).map(|poller| Self { poller, qp_num })
     }
 
     /// The next completion, unless none comes before `limit` has passed since `start`.
     pub(crate) fn next(&self, start: Instant<Monotonic>, limit: Delta) -> Option<bindings::ib_wc> {
         might_sleep();
-        let Poller(queue) = &self.0;
+        let Poller(queue) = &self.poller;
         loop {
             if let Some(wc) = queue.poll_one() {
+                let found = || (self.qp_num, core::slice::from_ref(&wc));
+                // SAFETY: The queue is valid.
+                unsafe { crate::trace::completions(queue.as_raw(), found) };
                 return Some(wc);
             }
             let left = os::jiffies(limit - start.elapsed());

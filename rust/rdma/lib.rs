@@ -44,6 +44,7 @@ pub mod mr;
 pub mod pd;
 pub mod port;
 pub mod qp;
+mod trace;
 
 pub use dma::{ChunkSize, Growth};
 

@@ -132,6 +132,7 @@ unsafe extern "C" fn connect<T: Transport>(path: *mut bindings::rds_conn_path) -
     // SAFETY: Destroying the connection waits for its workqueue.
     let connection = unsafe { Connection::<T>::from_raw((*path).cp_conn) };
     connection.mark_in_use();
+    connection.trace_state(c"connecting");
     T::connect(connection);
     // An error would have the core try again without a shutdown.
     0
@@ -147,8 +148,10 @@ unsafe extern "C" fn shutdown<T: Transport>(path: *mut bindings::rds_conn_path) 
     let connection = unsafe { Connection::<T>::from_raw((*path).cp_conn) };
     // Destroying repeats the shutdown, while other connections are being freed.
     if !connection.transport().is_quiescent.load(Acquire) {
+        connection.trace_state(c"closing");
         T::shutdown(connection);
         connection.users.wait();
+        connection.trace_state(c"down");
     }
     // SAFETY: The core holds the transmit bit, and with it the message that it was sending.
     unsafe {

@@ -65,6 +65,11 @@ impl<T: Transport> Connection<T> {
         }
     }
 
+    /// Its number, which is above that of any older connection.
+    pub fn id(&self) -> u64 {
+        self.id.load(Relaxed)
+    }
+
     /// This host's address.
     pub fn local(&self) -> Address {
         // SAFETY: The field is set when the connection is made.
@@ -96,12 +101,17 @@ impl<T: Transport> Connection<T> {
 
     /// Goes from down to connecting for a peer's request, or else returns false.
     pub fn begin_accepting(&self) -> bool {
-        self.transition(bindings::RDS_CONN_DOWN, bindings::RDS_CONN_CONNECTING)
+        let has_begun = self.transition(bindings::RDS_CONN_DOWN, bindings::RDS_CONN_CONNECTING);
+        if has_begun {
+            self.trace_state(c"connecting");
+        }
+        has_begun
     }
 
     /// Goes from connecting to down, with no new try until a socket sends or [`Self::wake`] is
     /// called. There is no shutdown, so nothing may have been started.
     pub fn park(&self) {
+        self.trace_state(c"parked");
         self.transition(bindings::RDS_CONN_CONNECTING, bindings::RDS_CONN_DOWN);
     }
 
@@ -127,6 +137,7 @@ impl<T: Transport> Connection<T> {
 
     /// Goes from connecting to up. The core then sends its congestion map and what is queued.
     pub fn connected(&self) {
+        self.trace_state(c"up");
         // SAFETY: `raw` is valid by the type invariant.
         unsafe { bindings::rds_connect_complete(self.raw) }
     }
@@ -175,7 +186,13 @@ impl<T: Transport> Connection<T> {
         unsafe { bindings::rds_send_xmit((*self.raw).c_path) != ENOMEM.to_errno() }
     }
 
-    /// Changes the sequence number below which `rds.ko` takes a resent message for a duplicate.
+    /// The sequence number below which `rds.ko` takes a resent message for a duplicate.
+    pub fn next_rx_seq(&self) -> u64 {
+        // SAFETY: The path is valid by the type invariant, and `rds.ko` reads the word racily too.
+        unsafe { atomic_load(&raw mut (*(*self.raw).c_path).cp_next_rx_seq, Relaxed) }
+    }
+
+    /// Changes [`Self::next_rx_seq`].
     ///
     /// Context: that of delivering, and like it one at a time.
     pub fn update_next_rx_seq(&self, update: impl FnOnce(u64) -> u64) {

@@ -31,6 +31,7 @@ mod operation;
 mod outgoing;
 mod pages;
 mod registration;
+mod trace;
 mod transport;
 
 pub use connection::State;

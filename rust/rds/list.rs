@@ -10,7 +10,7 @@ use kernel::{
     container_of,
     error::from_err_ptr,
     prelude::*,
-    sync::atomic::{Acquire, Full, Release},
+    sync::atomic::{Acquire, Full, Relaxed, Release},
     task::{might_sleep, Task},
     types::Opaque,
 };
@@ -36,6 +36,8 @@ impl<T: Transport> Registered<T> {
     pub(super) unsafe fn list(&self, connection: &Connection<T>) -> Result {
         self.admit(connection.peer())?;
         let _guard = self.lock.lock();
+        let id = self.next_id.fetch_add(1, Relaxed);
+        connection.id.store(id, Relaxed);
         // INVARIANT: Each new connection comes through here, and leaves only through `unlist`.
         // SAFETY: The lock is held, and the link stays valid while it is on the list.
         unsafe { bindings::rust_ib_list_add_tail(connection.link.get(), self.connections.get()) };
@@ -80,8 +82,8 @@ impl<T: Transport> Registered<T> {
         }
     }
 
-    /// Every connection that has been connected or accepted, or has tried. No lock is held
-    /// between steps.
+    /// Every connection that has been connected or accepted, or has tried, oldest first. No lock is
+    /// held between steps.
     pub fn connections(&self) -> impl Iterator<Item = &Connection<T>> {
         self.connections_passing(|_| {})
     }

@@ -12,8 +12,9 @@ use crate::{
 };
 use kernel::prelude::*;
 use os::{
-    bindings,
+    bindings, is_traced,
     net::{self, Address},
+    trace,
 };
 
 /// Keeps the pointer for key 0 from being null.
@@ -56,9 +57,17 @@ pub(super) unsafe extern "C" fn get_mr<T: Transport>(
             .get();
         // SAFETY: It is valid for writes.
         unsafe { key.write(given) };
-        Ok((given as usize | HANDLE_BIT) as *mut c_void)
+        Ok(given)
     };
-    register().unwrap_or_else(Error::to_ptr)
+    let result = register();
+    if is_traced!(rust_ib_mr_register) {
+        let error = result.err().map_or(0, Error::to_errno);
+        // SAFETY: It takes only numbers.
+        unsafe { trace!(rust_ib_mr_register(length, result.unwrap_or(0), error)) };
+    }
+    result.map_or_else(Error::to_ptr, |key| {
+        (key as usize | HANDLE_BIT) as *mut c_void
+    })
 }
 
 /// Context: that of [`Transport::sync_mr`].
@@ -82,6 +91,10 @@ pub(super) unsafe extern "C" fn sync_mr<T: Transport>(handle: *mut c_void, direc
 pub(super) unsafe extern "C" fn free_mr<T: Transport>(handle: *mut c_void, invalidate: c_int) {
     // SAFETY: A socket or a connection held the registration, and the context can always be read.
     let (transport, may_sleep) = unsafe { (registered::<T>(), bindings::rust_ib_may_sleep()) };
+    if is_traced!(rust_ib_mr_free) {
+        // SAFETY: It takes only numbers.
+        unsafe { trace!(rust_ib_mr_free(handle as u32, invalidate != 0)) };
+    }
     let invalidation = match (invalidate, may_sleep) {
         (0, _) => Invalidation::Lazy,
         (_, false) => Invalidation::Soon,

@@ -56,6 +56,7 @@ impl<T: Transport> Registration<T> {
             table: Opaque::new(callbacks::table::<T>()),
             connections: Opaque::uninit(),
             lock: KBox::pin_init(new_spinlock_irq!(None), GFP_KERNEL)?,
+            next_id: Atomic::new(1),
             creating: KBox::pin_init(new_mutex!(()), GFP_KERNEL)?,
             net,
             unloading: Atomic::new(false),

@@ -194,6 +194,8 @@ pub struct Connection<T: Transport> {
     pub(super) raw: *mut bindings::rds_connection,
     #[pin]
     pub(super) link: Opaque<bindings::list_head>,
+    /// Set when it is listed, so that the list is in the order of these.
+    pub(super) id: Atomic<u64>,
     /// The core frees a connection that loses a race to be created, before anything uses it.
     pub(super) in_use: Atomic<bool>,
     /// Set by whoever will destroy it.
@@ -220,6 +222,7 @@ impl<T: Transport> Connection<T> {
         try_pin_init!(Self {
             raw,
             link: Opaque::uninit(),
+            id: Atomic::new(0),
             in_use: Atomic::new(false),
             is_claimed: Atomic::new(false),
             is_hurried: Atomic::new(false),
@@ -277,6 +280,7 @@ pub struct Registered<T: Transport> {
     pub(super) table: Opaque<bindings::rds_transport>,
     pub(super) connections: Opaque<bindings::list_head>,
     pub(super) lock: Pin<KBox<SpinLockIrq<Creator>>>,
+    pub(super) next_id: Atomic<u64>,
     pub(super) creating: Pin<KBox<Mutex<()>>>,
     pub(super) net: &'static Namespace,
     pub(super) unloading: Atomic<bool>,

@@ -36,6 +36,11 @@ impl Charge {
             unused_seconds: Atomic::new(0),
         }
     }
+
+    /// It is false from when the connection is parked until it is up again.
+    pub(super) fn is_active(&self) -> bool {
+        self.is_active.load(Relaxed)
+    }
 }
 
 /// A peer can pose as many, so all of them share one part, and this host's users another.

@@ -48,7 +48,7 @@ impl rds::Transport for Transport {
     }
 
     fn shutdown(connection: &Connection) {
-        connection.peer().shut_down(&connection.transport().reaper);
+        connect::stop(Conn(connection));
     }
 
     #[inline]

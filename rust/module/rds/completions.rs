@@ -7,7 +7,7 @@ use super::{
     queues::{FailedWc, Rq},
     transport::{Connection, Transport},
 };
-use kernel::{prelude::*, sync::atomic::Relaxed};
+use kernel::prelude::*;
 use os::loan::Loan;
 use proto::rds::{
     inbox::Inbox,
@@ -48,9 +48,8 @@ fn fail(conn: Conn<'_>, failure: Failure<Error, FailedWc>) {
             conn.with_sender(|sender| sender.queue().set_status(error));
             conn.reset(error);
         }
-        Failure::Refusal(FailedWc(error)) => {
-            conn.report(error.into());
-            conn.peer().has_refused.store(true, Relaxed);
+        Failure::Refusal(_) => {
+            conn.report(Cause::Refusal.into());
         }
     }
 }

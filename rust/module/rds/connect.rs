@@ -6,6 +6,7 @@ use super::{
     addresses,
     completions::Completions,
     connection::Conn,
+    health::{Via, Wire},
     local, parameters,
     partners::{path_of, random_key},
     peer::{Attempt, Call, Control, Home, Route},
@@ -23,6 +24,7 @@ use proto::rds::{
     counters::Counter,
     failover::{self, Way, POLL_INTERVAL},
     queue::RecvQueue,
+    reset::Cause,
     sender::{Config, Sender},
 };
 use rdma::{
@@ -52,6 +54,17 @@ pub(super) fn start(conn: Conn<'_>) {
     }));
 }
 
+/// Answers `rds.ko`'s call to shut it down.
+pub(super) fn stop(conn: Conn<'_>) {
+    let (peer, history) = (conn.peer(), conn.peer().health.lock().history);
+    if history.up_since().is_some() {
+        conn.remember(Cause::Core.into());
+    } else if history.pending().and_then(Reason::cause) == Some(Cause::Requested) {
+        peer.control.lock().connector.note_request(&conn);
+    }
+    peer.shut_down(&conn.transport().reaper);
+}
+
 /// Begins an attempt in the way that failover says, unless it is not yet time.
 pub(super) fn initiate(conn: Conn<'_>, control: &mut Control) -> Result {
     let (transport, net) = (conn.transport(), Namespace::initial());
@@ -71,11 +84,7 @@ pub(super) fn initiate(conn: Conn<'_>, control: &mut Control) -> Result {
         }
         Way::Claim(pair) => {
             control.connector.claim(&conn);
-            Some(
-                conn.with_link(|_, _, known| known.record(pair))
-                    .flatten()
-                    .ok_or(ENODEV)?,
-            )
+            Some(conn.record(pair).ok_or(ENODEV)?)
         }
     };
     let (local, remote) = (conn.0.local(), conn.0.remote());
@@ -176,6 +185,8 @@ fn offer(
     let qp = attempt
         .qp
         .insert(Qp::new(adapter, handshake, transport.survey.clone())?);
+    conn.0
+        .trace_qp(qp.adapter.device().name(), qp.port, qp.pair.number());
     let wishes = Wishes {
         max_recv_wr: qp.pair.cap().max_recv_wr,
         flow_control: settings::FLOW_CONTROL.get() != 0,
@@ -196,7 +207,10 @@ fn offer(
             start_queues(conn, connector, qp, theirs)?;
             handshake.accept(&qp.pair, param, data)?;
         }
-        None => handshake.connect(&qp.pair, param, data, Some(conn.service_level()))?,
+        None => {
+            let sl = conn.service_level(handshake);
+            handshake.connect(&qp.pair, param, data, Some(sl))?;
+        }
     }
     qp.path.sl = handshake.service_level();
     Ok(())
@@ -206,13 +220,14 @@ fn offer(
 fn start_queues(conn: Conn<'_>, connector: &mut Connector, qp: &mut Qp, theirs: &Terms) -> Result {
     let ours = *connector.attempt().ok_or(EINVAL)?;
     let (framing, _) = ours.terms.framing(theirs);
-    conn.with_link(|_, failover, known| {
+    let is_claiming = conn.with_link(|_, failover, known| {
         let peer = (ours.terms.fails_over && theirs.fails_over).then_some(qp.record.gids[1]);
         failover.meet(&mut known.partner, peer, random_key);
-        if !failover.is_claiming() {
-            known.terms = Some(qp.record.terms);
-        }
+        failover.is_claiming()
     });
+    if is_claiming == Some(false) {
+        conn.note_terms(qp.record.terms);
+    }
     let allocated = qp.allocate(framing, ours.chunk, &conn.transport().counters);
     let (sq, mut rq) = allocated.inspect_err(|_| connector.note_no_memory())?;
     rq.refill()?;
@@ -256,7 +271,18 @@ fn complete(conn: Conn<'_>, control: &mut Control) -> Result {
     if !is_claimed {
         conn.with_remote(|remote| remote.note_path(their_gid, attempt.role == Role::Active));
     }
-    conn.connected(control);
+    let wire = Wire {
+        device: qp.adapter.device().identity(),
+        port: qp.port,
+        gids: qp.path.gids,
+        pkey: qp.record.terms.pkey,
+        sl: qp.path.sl,
+        qp_num: qp.pair.number(),
+        version: attempt.terms.version,
+        has_credits: attempt.terms.credit != 0,
+        is_extended: qp.adapter.is_extended(),
+    };
+    conn.connected(control, Via::Wire(wire));
     conn.advertise();
     Ok(())
 }

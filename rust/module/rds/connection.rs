@@ -4,6 +4,7 @@
 
 use super::{
     counters::Counter,
+    health::Via,
     parameters,
     partners::Known,
     payload::{Budget, Payload},
@@ -25,21 +26,22 @@ use proto::rds::{
     connect::Ends,
     connection::{self, Connection as _, Delivery, Source, State},
     connector::Action,
-    failover::{Failover, Millis, POLL_INTERVAL},
-    header::{Header, FLAG_ACK_REQUIRED},
+    failover::{Failover, Millis, Pair, POLL_INTERVAL},
+    header::{Header, FLAG_ACK_REQUIRED, FLAG_RETRANSMITTED},
+    history::{Ended, Time},
     note::Note,
     reassembly::Violation,
     receiver::Shared,
     remote::Remote,
     reset::Cause,
-    sender::Sender,
-    CONGESTION_MAP_SIZE, MAX_RECEIVE_SIZE,
+    sender::{AfterTick, Sender},
+    service_level, CONGESTION_MAP_SIZE, MAX_RECEIVE_SIZE,
 };
-use rdma::qp::RecvRing;
+use rdma::{
+    cm::{Handshake, PathRecord, PathTerms},
+    qp::RecvRing,
+};
 use rds::Incoming;
-
-/// The bits of a type of service that are its service level.
-const SL_MASK: u8 = 0xf;
 
 /// It displays as its name in the log.
 #[derive(Clone, Copy)]
@@ -83,8 +85,27 @@ impl<'a> Conn<'a> {
         result
     }
 
-    pub(super) fn service_level(self) -> u8 {
-        self.tos() & SL_MASK
+    /// The SL for the path of `handshake`.
+    pub(super) fn service_level(self, handshake: &Handshake<'_>) -> u8 {
+        service_level::choose(handshake.service_level(), self.tos())
+    }
+
+    /// The path between two ports, as far as that is known without the SA.
+    pub(super) fn record(self, pair: Pair) -> Option<PathRecord> {
+        let link = self.peer().link.lock();
+        let Link { known, sl, .. } = Option::as_ref(&link)?;
+        let mut record = known.lock().record(pair)?;
+        record.terms.sl = sl.unwrap_or(record.terms.sl);
+        Some(record)
+    }
+
+    /// Keeps the terms of a path that was found by address, for [`Self::record`].
+    pub(super) fn note_terms(self, terms: PathTerms) {
+        if let Some(link) = &mut *self.peer().link.lock() {
+            link.sl = Some(terms.sl);
+            let sl = service_level::assigned(terms.sl, self.tos());
+            link.known.lock().terms = Some(PathTerms { sl, ..terms });
+        }
     }
 
     /// Calls `step` with the time, if it has failover. Context: a task or a softirq.
@@ -93,7 +114,9 @@ impl<'a> Conn<'a> {
         step: impl FnOnce(Millis, &mut Failover, &mut Known) -> R,
     ) -> Option<R> {
         let mut link = self.peer().link.lock();
-        let Link { failover, known } = Option::as_mut(&mut link)?;
+        let Link {
+            failover, known, ..
+        } = Option::as_mut(&mut link)?;
         let result = step(os::millis(), failover, &mut known.lock());
         Some(result)
     }
@@ -110,8 +133,11 @@ impl<'a> Conn<'a> {
         {
             let mut link = peer.link.lock();
             if Option::as_ref(&link).is_none_or(|it| !Arc::ptr_eq(&it.known, &known)) {
-                let failover = Failover::default();
-                *link = Some(Link { failover, known });
+                *link = Some(Link {
+                    failover: Failover::default(),
+                    known,
+                    sl: None,
+                });
             }
         }
         Ok(())
@@ -125,7 +151,11 @@ impl<'a> Conn<'a> {
     }
 
     /// Reports it as up.
-    pub(super) fn connected(self, control: &mut Control) {
+    pub(super) fn connected(self, control: &mut Control, via: Via) {
+        let mut health = self.peer().health.lock();
+        health.history.connected(os::millis());
+        health.via = Some(via);
+        drop(health);
         control.connector.connected();
         self.transport()
             .admission
@@ -180,23 +210,42 @@ impl<'a> Conn<'a> {
             _ => {}
         }
 
-        let state = self.state();
-        let is_open = matches!(state, State::Connecting | State::Up);
-        // Whatever follows the first cause is its echo.
-        let is_first = is_open && !peer.has_refused.load(Relaxed);
+        let is_open = matches!(self.state(), State::Connecting | State::Up);
+        let ended = is_open.then(|| self.remember(reason)).flatten();
         if reason.cause().is_some_and(Cause::is_bad_input) {
             transport.warn(format_args!("{self}: reset: {reason}"));
-        } else if is_first && state == State::Up {
+        } else if ended == Some(Ended::Connection) {
             // A failed attempt is not logged, since they repeat for as long as a peer is away.
             transport.notice(format_args!("{self}: reset: {reason}"));
-        }
-        if is_first {
-            *peer.last_reset.lock() = Some(reason);
         }
         if let Some(cause) = reason.cause().filter(|_| is_open) {
             self.with_link(|now, failover, known| failover.note_reset(now, &known.partner, cause));
         }
         is_open
+    }
+
+    /// Enters it in the history, and traces it, unless it is the echo of an earlier one.
+    pub(super) fn remember(self, reason: Reason) -> Option<Ended> {
+        let time = Time {
+            monotonic: os::millis(),
+            real: os::real_millis(),
+        };
+        let ended = self.peer().health.lock().history.end(time, reason)?;
+        self.0
+            .trace_reset(ended == Ended::Connection, &reason.text());
+        Some(ended)
+    }
+
+    /// Does what the sender has left to do after a tick, or after a request to reset.
+    pub(super) fn follow(self, after: Result<AfterTick>) {
+        match after {
+            Ok(AfterTick::Wait) => {}
+            Ok(AfterTick::Ping) => self.0.ping(),
+            Ok(AfterTick::Silent) => self.reset(Cause::Silent),
+            Ok(AfterTick::Refused) => self.0.reset(),
+            Ok(AfterTick::Requested) => self.reset(Cause::Requested),
+            Err(error) => self.reset(error),
+        }
     }
 }
 
@@ -317,6 +366,9 @@ impl Delivery for Conn<'_> {
     #[inline]
     fn deliver(&self, mut message: Self::Incoming, header: &Header) {
         message.payload().charge(self.budgets());
+        if !header.has(FLAG_RETRANSMITTED) || header.sequence.get() >= self.0.next_rx_seq() {
+            self.peer().traffic.received(header);
+        }
         message.deliver();
         if header.has(FLAG_ACK_REQUIRED) {
             rds::count::ack_required();
@@ -378,9 +430,9 @@ impl Shared for Conn<'_> {
     }
 
     #[cold]
-    fn leave_path(&self) {
+    fn leave_path(&self, cause: Cause) {
         if self.state() == State::Up {
-            self.reset(Cause::Returning);
+            self.reset(cause);
         }
     }
 }

@@ -10,8 +10,8 @@
 //!
 //! | Files | Job |
 //! | --- | --- |
-//! | `callbacks`, `acceptor`, `client`, `watchdog`, `steering`, `survey`, `resolving`, `status` | calls from the kernel |
-//! | `connect`, `probes`, `completions`, `xmit`, `addresses`, `local`, `send_mrs` | running the state machines |
+//! | `callbacks`, `acceptor`, `client`, `watchdog`, `steering`, `survey`, `resolving`, `netlink`, `status` | calls from the kernel |
+//! | `connect`, `probes`, `completions`, `xmit`, `addresses`, `local`, `send_mrs`, `paths` | running the state machines |
 //! | `connection` | a connection as they see it |
 //! | `peer`, `transport` | the state of one connection, and of all |
 //! | the others | queues, adapters, memory and limits, with no knowledge of connections |
@@ -31,12 +31,15 @@ mod completions;
 mod connect;
 mod connection;
 mod counters;
+mod health;
 mod ledger;
 mod local;
 mod memory;
 mod message;
+mod netlink;
 mod parameters;
 mod partners;
+mod paths;
 pub(crate) mod payload;
 mod peer;
 mod probes;
@@ -50,6 +53,7 @@ mod settings;
 mod status;
 mod steering;
 mod survey;
+mod traffic;
 mod transport;
 mod trigger;
 mod watchdog;
@@ -60,7 +64,8 @@ use acceptor::Acceptor;
 use client::AdapterClient;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use kernel::{prelude::*, sync::Arc};
-use os::{net::Namespace, sysctl, veto::Veto};
+use netlink::Commands;
+use os::{net::Namespace, netlink::Family, sysctl, veto::Veto};
 use proto::rds::connect::{PORT_V4, PORT_V6};
 use rdma::{
     changes::AddressWatch,
@@ -72,6 +77,8 @@ use transport::Transport;
 
 /// The running transport. It stops in the order of its fields.
 pub(crate) struct Service {
+    /// Present once it is published.
+    family: Option<Family<Commands>>,
     _listeners: [Listener<Acceptor>; 2],
     /// Present with failover.
     _native_listener: Option<Listener<Acceptor>>,
@@ -133,6 +140,7 @@ impl Service {
         let native = parameters::failover()
             .then(|| BoundPort::reserve_native(Namespace::initial(), PORT_V4).and_then(listen));
         Ok(Self {
+            family: None,
             _native_listener: native.transpose()?,
             _listeners: listeners,
             _status: status,
@@ -146,8 +154,9 @@ impl Service {
         })
     }
 
-    /// Lets sockets bind.
+    /// Lets sockets bind, and programs ask about connections.
     pub(crate) fn publish(&mut self) -> Result {
+        self.family = Some(Family::register(Commands(self.transport.lend()))?);
         self.transport.publish()
     }
 }

@@ -26,7 +26,7 @@ use rdma::{
 };
 
 /// The bit of a P_Key that tells a full member from a limited one.
-const FULL_MEMBER: u16 = 0x8000;
+pub(super) const FULL_MEMBER: u16 = 0x8000;
 
 /// What a connection never leaves.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,6 +5,7 @@
 use super::{
     adapters::{Adapter, Adapters},
     admission::Charge,
+    health::Health,
     local::state::{Attachment, LocalSender},
     partners::Shared,
     payload::Budget,
@@ -12,6 +13,7 @@ use super::{
     queues::Sq,
     reaper::Reaper,
     reason::Reason,
+    traffic::Traffic,
     transport::Connection,
 };
 use kernel::{
@@ -59,8 +61,6 @@ pub(super) struct Peer {
     pub(super) charge: Charge,
     /// Whether it has ever used the adapter within this host.
     pub(super) was_wired: Atomic<bool>,
-    /// Set while it still counts as up after a refusal, which is then the cause of its reset.
-    pub(super) has_refused: Atomic<bool>,
     /// Whether an address has moved since the last shutdown.
     pub(super) has_moved: Atomic<bool>,
     /// Whether ARP has answered for the remote address while it was connecting.
@@ -72,7 +72,8 @@ pub(super) struct Peer {
     #[pin]
     pub(super) path: SpinLockBh<PathInfo>,
     #[pin]
-    pub(super) last_reset: SpinLockBh<Option<Reason>>,
+    pub(super) health: SpinLockBh<Health>,
+    pub(super) traffic: Traffic,
 }
 
 /// The way that a connection's messages go.
@@ -85,6 +86,8 @@ pub(super) enum Route {
 pub(super) struct Link {
     pub(super) failover: Failover,
     pub(super) known: Shared,
+    /// That of its last path by address. A QoS policy can give each type of service its own.
+    pub(super) sl: Option<u8>,
 }
 
 /// The port that has a connection's local address.
@@ -159,12 +162,12 @@ impl Peer {
             unread: Budget::new(),
             charge: Charge::new(origin),
             was_wired: Atomic::new(false),
-            has_refused: Atomic::new(false),
             has_moved: Atomic::new(false),
             has_neighbour: Atomic::new(false),
             on_first_frame <- SpinLockBh::new(None, c"Peer::on_first_frame", static_lock_class!()),
             path <- SpinLockBh::new(PathInfo::default(), c"Peer::path", static_lock_class!()),
-            last_reset <- SpinLockBh::new(None, c"Peer::last_reset", static_lock_class!()),
+            health <- SpinLockBh::new(Health::default(), c"Peer::health", static_lock_class!()),
+            traffic: Traffic::default(),
         })
     }
 
@@ -197,7 +200,7 @@ impl Peer {
         drop(on_first_frame);
         let route = self.route.lock().take();
         if let Some(Route::Wire(mut sender)) = route {
-            let cause = self.last_reset.lock().and_then(Reason::cause);
+            let cause = self.health.lock().history.pending().and_then(Reason::cause);
             let is_lost = cause.is_some_and(|it| it.is_of_path() || it == Cause::PeerLeft);
             sender.queue().drain(!is_lost);
         }
@@ -208,7 +211,9 @@ impl Peer {
         }
         self.is_stalled.store(false, Relaxed);
         self.last_sent.store(0, Relaxed);
-        self.has_refused.store(false, Relaxed);
         self.has_moved.store(false, Relaxed);
+        let mut health = self.health.lock();
+        health.history.shut_down();
+        health.via = None;
     }
 }

@@ -46,11 +46,8 @@ impl Probe {
                 let call = self.round.call(&conn);
                 let data = conn.with_link(|_, _, known| known.partner.seal(&call, path_of(record)));
                 let [_, far_port] = self.pair.places();
-                handshake.probe(
-                    &data.flatten().ok_or(ENOKEY)?,
-                    conn.service_level(),
-                    far_port,
-                )?;
+                let sl = conn.service_level(handshake);
+                handshake.probe(&data.flatten().ok_or(ENOKEY)?, sl, far_port)?;
             }
             cm::Event::Rejected(_, data) => {
                 conn.with_link(|now, failover, known| {
@@ -88,7 +85,7 @@ impl Probes {
 
     pub(super) fn send(&mut self, conn: Conn<'_>, round: Round, now: Millis) {
         for pair in round.pairs.each() {
-            let Some(Some(record)) = conn.with_link(|_, _, known| known.record(pair)) else {
+            let Some(record) = conn.record(pair) else {
                 continue;
             };
             let probe = Probe {

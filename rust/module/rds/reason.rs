@@ -5,6 +5,7 @@
 use super::counters::Counter;
 use core::fmt;
 use kernel::prelude::*;
+use os::text::Text;
 use proto::rds::{reassembly::Violation, reset::Cause};
 use rdma::{cm::Ending, qp::WcError};
 
@@ -48,6 +49,10 @@ impl fmt::Display for Reason {
         match self {
             Self::Protocol(cause) => cause.fmt(f),
             Self::Ended(ending) => ending.fmt(f),
+            Self::Local(error) if *error == ENOMEM => f.write_str("there was no memory for it"),
+            Self::Local(error) if *error == EADDRNOTAVAIL => {
+                f.write_str("one of its addresses is not in place")
+            }
             Self::Local(error) => write!(f, "local error {error:?}"),
             Self::Operation(error) if *error == EOPNOTSUPP => {
                 f.write_str("the adapter lacks an atomic that was asked for")
@@ -55,12 +60,17 @@ impl fmt::Display for Reason {
             Self::Operation(error) => {
                 write!(f, "an RDMA operation or an atomic failed with {error:?}")
             }
-            Self::Completion(error) => error.fmt(f),
+            Self::Completion(error) => write!(f, "a work request failed: {error}"),
         }
     }
 }
 
 impl Reason {
+    /// In words, for C.
+    pub(super) fn text(self) -> Text<128> {
+        Text::new(self)
+    }
+
     pub(super) fn counter(self) -> Option<Counter> {
         match self {
             Self::Protocol(cause) => cause.counter(),

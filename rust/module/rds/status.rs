@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! `rust_ib/connections` in debugfs: a line for each connection.
+//! `rust_ib/connections` in debugfs: a line for each connection, for debugging the module.
 
 use super::{
     connection::Conn,
+    paths::{Paths, Spare},
     peer::Route,
     qp::Qp,
     transport::{Connection, Registered},
@@ -15,7 +16,6 @@ use kernel::{
 };
 use os::loan::Loan;
 use proto::rds::{connector::Role, queue::SendQueue, Framing};
-use rdma::gid::{LocalGid, Place};
 use rds::State;
 
 pub(super) struct Status {
@@ -39,37 +39,21 @@ fn show(transport: &Loan<Registered>, f: &mut fmt::Formatter<'_>) -> fmt::Result
 }
 
 fn show_paths(conn: Conn<'_>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    let paths = conn.with_link(|_, failover, known| {
-        let spare = failover
-            .spare(&known.partner)
-            .and_then(|it| known.partner.ports(it));
-        (
-            failover.is_agreed(&known.partner),
-            failover.is_away(&known.partner),
-            spare,
-        )
-    });
-    let Some((true, is_away, spare)) = paths else {
+    let Some(Paths { is_away, spare }) = Paths::of(conn) else {
         return Ok(());
     };
+    let path = if is_away { "spare" } else { "first" };
+    write!(f, " failover=yes path={path}")?;
+    let Some(Spare {
+        device, port, gids, ..
+    }) = spare
+    else {
+        return Ok(());
+    };
+    let gid = Ipv6Addr::from(gids[1]);
     write!(
         f,
-        " failover=yes path={}",
-        if is_away { "spare" } else { "first" }
-    )?;
-    let Some([ours, theirs]) = spare else {
-        return Ok(());
-    };
-    let Ok(adapter) = conn.transport().adapters.with_gid(ours.gid) else {
-        return Ok(());
-    };
-    let place = LocalGid::of_path(ours.gid, Default::default()).place_on(adapter.device());
-    write!(
-        f,
-        " spare_device={} spare_port={} spare_gid={}",
-        adapter.device().name(),
-        place.map_or(0, Place::port),
-        Ipv6Addr::from(theirs.gid)
+        " spare_device={device} spare_port={port} spare_gid={gid}"
     )
 }
 
@@ -146,9 +130,9 @@ fn show_connection(connection: &Connection, f: &mut fmt::Formatter<'_>) -> fmt::
             grown / 1024
         )?;
     }
-    let last_reset = *connection.peer().last_reset.lock();
-    if let Some(reason) = last_reset {
-        write!(f, " last_reset=\"{reason}\"")?;
+    let history = connection.peer().health.lock().history;
+    if let Some(last) = history.recent_resets().next().or(history.last_failure()) {
+        write!(f, " last_reset=\"{}\"", last.reason)?;
     }
     writeln!(f)
 }

@@ -15,7 +15,7 @@ use os::{
     shrinker::Shrinker,
     work::{Deferred, Job},
 };
-use proto::rds::{reset::Cause, sender::AfterTick};
+use proto::rds::reset::Cause;
 use rds::State;
 
 pub(super) struct Ticks {
@@ -66,17 +66,12 @@ fn tick(conn: Conn<'_>, is_memory_short: bool) -> usize {
         (State::Up, Some(Route::Local(sender))) => {
             // Only while that is up does it tell this connection's senders when congestion ends.
             sender.reverse.wake();
+            sender.request_ticks = sender.request_ticks.saturating_sub(1);
             return 0;
         }
         _ => return 0,
     };
     drop(route);
-    match after {
-        Ok(AfterTick::Wait) => {}
-        Ok(AfterTick::Ping) => conn.0.ping(),
-        Ok(AfterTick::Silent) => conn.reset(Cause::Silent),
-        Ok(AfterTick::Refused) => conn.0.reset(),
-        Err(error) => conn.reset(error),
-    }
+    conn.follow(after);
     grown
 }

@@ -7,7 +7,10 @@ use super::{
     reason::Reason,
 };
 use kernel::prelude::*;
-use proto::rds::{connection::Connection as _, operations::Start};
+use proto::rds::{
+    connection::{Connection as _, Message as _},
+    operations::Start,
+};
 use rds::{Offered, Outgoing, RdmaStatus};
 
 /// Passes on as much of the message as there is room for.
@@ -29,17 +32,23 @@ pub(super) fn xmit(conn: Conn<'_>, message: &mut Outgoing<'_>) -> Result {
             conn.0.local_congestion_changed(u64::MAX);
             Ok(None)
         }
-        Route::Wire(sender) => sender.xmit(&conn, &mut Xmit(message)).map(|()| None),
+        Route::Wire(sender) => {
+            let sent = sender.xmit(&conn, &mut Xmit(message));
+            sent.map(|()| None).map_err(Reason::from)
+        }
         Route::Local(sender) => local::clear_to_send(conn, sender, message),
     };
     drop(route);
     match reverse {
         Ok(None) => {}
         Ok(Some(reverse)) => local::deliver(conn, Conn(&reverse), message),
-        Err(error) => {
-            conn.reset(error);
+        Err(reason) => {
+            conn.reset(reason);
             return Err(ENOTCONN);
         }
+    }
+    if Xmit(message).is_done() {
+        conn.peer().traffic.sent(message);
     }
     Ok(())
 }

@@ -124,6 +124,7 @@ pub enum Action {
 #[derive(Clone, Debug, Default)]
 pub struct Connector {
     attempt: Option<Attempt>,
+    is_up: bool,
     /// The version that the next request proposes, if not the newest.
     fallback: Option<Version>,
     /// For how much longer connecting is left to the peer, which has shown that it is trying.
@@ -316,13 +317,24 @@ impl Connector {
     pub fn connected(&mut self) {
         *self = Self {
             attempt: self.attempt,
+            is_up: true,
             ..Self::default()
         };
     }
 
+    /// Leaves reconnecting to the peer after [`Cause::Requested`], if the connection was up.
+    ///
+    /// If both ends tried, the loser's REQ could come late, reset the new QP, and fail operations.
+    pub fn note_request(&mut self, connection: &impl Connection) {
+        let ends = connection.ends();
+        if self.is_up && ends.local != ends.remote {
+            self.yield_seconds = YIELD_SECONDS;
+        }
+    }
+
     /// Notes that `rds.ko` is shutting the connection down.
     pub fn shut_down(&mut self) {
-        self.attempt = None;
+        (self.attempt, self.is_up) = (None, false);
         (self.awaits_request, self.is_held) = (false, false);
     }
 

@@ -8,6 +8,7 @@ use super::framing::CONGESTION_MAP_SIZE;
 use super::inbox::Inbox;
 use super::queue::{RdmaQueue, RecvQueue, WcError};
 use super::reassembly::Violation;
+use super::reset::Cause;
 use super::sender::{AfterRound, Round, Sender};
 use core::{mem::take, ops::DerefMut};
 
@@ -31,8 +32,8 @@ pub trait Shared: Connection + Delivery {
     /// Whether an address has moved since the last shutdown, whatever caused the reset.
     fn has_moved(&self) -> bool;
 
-    /// Resets it for [`super::reset::Cause::Returning`].
-    fn leave_path(&self);
+    /// Resets it at the end of a pause.
+    fn leave_path(&self, cause: Cause);
 }
 
 /// When the handler wants to run again.
@@ -113,8 +114,8 @@ impl<Q: RecvQueue, I, M: DerefMut<Target = [u8; CONGESTION_MAP_SIZE]>> Receiver<
         let next = next.map_err(|failure| Self::explain(connection, failure))?;
         let after = after.map_err(Failure::Local)?;
 
-        if after.is_quiet {
-            connection.leave_path();
+        if let Some(cause) = after.reset {
+            connection.leave_path(cause);
         }
         if after.shrink {
             self.queue.shrink();

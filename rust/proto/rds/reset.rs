@@ -7,6 +7,9 @@ use super::counters::Counter;
 use super::reassembly::Violation;
 use core::fmt;
 
+/// For how many ticks a reset that an administrator has asked for waits for operations to end.
+pub const REQUEST_SECONDS: u8 = 6;
+
 /// A cause other than a failed call, a failed work request or a CM event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -48,6 +51,12 @@ pub enum Cause {
     Returning,
     /// The reply to a claim did not prove to be the peer's.
     Unproven,
+    /// Our adapter has refused a request of the peer's, which ends the QP.
+    Refusal,
+    /// An administrator has asked for it.
+    Requested,
+    /// `rds.ko` has shut it down by itself.
+    Core,
 }
 
 impl Cause {
@@ -58,7 +67,7 @@ impl Cause {
             Self::BadReply(_) => Some(Counter::BadConnectData),
             Self::Stale => Some(Counter::ClosedStale),
             Self::Unfinished | Self::Silent => Some(Counter::PeerTimeouts),
-            Self::Fatal | Self::RetriesExceeded => Some(Counter::QueueErrors),
+            Self::Fatal | Self::RetriesExceeded | Self::Refusal => Some(Counter::QueueErrors),
             Self::Returning => Some(Counter::Failbacks),
             Self::Unproven => Some(Counter::Unproven),
             Self::Overtaken
@@ -70,7 +79,9 @@ impl Cause {
             | Self::PkeyChanged
             | Self::PathSilent
             | Self::PeerLeft
-            | Self::Rerouted => None,
+            | Self::Rerouted
+            | Self::Requested
+            | Self::Core => None,
         }
     }
 
@@ -116,6 +127,9 @@ impl fmt::Display for Cause {
             Self::Rerouted => f.write_str("another path was found"),
             Self::Returning => f.write_str("its first path is steady again"),
             Self::Unproven => f.write_str("a reply on another path had no valid proof"),
+            Self::Refusal => f.write_str("the adapter refused a request of the peer's"),
+            Self::Requested => f.write_str("an administrator asked for it"),
+            Self::Core => f.write_str("rds.ko shut it down"),
         }
     }
 }

@@ -153,6 +153,7 @@ impl<'a> Handshake<'a> {
             lids: lids.map(|lid| lid as u16),
             terms: PathTerms {
                 pkey: u16::from_be(path.pkey),
+                sl: path.sl,
                 mtu: path.mtu,
                 rate: path.rate,
                 lifetime: path.packet_life_time,
@@ -173,6 +174,7 @@ impl<'a> Handshake<'a> {
             dgid,
             reversible: 1,
             pkey: record.terms.pkey.to_be(),
+            sl: record.terms.sl,
             mtu: record.terms.mtu,
             rate: record.terms.rate,
             packet_life_time: record.terms.lifetime,

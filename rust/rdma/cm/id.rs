@@ -3,13 +3,14 @@
 //! One end of a connection, and its events.
 
 use super::{
+    ending::Ending,
     handshake::Handshake,
     path::{sockaddr_ib, PathRecord},
     path_query::PathQuery,
     RESOLVE_TIMEOUT,
 };
 use crate::device::Device;
-use core::{fmt, net::Ipv6Addr, ptr, slice};
+use core::{net::Ipv6Addr, ptr, slice};
 use kernel::{
     error::{from_err_ptr, to_result},
     new_mutex,
@@ -38,36 +39,6 @@ pub enum Event<'a> {
     Rejected(Ending, &'a [u8]),
     /// The connection is over, or will not be made, for any other reason.
     Ended(Ending),
-}
-
-/// How a connection ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ending {
-    event: bindings::rdma_cm_event_type,
-    status: c_int,
-}
-
-impl Ending {
-    fn is_rejection(&self, reason: bindings::ib_cm_rej_reason) -> bool {
-        self.event == bindings::RDMA_CM_EVENT_REJECTED && self.status == reason as c_int
-    }
-
-    /// Whether the peer's CM already had a request or a connection with our QP's number.
-    pub fn is_stale(&self) -> bool {
-        self.is_rejection(bindings::IB_CM_REJ_STALE_CONN)
-    }
-}
-
-impl fmt::Display for Ending {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // SAFETY: It returns a static string for any event.
-        let name = unsafe { CStr::from_char_ptr(bindings::rdma_event_msg(self.event)) };
-        f.write_str(name.to_str().unwrap_or_default())?;
-        match self.status {
-            0 => Ok(()),
-            status => write!(f, " (status {status})"),
-        }
-    }
 }
 
 /// Handles the events of one [`Id`].

@@ -7,14 +7,16 @@
 //!
 //! C header: [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
+mod ending;
 mod handshake;
 mod id;
 mod listener;
 mod path;
 mod path_query;
 
+pub use ending::Ending;
 pub use handshake::{ConnParam, Handshake, RnrTimer};
-pub use id::{Ending, Event, EventHandler, Id};
+pub use id::{Event, EventHandler, Id};
 pub use listener::{Acceptor, BoundPort, ConnectRequest, Listener};
 pub use path::{PathRecord, PathTerms};
 

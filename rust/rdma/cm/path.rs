@@ -17,6 +17,8 @@ pub(super) fn sockaddr_ib(gid: [u8; 16], pkey: u16, port: u16) -> bindings::sock
 pub struct PathTerms {
     /// The P_Key.
     pub pkey: u16,
+    /// The service level.
+    pub sl: u8,
     /// The MTU, in InfiniBand's encoding.
     pub mtu: u8,
     /// The static rate, in InfiniBand's encoding.

@@ -5,7 +5,7 @@
 use super::{AddressHandle, AhAttr, MadPort, RecvMad, Source, COMMON_SIZE};
 use core::ptr::{self, NonNull};
 use kernel::{error::from_err_ptr, prelude::*, sync::Arc, task::might_sleep};
-use os::bindings;
+use os::{bindings, is_traced, trace};
 
 /// A port's two queue pairs for management.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,6 +140,14 @@ impl<H: MadHandler> Agent<H> {
         cause: *mut bindings::ib_mad_send_buf,
         message: *mut bindings::ib_mad_recv_wc,
     ) {
+        if is_traced!(rust_ib_mad_recv) {
+            // SAFETY: All is valid during the call, and the message starts with a header.
+            unsafe {
+                let lid = Source::from_raw(agent, message).ah_attr().lid;
+                let mad = (*message).recv_buf.__bindgen_anon_1.mad;
+                trace!(rust_ib_mad_recv(agent, mad.cast(), lid));
+            }
+        }
         // SAFETY: The context is the handler. `cause` is null or valid during the call, and so is
         // what `message` says of its source. The message itself is ours from here on.
         unsafe {
@@ -162,6 +170,10 @@ impl<H: MadHandler> Agent<H> {
     ) {
         // SAFETY: The completion is valid during the call.
         let (buffer, status) = unsafe { ((*completion).send_buf, (*completion).status) };
+        if is_traced!(rust_ib_mad_done) {
+            // SAFETY: The agent and the buffer are valid, and that starts with a header.
+            unsafe { trace!(rust_ib_mad_done(agent, (*buffer).mad.cast(), status)) };
+        }
         let status = match status {
             bindings::IB_WC_SUCCESS => SendStatus::Done,
             bindings::IB_WC_RESP_TIMEOUT_ERR => SendStatus::TimedOut,

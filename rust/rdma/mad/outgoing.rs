@@ -15,7 +15,7 @@ use kernel::{
     task::might_sleep,
     uaccess::UserSliceReader,
 };
-use os::bindings;
+use os::{bindings, is_traced, trace};
 
 const BASE_VERSION: usize = offset_of!(bindings::ib_mad_hdr, base_version);
 const RMPP_FLAGS: usize = COMMON_SIZE + 2;
@@ -194,6 +194,11 @@ impl<'a, H> SendMad<'a, H> {
     #[inline]
     pub fn post(self, address: Arc<AddressHandle>, token: u32) -> Result {
         let handle = address.as_raw_for(self.agent.domain()).ok_or(EINVAL)?;
+        if is_traced!(rust_ib_mad_send) {
+            let (agent, lid) = (self.agent.as_raw(), address.attr().lid);
+            // SAFETY: The agent is valid, and the buffer starts with a header.
+            unsafe { trace!(rust_ib_mad_send(agent, (*self.raw).mad.cast(), lid)) };
+        }
         let address = Arc::into_raw(address);
         // SAFETY: The buffer is ours and initialised, and the handle suits its port. Buffers are
         // posted singly, since the core abandons the rest of a chain when it defers one.

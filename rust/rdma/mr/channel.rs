@@ -5,7 +5,7 @@
 //! A queue completes in order, so one number tells every task how far the adapter is. The tasks
 //! take turns at collecting completions, and post while another is waiting.
 
-use crate::{cq::Waiter, qp::QueuePair};
+use crate::{cq::Waiter, qp::QueuePair, trace};
 use core::ptr;
 use kernel::{
     error::to_result,
@@ -49,7 +49,7 @@ impl Channel {
     ///
     /// `qp` must be the only reference to a QP on which nothing has been posted.
     pub(super) unsafe fn new(qp: Arc<QueuePair>) -> Result<Pin<KBox<Self>>> {
-        let waiter = Waiter::new(qp.completions().clone())?;
+        let waiter = Waiter::new(qp.completions().clone(), qp.number())?;
         // INVARIANT: The caller vouches for the QP.
         let this = pin_init!(Self {
             sender <- new_mutex!(Some(Sender { qp, posted: 0 })),
@@ -111,7 +111,7 @@ impl Channel {
         let result = to_result(unsafe {
             (*last).__bindgen_anon_1.wr_id = number;
             (*last).send_flags = bindings::IB_SEND_SIGNALED as c_int;
-            bindings::rust_ib_post_send(sender.qp.as_raw(), first, ptr::null_mut())
+            trace::post_send(sender.qp.as_raw(), first, ptr::null_mut())
         });
         match result {
             // INVARIANT: The driver has taken them all.

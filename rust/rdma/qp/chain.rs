@@ -3,6 +3,7 @@
 //! Work requests for the send queue, gathered into chains.
 
 use super::{QueuePair, CHAIN_LENGTH, MAX_SEND_SGE};
+use crate::trace;
 use core::ptr;
 use kernel::{error::to_result, prelude::*};
 use os::bindings;
@@ -227,7 +228,7 @@ impl WrChain {
         }
         let mut bad = ptr::null();
         // SAFETY: The driver copies the chain, and `push` was promised the memory that it names.
-        let posted = unsafe { bindings::rust_ib_post_send(qp.as_raw(), first, &mut bad) };
+        let posted = unsafe { trace::post_send(qp.as_raw(), first, &mut bad) };
         to_result(posted).inspect_err(|_| {
             // A later work request's completion would pass for that of the lost ones.
             self.halt();

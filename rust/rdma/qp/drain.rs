@@ -9,7 +9,7 @@ use super::{
     wc::{wr_id_of, WcError, RECEIVE_BIT},
     QueuePair,
 };
-use crate::cq::Waiter;
+use crate::{cq::Waiter, trace};
 use core::ptr;
 use kernel::{
     error::to_result,
@@ -71,7 +71,7 @@ impl QueuePair {
         marker.wr.send_flags = bindings::IB_SEND_SIGNALED as c_int;
         // SAFETY: The driver copies the request, which names no memory.
         to_result(unsafe {
-            bindings::rust_ib_post_send(self.as_raw(), (&raw const marker).cast(), ptr::null_mut())
+            trace::post_send(self.as_raw(), (&raw const marker).cast(), ptr::null_mut())
         })
     }
 }
@@ -88,7 +88,7 @@ impl<P: Send + 'static> SendQueue<P> {
     /// with `EBUSY` while the completion queue has a [`crate::cq::Poller`].
     pub fn drain(&mut self, grace: Delta) -> Result<Option<WcError>> {
         might_sleep();
-        let waiter = Waiter::new(self.held.qp().completions.clone())?;
+        let waiter = Waiter::new(self.held.qp().completions.clone(), self.held.qp().number())?;
         self.chain.halt();
         self.reclaim();
         let qp = self.held.qp();

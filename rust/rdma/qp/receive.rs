@@ -8,6 +8,7 @@ use super::{
     Held, ReceiveHalf, CHAIN_LENGTH,
 };
 use crate::dma::Growth;
+use crate::trace;
 use core::ptr;
 use kernel::{
     error::to_result,
@@ -148,7 +149,7 @@ impl ReceiveQueue {
         }
         // SAFETY: The driver copies the chain. The ring counts the buffers that it names as the
         // adapter's, whether or not this succeeds.
-        to_result(unsafe { bindings::rust_ib_post_recv(self.held.qp().as_raw(), first) })
+        to_result(unsafe { trace::post_recv(self.held.qp().as_raw(), first) })
     }
 
     /// Collects one batch of completions.
@@ -162,6 +163,9 @@ impl ReceiveQueue {
             polled.failure = Some(WcError::DRIVER);
             return polled;
         };
+        let batch = || self.batch.get(..found).unwrap_or_default();
+        // SAFETY: The queue is valid.
+        unsafe { trace::completions(queue, || (self.held.qp().number(), batch())) };
         polled.drained = found < POLL_BATCH;
         if let Err(first) = (0..found).try_for_each(|at| self.account(at, &mut polled)) {
             polled.failure = Some(self.cause_of(first, found));

@@ -16,10 +16,12 @@ use super::{
     addresses::gid_of,
     connection::Conn,
     counters::Counter,
+    health::Via,
     message::Xmit,
     parameters,
     payload::Payload,
     peer::Route,
+    reason::Reason,
     transport::{Connection, Transport},
 };
 use kernel::{prelude::*, sync::atomic::Relaxed};
@@ -29,6 +31,7 @@ use proto::rds::{
     connection::{Connection as _, Delivery, Message, Source},
     header::Header,
     queue::RdmaQueue,
+    reset::Cause,
 };
 use rds::{Incoming, Origin, Outgoing, PathInfo};
 use slots::Slot;
@@ -62,6 +65,7 @@ pub(super) fn attach(conn: Conn<'_>) -> Result<bool> {
 
     transport.notice(format_args!("{conn}: connected within this host"));
     reverse.identify(Source::Local);
+    let via = Via::Slot(slot.index);
     let mut control = peer.control.lock();
     control.attachment = Some(Attachment {
         loopback: None,
@@ -71,6 +75,7 @@ pub(super) fn attach(conn: Conn<'_>) -> Result<bool> {
         reverse: reverse.0.lend_for_life(),
         sq: LoopbackSq::Unwanted,
         congestion: Watch::default(),
+        request_ticks: 0,
     }));
     *peer.path.lock() = PathInfo {
         gids: [
@@ -79,9 +84,13 @@ pub(super) fn attach(conn: Conn<'_>) -> Result<bool> {
         ],
         ..adapter.describe()
     };
-    conn.connected(&mut control);
+    conn.connected(&mut control, via);
     reverse.0.wake();
     Ok(true)
+}
+
+fn is_own_ping(message: &Outgoing<'_>) -> bool {
+    Header::from_bytes(message.header()).source_port.get() == rds::PROBE_PORT
 }
 
 /// Returns the connection to [`deliver`] on, unless the message must wait or is dealt with.
@@ -90,7 +99,7 @@ pub(super) fn clear_to_send(
     conn: Conn<'_>,
     sender: &mut LocalSender,
     message: &mut Outgoing<'_>,
-) -> Result<Option<Loan<Connection>>> {
+) -> Result<Option<Loan<Connection>>, Reason> {
     if message.is_congestion_map() {
         message.finish();
         let cleared = sender.congestion.update(conn.0.local_congestion());
@@ -98,7 +107,8 @@ pub(super) fn clear_to_send(
         return Ok(None);
     }
     match sender.queue().and_then(|queue| queue.oldest()) {
-        Some(_) => loopback::stall(conn, sender).map(|()| None),
+        Some(_) => Ok(loopback::stall(conn, sender).map(|()| None)?),
+        None if sender.request_ticks != 0 && is_own_ping(message) => Err(Cause::Requested.into()),
         None => Ok(Some(sender.reverse.clone())),
     }
 }
@@ -135,6 +145,7 @@ pub(super) fn deliver(conn: Conn<'_>, reverse: Conn<'_>, message: &mut Outgoing<
     let Ok(incoming) = incoming(reverse, header, message) else {
         return conn.count(Counter::ReceiveNoMemory);
     };
+    reverse.peer().traffic.received(&header);
     incoming.deliver();
     message.finish();
     conn.drop_acked(header.sequence.get());

@@ -39,6 +39,9 @@ pub(in crate::rds) struct LocalSender {
     pub(in crate::rds) reverse: Loan<Connection>,
     pub(super) sq: LoopbackSq,
     pub(super) congestion: Watch,
+    /// While it is not 0, the transport's next ping resets the connection. All that was ahead of
+    /// the ping has been delivered by then, and no operation is under way.
+    pub(in crate::rds) request_ticks: u8,
 }
 
 impl LocalSender {

@@ -24,7 +24,7 @@ use super::connection::{Connection, State};
 use super::connector::Connector;
 use super::note::{Gid, Key, Note};
 use super::reset::Cause;
-use core::mem::replace;
+use core::mem::{replace, take};
 use failback::{Failback, Step};
 use partner::Owner;
 use search::{Blame, Search};
@@ -150,6 +150,10 @@ pub struct Failover {
     overdue_claims: u8,
     blame: Blame,
     failback: Failback,
+    /// Whether the next poll is to probe the spare.
+    checks_spare: bool,
+    /// The last answer to a probe on what was then the spare, and its time.
+    spare_answer: Option<(Pair, Millis)>,
     /// That of our last call.
     serial: u32,
     /// That of the peer's last, under this key of the peer's.
@@ -233,6 +237,17 @@ impl Failover {
         in_use.inspect(|&pair| blame.add(pair, partner));
         let others = partner.usable().filter(|&it| Some(it) != in_use);
         blame.best(others, partner).filter(|_| partner.has_choice())
+    }
+
+    /// Has the next poll that finds the connection up send a probe on [`Self::spare`].
+    pub fn check_spare(&mut self) {
+        self.checks_spare = true;
+    }
+
+    /// When the peer last answered a probe on [`Self::spare`].
+    pub fn spare_answered_at(&self, partner: &Partner) -> Option<Millis> {
+        let (pair, time) = self.spare_answer?;
+        (self.spare(partner) == Some(pair)).then_some(time)
     }
 
     /// Begins to search at once, unless that has been done since the connection was last up.
@@ -410,6 +425,9 @@ impl Failover {
             return;
         };
         self.failback.note_answer(now, answer.echo);
+        if self.spare(partner) == Some(pair) {
+            self.spare_answer = Some((pair, now));
+        }
         if self
             .search
             .as_mut()
@@ -444,10 +462,15 @@ impl Failover {
             State::Up if is_silent => self.scout(now, partner),
             State::Up => {
                 self.search = None;
-                match leads(connection) && self.is_away(partner) {
+                let mut orders = match leads(connection) && self.is_away(partner) {
                     true => self.watch_home(now, partner),
                     false => Orders::default(),
+                };
+                if orders.round.is_none() && take(&mut self.checks_spare) {
+                    let pairs = self.spare(partner).map(|it| Pairs::default().with(it));
+                    orders.round = pairs.and_then(|it| self.round(it, Kind::Probe));
                 }
+                orders
             }
             _ if connector.is_parked() => Orders::default(),
             state => self.recover(now, (connection, state, connector), partner),

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! The sender's part in failover: sending notes, noticing silence, and pausing operations.
+//! The sender's part in failover: sending notes, and noticing silence.
 
-use super::talk::Owed;
 use super::Sender;
 use crate::rds::connection::Connection;
 use crate::rds::failover::Millis;
@@ -13,10 +12,6 @@ use core::mem::take;
 /// For how long a signaled request must have got no answer for the path to count as silent.
 const SILENCE: Millis = 700;
 
-/// The ticks after which a pause is given up. The peer's must outlast ours.
-const OUR_PAUSE: u8 = 2;
-const THEIR_PAUSE: u8 = 4;
-
 impl<Q: RdmaQueue> Sender<Q> {
     /// Sends all of [`Connection::note`], as room allows.
     pub fn advertise(&mut self, connection: &impl Connection) -> Result<(), Q::Error> {
@@ -25,44 +20,7 @@ impl<Q: RdmaQueue> Sender<Q> {
         self.flush()
     }
 
-    /// Starts no more operations, and asks the same of the peer. Once those of both have been
-    /// acknowledged, a round of completions resets the connection, which then fails none.
-    pub fn pause(&mut self, connection: &impl Connection) -> Result<(), Q::Error> {
-        (self.talk.pause_ticks, self.talk.has_asked) = (OUR_PAUSE, true);
-        self.talk.owe(Owed::Request(false));
-        self.converse(connection).map(drop)
-    }
-
-    /// Takes a note of the peer's. The round of completions that brought it then answers.
-    pub fn hear(&mut self, note: Note) {
-        match note {
-            Note::Pause if self.talk.is_agreed && !self.talk.has_asked => {
-                self.talk.pause_ticks = THEIR_PAUSE;
-                self.talk.owe(Owed::Answer);
-            }
-            Note::Paused { is_quiet } if self.talk.has_asked => {
-                self.talk.owe(Owed::Request(is_quiet));
-            }
-            _ => {}
-        }
-    }
-
-    /// Sends the notes that are due. Returns whether both ends are quiet after our pause.
-    #[cold]
-    pub(super) fn converse(&mut self, connection: &impl Connection) -> Result<bool, Q::Error> {
-        let is_quiet = self.progress.released >= self.talk.last_operation;
-        // Each note has an acknowledgement, so the ends repeat them until that has done its work.
-        let note = match self.talk.owed {
-            Some(Owed::Request(true)) if is_quiet => return Ok(true),
-            Some(Owed::Request(_)) => Some(Note::Pause),
-            Some(Owed::Answer) => Some(Note::Paused { is_quiet }),
-            None => None,
-        };
-        self.step(|this| this.write_notes(connection, note))?;
-        self.flush().map(|()| false)
-    }
-
-    fn write_notes(
+    pub(super) fn write_notes(
         &mut self,
         connection: &impl Connection,
         owed: Option<Note>,

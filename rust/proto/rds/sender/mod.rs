@@ -7,6 +7,7 @@
 
 mod failover;
 mod frames;
+mod pause;
 mod talk;
 
 use super::ack::{Acknowledger, Decision};
@@ -22,6 +23,7 @@ use super::liveness::{Liveness, Sign, Verdict};
 use super::operations::{self, Start};
 use super::pacing::Pacer;
 use super::queue::{Layout, Operation as _, RdmaQueue};
+use super::reset::Cause;
 use super::supply::Supply;
 use core::mem::take;
 use talk::Talk;
@@ -71,8 +73,8 @@ pub struct AfterRound {
     pub return_soon: bool,
     /// The receive buffers are to shrink.
     pub shrink: bool,
-    /// The operations of both ends have paused, and the connection is to be reset.
-    pub is_quiet: bool,
+    /// The operations of both ends have paused, and the connection is to be reset for this.
+    pub reset: Option<Cause>,
 }
 
 impl AfterRound {
@@ -94,12 +96,14 @@ impl AfterRound {
 pub enum AfterTick {
     /// Nothing.
     Wait,
-    /// Ping the peer, so that its answer uses up a receive buffer.
+    /// Ping the peer, so that its answer uses up a receive buffer or acknowledges an operation.
     Ping,
     /// Reset, since the peer is silent.
     Silent,
     /// Reset, since the peer has not after a refusal. That was reported as the cause.
     Refused,
+    /// Reset, as [`Sender::request_reset`] has asked.
+    Requested,
 }
 
 /// How far messages have got, by their sequence numbers.
@@ -230,7 +234,7 @@ impl<Q: RdmaQueue> Sender<Q> {
             if this.queue.is_open() {
                 this.close(true, false)?;
             }
-            match this.queue.can_start() && !this.talk.is_paused() {
+            match this.queue.can_start() && !this.holds_operations() {
                 true => Ok(true),
                 false => this.stall(connection).map(|()| false),
             }
@@ -271,7 +275,10 @@ impl<Q: RdmaQueue> Sender<Q> {
         let release = self.release();
         Ok(AfterRound {
             release,
-            is_quiet: self.talk.is_due && self.converse(connection)?,
+            reset: match self.talk.is_due {
+                true => self.converse(connection)?,
+                false => None,
+            },
             resume,
             return_soon: decision == Decision::AfterPause,
             shrink: take(&mut self.receives.must_shrink),
@@ -403,6 +410,10 @@ impl<Q: RdmaQueue> Sender<Q> {
             Verdict::Probe => self.probe(connection)?,
             Verdict::Silent => return Ok(AfterTick::Silent),
             Verdict::Refused => return Ok(AfterTick::Refused),
+        }
+        match self.tick_request(connection)? {
+            AfterTick::Wait => {}
+            after => return Ok(after),
         }
         if self.talk.tick() {
             // Its completion resumes what the pause has stalled.

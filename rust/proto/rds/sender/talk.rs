@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! What a sender keeps for failover.
+//! What a sender keeps for failover and for pauses.
 
 use crate::rds::failover::Millis;
 
@@ -19,6 +19,12 @@ pub(super) struct Talk {
     /// While it is not 0, no operation is started.
     pub(super) pause_ticks: u8,
     pub(super) has_asked: bool,
+    /// Whether our request for a pause gives way to the peer's, if the two cross.
+    pub(super) yields: bool,
+    /// Whether the peer's last answer told of operations under way.
+    pub(super) is_peer_busy: bool,
+    /// While it is not 0, a reset is requested.
+    pub(super) request_ticks: u8,
     pub(super) waiting_since: Option<Millis>,
 }
 

@@ -10,6 +10,7 @@ mod connector;
 mod credit;
 mod failover;
 mod frames;
+mod history;
 mod holding;
 mod idle;
 mod keys;
@@ -17,6 +18,7 @@ mod liveness;
 mod quota;
 mod remote;
 mod sending;
+mod service_level;
 mod supply;
 
 use common::seeded;

@@ -2,7 +2,7 @@
 
 //! A run in which some pair of ports always works, and the manual's promises about that.
 
-use crate::clock::{Clock, Time, MILLISECOND, SECOND};
+use crate::clock::{Time, MILLISECOND, SECOND};
 use crate::cluster::Cluster;
 use crate::faults::{self, Harm};
 use crate::model::fabric::HOSTS;
@@ -18,29 +18,27 @@ const GAP_AFTER_SILENCE: Time = 2 * SECOND;
 const FLAPPING: Time = 60 * SECOND;
 const MOST_RETURNS: u64 = 2;
 
+/// Sends a short message, perhaps with an operation that the peer allows.
+pub fn send_sound(cluster: &Cluster, side: usize, has_operation: bool) {
+    let clock = &cluster.clock;
+    let op = has_operation.then(|| Op {
+        kind: clock.pick(&[Kind::Write, Kind::Read, Kind::Atomic]),
+        pages: 1,
+        is_silent: clock.one_in(4),
+        target: Rc::default(),
+    });
+    let is_silent = op.as_ref().is_some_and(|it| it.is_silent);
+    let socket = cluster.socket(side).expect("no host goes");
+    socket.send(if is_silent { 0 } else { 100 }, op);
+}
+
 /// Has `senders` send until `end`, at random times about `period` apart.
 fn chat(cluster: &Cluster, senders: &[usize], period: Time, end: Time) {
     let clock = &cluster.clock;
     while clock.now() < end && clock.violation.borrow().is_none() {
-        let op = clock.one_in(3).then(|| Op {
-            kind: clock.pick(&[Kind::Write, Kind::Read, Kind::Atomic]),
-            pages: 1,
-            is_silent: clock.one_in(4),
-            target: Rc::default(),
-        });
-        let length = if op.as_ref().is_some_and(|it| it.is_silent) {
-            0
-        } else {
-            100
-        };
-        let socket = cluster.socket(clock.pick(senders));
-        socket.expect("no host goes").send(length, op);
+        send_sound(cluster, clock.pick(senders), clock.one_in(3));
         clock.run_until(end.min(clock.now() + clock.draw(0..=2 * period)));
     }
-}
-
-fn count(clock: &Clock, what: &str) -> u64 {
-    clock.tally.borrow().get(what).copied().unwrap_or(0)
 }
 
 /// Harms one port of one host or of both. Returns when that is mended.
@@ -79,7 +77,7 @@ fn flap(cluster: &Rc<Cluster>, senders: &[usize]) {
     let clock = &cluster.clock;
     clock.note("a flapping link");
     let port = usize::from(cluster.settings[0].ports == 1);
-    let (end, before) = (clock.now() + FLAPPING, count(clock, "a failback"));
+    let (end, before) = (clock.now() + FLAPPING, clock.count("a failback"));
     let up = clock.pick(&[100 * MILLISECOND, 3 * SECOND, 13 * SECOND]);
     cluster.guarantees.promise(GAP_AFTER_EVENT);
     while clock.now() < end && clock.violation.borrow().is_none() {
@@ -87,7 +85,7 @@ fn flap(cluster: &Rc<Cluster>, senders: &[usize]) {
         faults::harm(cluster, port, Harm::Cable, down);
         chat(cluster, senders, SECOND, clock.now() + down + up);
     }
-    let returns = count(clock, "a failback") - before;
+    let returns = clock.count("a failback") - before;
     let most = if up < STEADY * MILLISECOND {
         0
     } else {
@@ -103,14 +101,14 @@ fn flap(cluster: &Rc<Cluster>, senders: &[usize]) {
 fn await_return(cluster: &Cluster, senders: &[usize]) {
     let clock = &cluster.clock;
     let since = clock.now();
-    let wait = (STEADY * MILLISECOND) << count(clock, "a failback");
+    let wait = (STEADY * MILLISECOND) << clock.count("a failback");
     let is_away = || {
         cluster
             .hosts()
             .any(|it| it.rust_ib().any(|it| it.is_away()))
     };
     // Operations are then under way at most moments. It takes long, so most runs do without.
-    let is_busy = count(clock, "a failback") == 0 && clock.one_in(8);
+    let is_busy = clock.count("a failback") == 0 && clock.one_in(8);
     let ports = &cluster.cm.fabric.ports;
     ports
         .iter()

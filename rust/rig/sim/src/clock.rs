@@ -144,6 +144,11 @@ impl Clock {
         *self.tally.borrow_mut().entry(what).or_default() += 1;
     }
 
+    /// How often that has occurred.
+    pub fn count(&self, what: &str) -> u64 {
+        self.tally.borrow().get(what).copied().unwrap_or(0)
+    }
+
     /// Ends the run as failed unless `holds`.
     pub fn require(&self, holds: bool, guarantee: fmt::Arguments<'_>) {
         if !holds {

@@ -162,6 +162,7 @@ impl Fault {
                     .set(clock.pick(&[MILLISECOND, 50 * MILLISECOND]));
                 clock.after(duration, fabric, move |it| it.ports[port].delay.set(0));
             }
+            Self::Reset if clock.one_in(2) => host.rust_ib().for_each(|it| it.request_reset()),
             Self::Reset => host.sockets[side].connection.reset(),
             Self::Reboot => {
                 cluster.crash(at);

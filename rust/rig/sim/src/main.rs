@@ -10,6 +10,7 @@ mod cluster;
 mod faults;
 mod guarantees;
 mod model;
+mod requests;
 mod run;
 mod socket;
 mod transport;

@@ -10,6 +10,7 @@ use crate::model::cm::{REQ_TIMEOUT, SERIES};
 use crate::model::machine::Settings;
 use crate::model::message::{Kind, Op};
 use crate::model::qp::{Target, ACK_TIMEOUT};
+use crate::requests;
 use crate::transport::rust_ib::{Bug, PEER_TIMEOUT};
 use proto::rds::connect::Version;
 use proto::rds::idle::IDLE_SECONDS;
@@ -173,7 +174,7 @@ fn settle(cluster: &Cluster, mended_at: Time, limits: [Time; 2]) {
 fn check_calm(cluster: &Cluster, has_rds_rdma: bool) {
     let clock = &cluster.clock;
     let calm = Time::from(PEER_TIMEOUT + IDLE_SECONDS) * SECOND;
-    let given_up = || clock.tally.borrow().get("a silent peer").copied();
+    let given_up = || clock.count("a silent peer");
     let before = given_up();
     clock.run_until(clock.now() + calm);
     clock.require(
@@ -211,6 +212,9 @@ pub fn run(seed: u64, bug: Option<Bug>, is_tracing: bool) -> Result<Tally, Strin
             .longest_latency
             .set(clock.longest_latency.get().min(JIFFY));
         availability::run(&cluster);
+        clock.now()
+    } else if clock.one_in(12) {
+        requests::run(&cluster);
         clock.now()
     } else {
         schedule(&cluster)

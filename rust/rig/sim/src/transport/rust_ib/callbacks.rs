@@ -98,10 +98,24 @@ impl Peer {
             return;
         }
         let is_memory_short = clock.now() < machine.calls.no_memory_until.get();
-        match self.with_sender(|sender| sender.tick(&**self, PEER_TIMEOUT, is_memory_short)) {
+        self.follow(self.with_sender(|sender| sender.tick(&**self, PEER_TIMEOUT, is_memory_short)));
+    }
+
+    /// Does as `rust-ib reset` asks.
+    pub fn request_reset(&self) {
+        self.connection.trace(format_args!("is asked to reset"));
+        match self.state() {
+            State::Up => self.follow(self.with_sender(|sender| sender.request_reset(self))),
+            _ => self.restart(Cause::Requested),
+        }
+    }
+
+    fn follow(&self, after: Option<Result<AfterTick, impl Into<Reason>>>) {
+        match after {
             None | Some(Ok(AfterTick::Wait)) => {}
             Some(Ok(AfterTick::Ping)) => self.ping(),
             Some(Ok(AfterTick::Silent)) => self.reset(Reason::Protocol(Cause::Silent)),
+            Some(Ok(AfterTick::Requested)) => self.reset(Reason::Protocol(Cause::Requested)),
             Some(Ok(AfterTick::Refused)) => self.reset(Reason::Cm),
             Some(Err(call)) => self.reset(call.into()),
         }
@@ -123,6 +137,9 @@ impl Transport for Peer {
     }
 
     fn conn_path_shutdown(self: Rc<Self>) {
+        if self.is_requested.take() {
+            self.connector.borrow_mut().note_request(&*self);
+        }
         self.connector.borrow_mut().shut_down();
         self.with_link(|now, failover, partner| failover.shut_down(now, partner));
         self.connection.requeue_unstarted();

@@ -80,6 +80,8 @@ pub struct Peer {
     pub(super) is_stalled: Cell<bool>,
     pub(super) last_sent: Cell<u64>,
     pub(super) has_moved: Cell<bool>,
+    /// Whether its next shutdown is for [`Cause::Requested`].
+    pub(super) is_requested: Cell<bool>,
     pub(super) poll: Work,
     pub(super) poll_tick: Work,
     pub(super) first_frame: Work,
@@ -107,6 +109,7 @@ impl Peer {
             is_stalled: Cell::new(false),
             last_sent: Cell::new(0),
             has_moved: Cell::new(false),
+            is_requested: Cell::new(false),
             poll: Work::default(),
             poll_tick: Work::default(),
             first_frame: Work::default(),
@@ -173,6 +176,10 @@ impl Peer {
                 Reason::Protocol(Cause::PathSilent) => self.clock().note("a silent path"),
                 Reason::Protocol(Cause::PeerLeft) => self.clock().note("a plea that resets"),
                 Reason::Protocol(Cause::Returning) => self.clock().note("a failback"),
+                Reason::Protocol(Cause::Requested) => {
+                    self.is_requested.set(true);
+                    self.clock().note("a requested reset");
+                }
                 _ => {}
             }
             if let Reason::Protocol(cause) = reason {
@@ -355,7 +362,7 @@ impl Shared for Peer {
         self.has_moved.get()
     }
 
-    fn leave_path(&self) {
-        self.reset(Reason::Protocol(Cause::Returning));
+    fn leave_path(&self, cause: Cause) {
+        self.reset(Reason::Protocol(cause));
     }
 }

@@ -65,7 +65,7 @@ impl Peer {
             Order::Resume => self.check(self.begin()),
             Order::Hurry => self.connection.hurry(),
             Order::Reset(cause) => self.restart(cause),
-            Order::Pause if self.bug == Some(Bug::SkipPause) => self.leave_path(),
+            Order::Pause if self.bug == Some(Bug::SkipPause) => self.leave_path(Cause::Returning),
             Order::Pause => {
                 self.connection.trace(format_args!("pauses"));
                 self.clock().note("a pause");
