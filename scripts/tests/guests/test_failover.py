@@ -86,6 +86,8 @@ def test_cookies_and_new_connections_work_on_the_spare_and_status_shows_it(hosts
     with offered_memory(ours, peer) as write, pulled(guests(hosts), ("node1", 1)):
         await_path(guests(hosts), "spare")
         assert shown() == ("spare", 2, None, None)
+        (connection,) = json.loads(ours.run("rust-ib status --json"))["connections"]
+        assert connection["recent_resets"][-1]["cause"] == "its port went down"
         assert write() == SUCCESS
         for tos, (near, far) in enumerate((hosts, hosts[::-1]), 1):
             near.run(f"rds-check ping {near.address} {far.address} --tos {tos}")

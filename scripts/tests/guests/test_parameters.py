@@ -4,7 +4,9 @@
 import pytest
 
 from rig.waiting import eventually
-from support.traffic import Exchange
+from support.endpoint import endpoint
+from support.rigs import ADDR2
+from support.traffic import Exchange, traffic
 
 DEFAULTS = {"path_retry": "7", "rnr_retry": "7", "max_sgl": "1", "packet_lifetime": "0"}
 
@@ -130,3 +132,55 @@ def test_a_value_out_of_range_is_refused_by_name(hosts):
         "modprobe rust_ib " + " ".join(f"{name}={most}" for name, (_, most) in refused.items())
     )
     host.run("rds-check ping $ADDR1 $ADDR2")
+
+
+FIXED = {"rds", "mad", "exp", "failover", "local_delivery"}
+
+
+def change(host, **values):
+    folder = "/sys/module/rust_ib/parameters"
+    return host.start(" && ".join(f"echo {v} > {folder}/{k}" for k, v in values.items())).wait()
+
+
+@pytest.mark.on("cx3")
+def test_root_can_change_what_the_next_qp_gets(hosts):
+    tuned, plain = hosts
+    modes = map(
+        str.split, tuned.run("stat -c '%n %a' /sys/module/rust_ib/parameters/*").splitlines()
+    )
+    for file, mode in modes:
+        assert mode == ("444" if file.rpartition("/")[2] in FIXED else "644")
+    for bad in ("8", "-1", "3x", "''", "4294967299"):
+        assert change(tuned, path_retry=bad) != 0
+    assert parameters(tuned) == DEFAULTS and "path_retry=8 is out of range" in tuned.log()
+
+    with traffic(tuned, plain) as flows:
+        assert change(tuned, path_retry=3, rnr_retry=5, packet_lifetime=21, packing=0) == 0
+        assert change(tuned, max_sgl=8) == 0
+        flows()
+        assert limits(tuned, plain)[0] == "7"
+        tuned.run(f"rust-ib reset {plain.address} -W 180")
+        flows()
+        assert (limits(tuned, plain)[:3], limits(plain, tuned)[1]) == (["3", "7", "22"], "5")
+        assert int(limits(tuned, plain)[3]) >= 8
+        assert tuned.connection(plain.address)["framing"] == "single"
+
+
+@pytest.mark.on("stock-single")
+def test_a_new_limit_applies_at_once_and_takes_nothing_away(hosts):
+    (host,) = hosts
+    with endpoint(host) as user:
+        for name, size in (("rds_ib_mr_8k_pool_size", 100), ("rds_ib_mr_1m_pool_size", 100_000)):
+            for limit, granted in ((4, 3), (1, 0), (8, 3)):
+                assert change(host, **{name: limit}) == 0
+                assert user("register_all", size) == f"{granted} EAGAIN"
+
+        assert user("ping", host.address) == "answered"
+        assert change(host, max_connections=0) == 0
+        assert user("ping", host.address) == "answered"
+        assert user("connect_all", host.address, 1) == "0 ENOSPC"
+        assert change(host, max_connections=100, local_rendezvous_threshold=0) == 0
+        assert host.counters()["ib_local_handed_over"] == 0
+        user("send", ADDR2, 9, "text")
+        assert user("ping", ADDR2) == "answered"
+        assert host.counters()["ib_local_handed_over"] == 1

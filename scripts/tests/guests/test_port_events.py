@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """Events of ports and bonds, with either transport as the peer. No timer can cause these resets."""
 
+import re
+
 import pytest
 
 from rig import build
@@ -8,6 +10,7 @@ from rig.availability import activate_slave, await_path, make_bond, pulled
 from rig.waiting import eventually
 from support import injection
 from support.hosts import NO_TIMEOUTS
+from support.tool import ask
 from support.traffic import traffic
 
 PORTS = "/sys/class/infiniband/mlx4_0/ports"
@@ -72,6 +75,42 @@ def test_a_new_lid_resets_the_connection(hosts):
         flows()
 
 
+QOS_POLICY = """qos-levels
+qos-level\nname: DEFAULT\nsl: 0\nend-qos-level
+qos-level\nname: low\nsl: 5\nend-qos-level
+qos-level\nname: high\nsl: 6\nend-qos-level
+end-qos-levels
+qos-match-rules
+qos-match-rule\nqos-class: 0-1\nqos-level-name: low\nend-qos-match-rule
+qos-match-rule\nqos-class: 2\nqos-level-name: high\nend-qos-match-rule
+end-qos-match-rules"""
+
+
+@pytest.mark.on("cx3-redundant", "cx3-redundant-mixed", fresh=False)
+def test_the_sl_is_that_of_opensms_policy_or_else_the_type_of_service(hosts):
+    ours, peer = hosts
+    guests = [ours.guest, peer.guest]
+    ours.run(f"echo '{QOS_POLICY}' > /tmp/policy.conf")
+    restart_manager(ours, "--qos --qos_policy_file /tmp/policy.conf")
+    query = "saquery -t 5000 PR --qos_class 2 --slid $(cat {0}/lid) --dlid $(cat {0}/lid) || :"
+    eventually(lambda: re.search(r"sl\.+0x6", ours.run(query.format(f"{PORTS}/1"))), "it rules")
+    hosts.reload(NO_TIMEOUTS, NO_TIMEOUTS)
+    ours.run(f"rds-check ping {ours.address} {peer.address} --connections 4")
+
+    def check():
+        for near, far in (hosts, hosts[::-1]):
+            every = ask(near, "rust-ib status")["connections"]
+            assert [it["sl"] for it in every if it["remote"] == far.address] == [5, 5, 6, 3]
+
+    check()
+    if not peer.runs_c:
+        await_path(guests, "first")
+        with pulled(guests, ("node1", 1)):
+            await_path(guests, "spare")
+            check()
+    restart_manager(ours)
+
+
 @pytest.mark.on("cx3-redundant", fresh=False)
 def test_a_connection_uses_only_the_ports_of_its_partition(hosts):
     ours, peer = hosts
@@ -96,6 +135,7 @@ def test_a_connection_uses_only_the_ports_of_its_partition(hosts):
     for host in hosts:
         (connection,) = host.connections()
         assert connection["failover"] == "yes" and "spare_port" not in connection
+        assert ask(host, "rust-ib status")["connections"][0]["pkey"] == "0x8011"
 
     admit(first, second, far)
     await_path(guests, "first")

@@ -63,7 +63,7 @@ def test_a_refusal_leaves_the_peer_a_second_to_disconnect(hosts):
     eventually(ours.held, "we disconnect, as the peer never hears")
     # A slow host only makes this longer.
     assert time.monotonic() - started >= 1
-    assert ours.log().count("reset: ") == ours.log().count("reset: WR flushed") == 1
+    assert ours.log().count("reset: ") == ours.log().count("reset: the adapter refused") == 1
     ours.release()
     assert initiator.wait() != 0 and "with status 3" in initiator.stderr
     target.kill()

@@ -10,8 +10,9 @@ import pytest
 
 from rig import build, cluster, kernels, paths
 from rig.waiting import eventually
-from support.guest_managers import RUST_IBSM, SAQUERY, lid, status
+from support.guest_managers import RUST_IBSM, SAQUERY, STATUS, lid, status
 from support.hosts import Hosts
+from support.metrics import Metrics
 from support.rigs import ADDR1, ADDR2, ON_MLX4
 
 pytestmark = pytest.mark.slow
@@ -78,6 +79,30 @@ def test_rds_works_on_each_vl_that_the_tables_give(pair):
         first.run(f"rds-check ping {ADDR1} {ADDR2} --tos {tos}")
     levels = {it["tos"]: it["sl"] for it in first.guest.records("rds-check connections")}
     assert levels == {it: it for it in "01234567"}
+
+
+def test_its_metrics_follow_the_manager_until_it_is_killed(pair):
+    first, second = pair
+    port = {"device": "mlx4_0", "port": "1"}
+    master = Metrics(second.run("rust-ib metrics"))
+    assert master("sm_state", state="master", **port) == master("sm_subnet_up") == 1
+    assert master("sm_switches") == status(second)["switches"] and master("sm_smps_total") > 0
+    assert (master("sm_unreachable_pairs"), master("sm_credit_loop")) == (0, 0)
+
+    standby = first.start(f"{RUST_IBSM} --qos --priority 0")
+
+    def standing_by():
+        found = Metrics(first.run("rust-ib metrics"))
+        return found.labels("sm_state") and found("sm_state", state="standby")
+
+    eventually(standing_by, "it stands by")
+    first.run(f"kill -KILL {status(first)['pid']}")
+    standby.wait()
+    killed = Metrics(first.run("rust-ib metrics"))
+    assert (killed("sm_running"), killed.labels("sm_state")) == (0, [])
+
+    broken = Metrics(second.run(f"rust-ib metrics --sm-status /etc/passwd --sm-status {STATUS}"))
+    assert (broken("collector_complete", collector="sm"), broken("sm_running")) == (0, 1)
 
 
 def test_srp_daemon_hears_of_a_new_target_and_of_a_new_host(pair):

@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from rig.guest import COMMAND_SECONDS
 from rig.waiting import eventually
 
+# What each end of an exchange sends after its last message.
+TRAILER_BYTES = 48
+
 _ports = itertools.cycle(range(10000, 20000, 2))
 
 

@@ -31,13 +31,13 @@ pub struct Arguments {
 
 type Values = Map<String, Value>;
 
-struct OpenFile {
+pub struct OpenFile {
     /// The node's number as sysfs writes it. Its path depends on the process's mounts.
     node: String,
     pid: u32,
     fd: u32,
-    command: String,
-    counters: Values,
+    pub command: String,
+    pub counters: Values,
 }
 
 /// The entries of a folder that are named by numbers. Processes may vanish or be private.
@@ -69,21 +69,21 @@ fn open_file(pid: u32, fd: u32) -> Option<OpenFile> {
     })
 }
 
-fn open_files() -> Vec<OpenFile> {
+pub fn open_files() -> Vec<OpenFile> {
     let of = |pid| numbers_in(format!("/proc/{pid}/fd")).filter_map(move |fd| open_file(pid, fd));
     numbers_in("/proc").flat_map(of).collect()
 }
 
-struct Report<'a> {
+pub struct Report<'a> {
     node: String,
-    device: String,
-    port: u32,
-    counters: Values,
-    files: Vec<&'a OpenFile>,
+    pub device: String,
+    pub port: u32,
+    pub counters: Values,
+    pub files: Vec<&'a OpenFile>,
 }
 
 impl<'a> Report<'a> {
-    fn new(port: &Port, files: &'a [OpenFile]) -> Result<Self> {
+    pub fn new(port: &Port, files: &'a [OpenFile]) -> Result<Self> {
         let mut counters = Values::new();
         for name in Counters::NAMES {
             let name = name.to_str()?;
@@ -144,6 +144,11 @@ impl<'a> Report<'a> {
         }
         Ok(())
     }
+}
+
+/// Whether [`queues`] has those of all processes. The first process is root's.
+pub fn sees_all_queues() -> bool {
+    ports::all().is_err() || fs::read_link("/proc/1/exe").is_ok()
 }
 
 /// What each open file has queued now.

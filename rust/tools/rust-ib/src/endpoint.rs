@@ -18,13 +18,15 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a number of seconds, at least 0.001")
 }
 
-/// A name or an address, which may have a zone such as `%ib0`. The port is 0.
+/// A name or an address, which may have a zone such as `%ib0`. There is at least one, with port 0.
+pub fn resolve_all(name: &str) -> Result<Vec<SocketAddr>> {
+    let found = (name, 0).to_socket_addrs().map(Vec::from_iter);
+    (found.ok().filter(|it| !it.is_empty())).with_context(|| format!("no host is called {name}"))
+}
+
+/// The first of those.
 pub fn resolve(name: &str) -> Result<SocketAddr> {
-    let found = (name, 0).to_socket_addrs().map(|mut all| all.next());
-    found
-        .ok()
-        .flatten()
-        .with_context(|| format!("no host is called {name}"))
+    Ok(resolve_all(name)?[0])
 }
 
 /// This host's address on the route to `peer`. No packet is sent.

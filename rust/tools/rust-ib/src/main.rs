@@ -10,9 +10,12 @@ mod doctor;
 mod endpoint;
 mod host;
 mod memory_limit;
+mod metrics;
+mod netlink;
 mod ping;
 mod ports;
 mod query;
+mod reset;
 mod run;
 mod selftest;
 mod session;
@@ -45,7 +48,9 @@ struct Arguments {
 enum Command {
     Status(status::Arguments),
     Stats(stats::Arguments),
+    Metrics(metrics::Arguments),
     Doctor(doctor::Arguments),
+    Reset(reset::Arguments),
     Ping(ping::Arguments),
     Stress(stress::Arguments),
     Selftest(selftest::Arguments),
@@ -60,6 +65,8 @@ fn main() -> ExitCode {
         Command::Status(arguments) => status::run(&arguments),
         Command::Stats(arguments) => stats::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Metrics(arguments) => metrics::run(&arguments),
+        Command::Reset(arguments) => reset::run(&arguments),
         Command::Ping(arguments) => ping::run(&arguments),
         Command::Stress(arguments) => stress::run(&arguments),
         Command::Selftest(arguments) => selftest::run(&arguments),

@@ -173,6 +173,7 @@ impl FileWriter {
 
     fn write_status(&mut self, settings: &Settings, port: &Port, mut status: Value) {
         (status["device"], status["port"]) = (port.device().into(), port.number().into());
+        status["pid"] = std::process::id().into();
         let file = port_files::own(settings, settings.status_file());
         self.write(&file, false, |out| writeln!(out, "{status:#}"));
     }
