@@ -13,7 +13,7 @@ from support.clean_host import APT, CleanHost
 pytestmark = pytest.mark.slow
 
 EXCHANGE = """rust-ib stress --server --local $ADDR2 --once > /dev/null &
-rust-ib stress $ADDR2 --local $ADDR1 --count 200 --json; wait"""
+rust-ib stress $ADDR2 --local $ADDR1 --wait 180 --count 200 --json; wait"""
 PING = """python3 -c '
 import os, socket
 near, far = os.environ["ADDR1"], os.environ["ADDR2"]

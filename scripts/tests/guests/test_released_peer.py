@@ -5,20 +5,17 @@ import subprocess
 
 import pytest
 
-from rig import build, kernels, paths
+from rig import build, kernels
 from support.hosts import NO_TIMEOUTS
+from support.release import released_source
 from support.traffic import Exchange, conform
 
-RELEASE = "23ede34"
 OPERATIONS = ["write", "read", "atomics", "bad-key"]
 
 
 @pytest.fixture(scope="module")
 def released():
-    source = paths.BUILD / f"release-{RELEASE}"
-    source.mkdir(exist_ok=True)
-    archive = subprocess.check_output(["git", "-C", paths.CHECKOUT, "archive", RELEASE])
-    subprocess.run(["tar", "-xC", source], input=archive, check=True)
+    source = released_source()
     output = source / "build/module"
     subprocess.run(build.kbuild(kernels.stock(), output, "-C", str(source)), check=True)
     return output / "rust_ib.ko"

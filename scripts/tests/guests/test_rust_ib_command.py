@@ -1,34 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
-"""`rust-ib status`, `stats`, `ping`, `stress`, `doctor` and `selftest`."""
+"""`rust-ib status`, `stats`, `ping` and `doctor`."""
 
 import json
-import re
-from contextlib import contextmanager
-from functools import partial
 
 import pytest
 
 from rig.waiting import eventually
-from support import programs
 from support.rigs import ADDR1, ADDR2
+from support.tool import FOUND_A_FAULT, PATIENT, ask, serving
 
-FOUND_A_FAULT = 3
 AS_NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
-LONG_READS = f"rust-ib stress {ADDR2} -I {ADDR1} -W 180 --rdma read --rdma-size 1048576"
-
-
-def ask(host, command, status=0):
-    job = host.start(f"{command} --json")
-    assert job.wait() == status, job.stdout + job.stderr
-    return json.loads(job.stdout)
-
-
-@contextmanager
-def serving(host, command):
-    server = host.start(f"exec rust-ib {command} --server --timeout 180")
-    server.expect(f"serving at {host.address}")
-    yield server
-    server.kill()
 
 
 def faults(host, command="rust-ib doctor"):
@@ -60,7 +41,7 @@ def test_status_tells_paths_features_drops_and_slots(hosts):
     assert back["remote_gid"].startswith("fe80::") and back["remote_gid"] != remote["remote_gid"]
 
     with serving(peer, "selftest"):
-        cases = {it["case"]: it for it in ask(ours, f"rust-ib selftest {ADDR2} -W 180")["cases"]}
+        cases = {it["case"]: it for it in ask(ours, f"rust-ib selftest {ADDR2} {PATIENT}")["cases"]}
     assert cases["get-mr"]["detail"] == "the server does not run rust_ib"
     assert cases["bad-key"]["verdict"] == "passed"
     (dropped,) = (it for it in ask(ours, "rust-ib status")["connections"] if it["last_drop"])
@@ -81,93 +62,11 @@ def test_status_shows_mad_queues_and_escapes_a_description(hosts):
 
 
 @pytest.mark.on("mixed", only=True)
-def test_stress_ping_and_stats_work_with_either_transport(hosts):
+def test_ping_and_stats_work_with_either_transport(hosts):
     for client, server in (hosts, hosts[::-1]):
+        before = ask(server, "rust-ib stats")
         assert ask(client, f"rust-ib ping {server.address} -c 2 -i 0.01 -W 180")["answered"] == 2
-        before = ask(client, "rust-ib stats")
-        with serving(server, "stress"):
-            stress = f"rust-ib stress {server.address} -W 180 --count 40"
-            for options in ("--size 9000", "--rdma write --tos 1", "--rdma read --rdma-size 4000"):
-                result = ask(client, f"{stress} {options}")
-                assert result["round_trips"] == 40
-                assert 0 < result["p50_us"] <= result["p99_us"] <= result["max_us"]
-            # The progress line is for terminals.
-            command = f"rust-ib stress {server.address} -W 180 -t 1"
-            assert "a second" in client.run(f"TERM=xterm script -qec '{command}' /dev/null")
-        assert ask(client, "rust-ib stats")["recv_delivered"] >= before["recv_delivered"] + 120
-
-
-def kibibytes(host, file, field):
-    return int(host.run(f"grep {field} {file}").split()[1])
-
-
-@contextmanager
-def serving_within_160_mib(host):
-    """Yield the server, and a function that tells the memory which it has taken since its start."""
-    top, group = "/sys/fs/cgroup", "/sys/fs/cgroup/limited/inner"
-    host.run(
-        f"mount -t cgroup2 none {top}; echo +memory > {top}/cgroup.subtree_control;"
-        f"mkdir -p {group}; echo 160M > {top}/limited/memory.max"
-    )
-    server = host.start(
-        f"echo $$ > {group}/cgroup.procs; exec rust-ib stress --server -I {ADDR2} -W 180"
-    )
-    server.expect("with 40 MiB for clients")
-    pid = int(host.run(f"cat {group}/cgroup.procs"))
-    resident = partial(kibibytes, host, f"/proc/{pid}/status", "RssAnon")
-    idle = resident()
-    yield server, lambda: resident() - idle
-    server.kill()
-    eventually(lambda: "populated 0" in host.run(f"cat {group}/cgroup.events"), "it has ended")
-    host.run(f"rmdir {group} {top}/limited; umount {top}")
-
-
-@pytest.mark.slow
-@pytest.mark.on("stock-single")
-def test_a_servers_clients_share_a_quarter_of_its_memory(hosts):
-    (host,) = hosts
-    with serving(host, "selftest") as server:
-        server.expect("for clients")
-        share = int(re.search(r"with (\d+) MiB", server.stderr)[1])
-        assert 0 < share << 10 <= kibibytes(host, "/proc/meminfo", "MemTotal") / 4
-
-    def refusal(depth):
-        client = host.start(f"{LONG_READS} --count 1 --depth {depth}")
-        assert client.wait() == 1
-        return client.stderr
-
-    with serving_within_160_mib(host) as (_, taken):
-        assert refusal(64).endswith("it has 40 MiB for all its clients\n")
-        first = host.start(f"exec {LONG_READS} --depth 24 --seconds 9999")
-        eventually(lambda: taken() > 2048, "the first client is served")
-        assert "others are using it" in refusal(24)
-        assert ask(host, f"{LONG_READS} --depth 1 --count 2")["round_trips"] == 2
-        first.kill()
-
-
-@pytest.mark.on("stock-single")
-def test_a_server_gives_back_what_a_client_took(hosts):
-    (host,) = hosts
-    with serving_within_160_mib(host) as (server, taken):
-        for served in (1, 2):
-            assert ask(host, f"{LONG_READS} --depth 24 --count 24")["round_trips"] == 24
-            eventually(lambda n=served: server.stderr.count(": done") == n, "the session ends")
-            assert taken() < 1024
-
-
-@pytest.mark.slow
-@pytest.mark.on("pair")
-def test_stress_makes_do_with_a_small_pool_and_names_a_full_one(hosts):
-    client, server = hosts
-    hosts.reload("rds_ib_mr_1m_pool_size=1")
-    stress = f"rust-ib stress {ADDR2} --rdma write --depth 8 --count 20"
-    with serving(server, "stress"):
-        assert ask(client, f"{stress} -W 180")["round_trips"] == 20
-        holder = client.start(f"exec {programs.python('hold_region')} {client.address}")
-        holder.expect("holding")
-        starved = client.start(f"{stress} -W 5")
-        assert starved.wait() == 1 and "its pool is full" in starved.stderr
-        holder.kill()
+        assert ask(server, "rust-ib stats")["recv_ping"] >= before["recv_ping"] + 2
 
 
 @pytest.mark.on("stock-single")
@@ -183,20 +82,6 @@ def test_an_ordinary_user_can_watch_and_ping(hosts):
     assert len(rates) == 4 and any(each.get("recv_ping") for each in rates)
     text = host.run(f"{tool} status")
     assert ADDR2 in text and "Details need root" in text
-
-
-@pytest.mark.on("cx3")
-def test_selftest_passes_every_case_on_mlx4(hosts):
-    client, server = hosts
-    with serving(server, "selftest"):
-        report = ask(client, f"rust-ib selftest {ADDR2} -W 180")
-    cases = {it["case"]: it for it in report["cases"]}
-    assert {it["verdict"] for it in cases.values()} == {"passed"}
-    assert cases["inline-receive"]["detail"] == "up to 512 bytes" and "masked-atomics" in cases
-    assert report["attributes"][0]["inline_recv_sz"] == 512
-
-    absent = client.start(f"rust-ib selftest {ADDR2} -W 4")
-    assert absent.wait() == 1 and "run this command there with --server" in absent.stderr
 
 
 @pytest.mark.on("stock-single")

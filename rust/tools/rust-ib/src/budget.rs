@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! The memory that a server's clients share.
+//! What a server's clients share: its memory, and its places.
 
 use std::{
     sync::{Condvar, Mutex},

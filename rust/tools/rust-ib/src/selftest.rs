@@ -17,7 +17,7 @@ use serde::Serialize;
 use serde_json::json;
 use std::{
     io::{self, Write},
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     time::Instant,
 };
 
@@ -173,11 +173,17 @@ fn inline_receive(local: IpAddr) -> Judgement {
 }
 
 /// Each case has a session of its own, so that a failure leaves nothing for the next.
-fn run_case(arguments: &Arguments, name: &str, tos: u8, fence_reads: bool) -> Judgement {
+fn run_case(
+    arguments: &Arguments,
+    ends: (SocketAddr, SocketAddr),
+    name: &str,
+    tos: u8,
+    fence_reads: bool,
+) -> Judgement {
     judge(
         arguments
             .session
-            .call(SERVICE, PORT, tos, &[])
+            .call(SERVICE, ends, tos, &[])
             .and_then(|session| {
                 conform::initiate(session.peer, &[name], fence_reads, |_| {})?;
                 Ok(None)
@@ -192,8 +198,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             .session
             .listen(SERVICE, PORT, Handler { cost, serve });
     }
-    let (local, server) = arguments.session.ends(PORT)?;
-    let first = arguments.session.call(SERVICE, PORT, 0, &[])?;
+    let ends @ (local, server) = arguments.session.ends(PORT)?;
+    let first = arguments.session.call(SERVICE, ends, 0, &[])?;
     let (ours, theirs) = (
         abilities(local.ip()),
         first.parameters.first().copied().unwrap_or(0),
@@ -251,7 +257,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         }
         record(case, &|| {
             let skipped = lack("this host", here & !ours).or(lack("the server", there & !theirs));
-            skipped.unwrap_or_else(|| run_case(arguments, case, tos, ours & can::RUST_IB == 0))
+            skipped
+                .unwrap_or_else(|| run_case(arguments, ends, case, tos, ours & can::RUST_IB == 0))
         })?;
     }
 

@@ -4,7 +4,7 @@
 
 use super::{
     slots::Slots,
-    work::{Rdma, Work, ERROR_REPLY, SERVICE},
+    work::{Rdma, Work, ERROR_REPLY, KEEPALIVE, SERVICE},
 };
 use crate::session::{send_hello, Handler, Session};
 use anyhow::{ensure, Context, Result};
@@ -22,6 +22,9 @@ pub const HANDLER: Handler = Handler {
     cost: |parameters| Ok(Work::from_parameters(parameters)?.cost()),
     serve,
 };
+
+/// How many a waiting task sends within the server's timeout.
+const KEEPALIVES: u64 = 4;
 
 struct Server<'a> {
     peer: &'a Peer,
@@ -90,6 +93,7 @@ impl Server<'_> {
             }
             match received.message.as_deref() {
                 Some([]) => return Ok(()),
+                Some(message) if message == KEEPALIVE => {}
                 Some(request) => self.answer(request, &received)?,
                 None => {}
             }
@@ -108,7 +112,8 @@ fn serve(session: Session) -> Result<()> {
     let slots = Slots::new(reads, work.rdma_size)?;
     let reserved = work.reserve(&peer.socket);
     peer.socket.set_flag(RDS_RECVERR, true)?;
-    send_hello(peer, SERVICE, &[])?;
+    let timeout = peer.socket.raw().read_timeout()?.unwrap_or_default();
+    send_hello(peer, SERVICE, &[timeout.as_millis() as u64 / KEEPALIVES])?;
     let mut server = Server {
         peer,
         work,

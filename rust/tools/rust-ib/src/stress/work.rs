@@ -12,10 +12,11 @@ use rds_traffic::{
 
 pub const SERVICE: Service = *b"stress/1";
 pub const PORT: u16 = 4000;
-const NUMBER_SIZE: usize = size_of::<u64>();
+pub const NUMBER_SIZE: usize = size_of::<u64>();
 pub const ERROR_REPLY: u64 = u64::MAX;
+pub const KEEPALIVE: [u8; NUMBER_SIZE] = (u64::MAX - 1).to_le_bytes();
 
-/// The most that one client may have in flight.
+/// The most that one task may have in flight.
 const MOST_BYTES: usize = 256 << 20;
 
 /// What the kernel needs to list the pages of the longest RDMA operation.
@@ -46,7 +47,7 @@ impl Work {
             (NUMBER_SIZE..=MAX_MESSAGE_SIZE).contains(&size) && rdma_size <= MAX_MESSAGE_SIZE;
         ensure!(
             fits && (1..=MOST_BYTES / (size + rdma_size)).contains(&depth),
-            "at most {} MiB may be in flight; lower the depth or the sizes",
+            "at most {} MiB may be in flight for each task; lower the depth or the sizes",
             MOST_BYTES >> 20
         );
         Ok(Self {
