@@ -3,7 +3,7 @@
 //! What one connection has carried.
 
 // C never sees these, and each use of the kernel's atomics would be a call.
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use proto::rds::header::Header;
 use rds::Outgoing;
 
@@ -35,6 +35,7 @@ pub(super) struct Traffic {
     highest_sent: AtomicU64,
     pub(super) rx_messages: Count,
     pub(super) rx_bytes: Count,
+    has_peer_used_rdma: AtomicBool,
 }
 
 impl Traffic {
@@ -63,5 +64,13 @@ impl Traffic {
     pub(super) fn received(&self, header: &Header) {
         self.rx_messages.add(1);
         self.rx_bytes.add(header.length.get().into());
+        if header.involves_rdma() {
+            self.has_peer_used_rdma.store(true, Relaxed);
+        }
+    }
+
+    /// Whether the peer has ever done an RDMA operation, or sent a cookie.
+    pub(super) fn has_peer_used_rdma(&self) -> bool {
+        self.has_peer_used_rdma.load(Relaxed)
     }
 }

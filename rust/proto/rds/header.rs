@@ -135,6 +135,15 @@ impl Header {
         matches!(self.extensions, [EXTENSION_RDMA, ..])
     }
 
+    /// Whether its sender has done an RDMA operation, or offers memory for one.
+    #[inline]
+    pub fn involves_rdma(&self) -> bool {
+        matches!(
+            self.extensions,
+            [EXTENSION_RDMA | EXTENSION_RDMA_DESTINATION, ..]
+        )
+    }
+
     /// The Internet checksum's sum, which comes out the same in either byte order.
     #[inline]
     fn ones_complement_sum(&self) -> u16 {

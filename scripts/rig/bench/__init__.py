@@ -16,6 +16,7 @@ from . import (
     scale,
     soft_roce,
     subnet_manager,
+    tracing,
     two_guests,
 )
 
@@ -28,6 +29,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "availability": availability.run,
     "scale": scale.run,
     "profile": profile.run,
+    "tracing": tracing.run,
     "mad": mad.run,
     "chassis": chassis.run,
     "subnet-manager": subnet_manager.run,

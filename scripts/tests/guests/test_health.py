@@ -15,7 +15,7 @@ from support.hosts import NO_TIMEOUTS
 from support.load import Load
 from support.rigs import ADDR1, ADDR2
 from support.tool import FOUND_A_FAULT, as_nobody, ask, shown
-from support.traffic import TRAILER_BYTES, Exchange, free_ports
+from support.traffic import TRAILER_BYTES, Exchange, free_ports, traffic
 
 REQUESTED = "an administrator asked for it"
 SUCCESS = "0"
@@ -82,23 +82,39 @@ def test_failed_attempts_do_not_hide_why_it_was_reset(hosts):
     assert shown(ours)["recent_resets"][-1]["outage_seconds"] > 0
 
 
-@pytest.mark.on("cx3", "cx3-mixed", "cx3-debug", fresh=False)
+@pytest.mark.on("cx3", "cx3-debug", fresh=False)
 def test_a_reset_loses_no_message_and_fails_no_operation(hosts):
     ours, peer = hosts
     hosts.reload(NO_TIMEOUTS, NO_TIMEOUTS)
     ours.ping(peer)
     load = Load(hosts)
     load.tell("flows")
-    # Nothing can ask rds_rdma to pause its own operations.
-    askers = [(ours, peer)] * 2 + ([] if peer.runs_c else [(peer, ours)])
-    for near, far in askers:
+    for near, far in (hosts, hosts, hosts[::-1]):
         (row,) = ask(near, f"rust-ib reset {far.address} -W 180")
         assert (row["outcome"], shown(near)["last_drop"]) == ("reconnected", REQUESTED)
         load.tell("flows")
-    paused = load.ends[:1] if peer.runs_c else load.ends
-    assert load.tell("totals", paused)["failed_operations"] == 0
-    load.finish()
-    assert shown(ours)["resets"] == len(askers)
+    assert load.finish()["failed_operations"] == 0
+    assert shown(ours)["resets"] == 3
+
+
+@pytest.mark.on("cx3-mixed", fresh=False)
+def test_a_connection_to_rds_rdma_is_reset_only_while_that_has_used_no_rdma(hosts):
+    ours, peer = hosts
+    hosts.reload(NO_TIMEOUTS)
+    reset = f"rust-ib reset {peer.address} -W 180"
+    with traffic(ours, peer) as flows:
+        for _ in range(2):
+            assert ask(ours, reset)[0]["outcome"] == "reconnected"
+            flows()
+    resets = shown(ours)["resets"]
+    load = Load(hosts)
+    load.tell("flows")
+    assert ask(ours, reset, FOUND_A_FAULT)[0]["outcome"] == "refused"
+    assert load.finish()["failed_operations"] == 0 and shown(ours)["resets"] == resets
+    assert ask(ours, f"{reset} --force")[0]["outcome"] == "reconnected"
+
+    theirs = peer.start(f"rust-ib reset {ours.address}")
+    assert theirs.wait() == 1 and "rust_ib is not the RDS transport" in theirs.stderr
 
 
 @pytest.mark.on("stock-single")
@@ -216,10 +232,3 @@ def test_the_kernels_ynl_reads_a_long_dump_and_gives_commands(hosts):
     ):
         refused = host.start(f"{YNL} --do {command} --json '{json.dumps(arguments)}'")
         assert refused.wait() != 0 and error in refused.stdout + refused.stderr
-
-
-@pytest.mark.on("cx3-mixed")
-def test_reset_says_that_it_needs_rust_ib(hosts):
-    ours, peer = hosts
-    refused = peer.start(f"rust-ib reset {ours.address}")
-    assert refused.wait() == 1 and "rust_ib is not the RDS transport" in refused.stderr

@@ -1,20 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
-"""`rust-ib status`, `stats`, `ping` and `doctor`."""
+"""`rust-ib status`, `stats` and `ping`."""
 
 import json
 
 import pytest
 
-from rig.waiting import eventually
 from support.rigs import ADDR1, ADDR2
-from support.tool import FOUND_A_FAULT, PATIENT, ask, serving
-
-AS_NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
-
-
-def faults(host, command="rust-ib doctor"):
-    checks = ask(host, command, FOUND_A_FAULT)
-    return " ".join(f"{it['finding']}: {it['fix']}" for it in checks if it["level"] == "fault")
+from support.tool import PATIENT, as_nobody, ask, serving
 
 
 @pytest.mark.on("cx3-mixed")
@@ -59,6 +51,11 @@ def test_status_shows_mad_queues_and_escapes_a_description(hosts):
     assert "a\\u{1b}[2Jb" in text and "\033" not in text
     queues = ask(host, "rust-ib status")["mad_queues"][0]
     assert (queues["command"], queues["dropped"]) == ("opensm", 0) and "qp1_receive" in queues
+    assert "Not shown" not in text
+
+    theirs = f"{as_nobody(host)} status"
+    assert "MAD queues:\nNot shown: those of other users' processes" in host.run(theirs)
+    assert list(ask(host, theirs)["not_shown"]) == ["mad_queues"]
 
 
 @pytest.mark.on("mixed", only=True)
@@ -72,54 +69,13 @@ def test_ping_and_stats_work_with_either_transport(hosts):
 @pytest.mark.on("stock-single")
 def test_an_ordinary_user_can_watch_and_ping(hosts):
     (host,) = hosts
-    host.run("cp build/bin/rust-ib /tmp")
-    tool = f"{AS_NOBODY} /tmp/rust-ib"
+    tool = as_nobody(host)
     pinging = host.start(f"exec {tool} ping {ADDR2} -I {ADDR1} -c 100000 -i 0.01")
     pinging.expect("answered")
     lines = host.run(f"{tool} stats --watch=0.5 --count 4 --json").splitlines()
     pinging.kill()
     rates = [{it["counter"]: it["per_second"] for it in json.loads(line)} for line in lines]
     assert len(rates) == 4 and any(each.get("recv_ping") for each in rates)
-    text = host.run(f"{tool} status")
-    assert ADDR2 in text and "Details need root" in text
-
-
-@pytest.mark.on("stock-single")
-def test_doctor_names_the_module_the_namespace_and_the_address(hosts):
-    (host,) = hosts
-    assert {it["level"] for it in ask(host, f"rust-ib doctor {ADDR2} -W 180")} == {"ok"}
-    assert "initial network namespace" in faults(host, "unshare --net rust-ib doctor")
-    assert "not an RDMA address" in faults(host, "rust-ib doctor 127.0.0.1")
-    assert "no route to 198.51.100.1" in faults(host, "rust-ib doctor 198.51.100.1")
-
-    host.run("ip link add spare type veth; rdma link add rxe9 type rxe netdev spare")
-    assert "ip link set spare up" in ask(host, "rust-ib doctor")[-1]["fix"]
-    host.run("ip link set spare up; ip link set veth0 up")
-    eventually(lambda: "no address on spare" in host.run("rust-ib doctor"), "the port is up")
-    host.run("rdma link del rxe9; ip link del spare")
-
-    host.unload()
-    assert "rust_ib is not loaded" in faults(host)
-    host.run(host.load_command("rds=0"))
-    assert "remove rds=0" in faults(host)
-    host.run(f"{host.UNLOAD}; modprobe rds_rdma")
-    assert "rds_rdma holds the slot" in host.run("rust-ib doctor")
-
-
-@pytest.mark.slow
-@pytest.mark.last
-@pytest.mark.on("cx3")
-def test_doctor_names_the_peer_the_cable_and_the_manager(hosts):
-    manager, host = hosts
-    manager.unload()
-    assert "does not answer an RDS ping" in faults(host, f"rust-ib doctor {ADDR1} -W 1")
-    assert ask(host, f"rust-ib ping {ADDR1} -c 1 -W 0.2", FOUND_A_FAULT)["answered"] == 0
-
-    manager.stop_manager()
-    host.model("link node2 1 down")
-    eventually(lambda: host.start("rust-ib doctor").wait(), "the link is down")
-    assert "port 1 is down" in faults(host)
-    host.model("link node2 1 up")
-    eventually(lambda: "no subnet manager" in faults(host), "the link is back")
-    manager.restore_adapter()
-    host.reach(manager)
+    connections = ask(host, f"{tool} status")["connections"]
+    assert connections and all(it["tx_messages"] for it in connections)
+    assert "Not shown: those over RDMA" in host.run("unshare --net rust-ib status")

@@ -4,6 +4,7 @@
 import re
 
 import pytest
+import yaml
 
 from rig.paths import CHECKOUT
 
@@ -74,3 +75,32 @@ def test_the_page_and_the_headers_give_each_ioctl_the_same_name():
     # The kernel's own header declares those of ib_umad.
     ours = [row for row in rows("Ioctls") if not row[0].startswith("IB_USER_MAD_")]
     assert {row[0]: {int(row[1], 0)} for row in ours} == declared
+
+
+def test_all_descriptions_of_the_netlink_family_agree():
+    def numbered(names, first=1):
+        return {name.replace("-", "_").upper(): at for at, name in enumerate(names, first)}
+
+    def snake(name):
+        return re.sub(r"(?<!^)(?=[A-Z])", "_", name).upper()
+
+    spec = yaml.safe_load((CHECKOUT / "Documentation/rust_ib.yaml").read_text())
+    states, features = (it["entries"] for it in spec["definitions"])
+    lists = {"CMD": spec["operations"]["list"]}
+    lists |= {f"A_{it['name'].upper()}": it["attributes"] for it in spec["attribute-sets"]}
+    groups = {name: numbered(it["name"] for it in items) for name, items in lists.items()}
+
+    page = (CHECKOUT / "Documentation/netlink.rst").read_text()
+    assert re.findall(r"^``(\w+)``  ", page, re.MULTILINE) == [
+        n for g in groups.values() for n in g
+    ]
+
+    groups["STATE"] = numbered(states, 0)
+    groups["FEATURE"] = {name: 1 << bit for name, bit in numbered(features, 0).items()}
+    header = (CHECKOUT / "include/uapi/rust_ib_netlink.h").read_text()
+    assert {name: int(value) for name, value in re.findall(r"RUST_IB_(\w+) = (\d+)", header)} == {
+        f"{group}_{name}": value for group, items in groups.items() for name, value in items.items()
+    }
+    rust = (CHECKOUT / "rust/proto/rds/netlink.rs").read_text()
+    enums = [re.findall(r"(\w+) = (\d+),", it) for it in rust.split("pub enum")[1:]]
+    assert [{snake(k): int(v) for k, v in it} for it in enums] == list(groups.values())

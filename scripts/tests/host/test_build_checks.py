@@ -86,14 +86,16 @@ def needs(module):
     return set(depends), {name for name in symbols.split() if name.startswith("rds_")}
 
 
-def test_the_module_can_be_built_without_the_transport():
+def test_the_module_can_be_built_without_the_transport_and_tracepoints():
     kernel = kernels.stock()
     output = paths.BUILD / f"no-rds-{kernel.kdir.name}"
-    switch = ("CONFIG_RUST_IB_RDS=n", "RDS_HEADERS=/absent")
+    switch = ("CONFIG_RUST_IB_RDS=n", "RDS_HEADERS=/absent", "CONFIG_RUST_IB_TRACE=n")
     subprocess.run(build.kbuild(kernel, output, *switch), check=True)
     depends, rds_symbols = needs(output / "rust_ib.ko")
     assert "ib_core" in depends and "rds" not in depends and not rds_symbols
     assert "net/rds" not in (output / "rust/bindings/.shims.o.cmd").read_text()
+    assert b"__tracepoint_rust_ib" not in (output / "rust_ib.ko").read_bytes()
 
+    assert b"__tracepoint_rust_ib" in build.module(kernel).read_bytes()
     depends, rds_symbols = needs(build.module(kernel))
     assert "rds" in depends and "rds_trans_register" in rds_symbols

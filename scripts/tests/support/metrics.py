@@ -25,7 +25,7 @@ class Metrics:
     def labels(self, name):
         return [labels for found, labels, _ in self.samples if found == name]
 
-    def __call__(self, name, **labels):
+    def __call__(self, name, /, **labels):
         """The value of the one sample that has these labels."""
         matches = (it for it in self.samples if it[0] == name and labels.items() <= it[1].items())
         ((_, _, value),) = matches

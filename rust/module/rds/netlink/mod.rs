@@ -71,14 +71,15 @@ impl Handler for Commands {
 /// Resets it once that fails no operation.
 fn request_reset(conn: Conn<'_>) -> Result {
     if conn.state() != State::Up {
-        // This keeps it from coming up meanwhile. Its holder may be waiting for a failed adapter.
-        let _control = conn.peer().control.try_lock().ok_or(EAGAIN)?;
-        if conn.state() != State::Up {
-            conn.restart(Cause::Requested);
-            return Ok(());
-        }
+        conn.0.hurry();
+        return Ok(());
     }
-    let after = match &mut *conn.peer().route.lock() {
+    let peer = conn.peer();
+    let after = match &mut *peer.route.lock() {
+        // Its operation would fail, and rds_rdma does not reconnect while it has a live MR.
+        Some(Route::Wire(sender)) if !sender.pauses_peer() && peer.traffic.has_peer_used_rdma() => {
+            return Err(EBUSY)
+        }
         Some(Route::Wire(sender)) => sender.request_reset(&conn),
         Some(Route::Local(sender)) => {
             sender.request_ticks = REQUEST_SECONDS;

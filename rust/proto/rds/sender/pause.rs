@@ -39,6 +39,11 @@ impl<Q: RdmaQueue> Sender<Q> {
         self.pursue_request(connection)
     }
 
+    /// Whether the peer's operations pause too.
+    pub fn pauses_peer(&self) -> bool {
+        self.talk.is_agreed
+    }
+
     /// Whether such a request waits.
     pub fn is_reset_requested(&self) -> bool {
         self.talk.request_ticks != 0

@@ -22,7 +22,8 @@ use std::{
 /// Reset the connections to a peer, and wait until they are up again
 ///
 /// It needs root. A reset waits a few seconds for the RDMA operations that are under way, so that
-/// no message is lost. The exit status is 3 if a connection stays busy or does not come back.
+/// no message is lost. The exit status is 3 if that cannot be ensured, or a connection does not come
+/// back.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   rust-ib reset 192.0.2.2
@@ -36,7 +37,7 @@ pub struct Arguments {
     /// Only those with this type of service
     #[arg(long)]
     tos: Option<u8>,
-    /// Do not wait for RDMA operations and atomics. Those under way fail, with their messages
+    /// Reset at once. RDMA operations and atomics that are under way fail, with their messages
     #[arg(long)]
     force: bool,
     /// Time to wait for the connections to come back
@@ -56,6 +57,7 @@ enum Outcome {
     Reconnected,
     StillDown,
     Busy,
+    Refused,
     WasDown,
 }
 
@@ -86,6 +88,10 @@ impl Outcome {
             Self::Busy => {
                 "not reset, since RDMA operations are under way; --force fails them".into()
             }
+            Self::Refused => "not reset, since the peer uses RDMA and cannot be asked to pause; \
+                              --force may fail its operations, and rds_rdma then stays down until \
+                              its programs free their registrations"
+                .into(),
             Self::WasDown => "was not up".into(),
         }
     }
@@ -151,30 +157,42 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         "there is no such connection to {}; see `rust-ib status`",
         arguments.peer
     );
+    let mut refused = Vec::new();
     for (&id, connection) in &chosen {
         match family.reset(id, arguments.force) {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 bail!("only root may reset a connection")
             }
+            Err(error) if error.kind() == ErrorKind::ResourceBusy => refused.push(id),
             result => result.with_context(|| format!("resetting {connection}"))?,
         }
     }
 
-    let outcomes = await_outcomes(&family, &chosen, arguments.timeout)?;
+    let mut outcomes = await_outcomes(&family, &chosen, arguments.timeout)?;
+    for (connection, outcome) in &mut outcomes {
+        if refused.contains(&health(connection).id) {
+            *outcome = Outcome::Refused;
+        }
+    }
     if arguments.json {
-        let row = |(it, outcome): &(Connection, Outcome)| json!({"local": it.local, "remote": it.remote, "tos": it.tos, "outcome": outcome});
+        let row = |(it, outcome): &(Connection, Outcome)| {
+            let Connection {
+                local, remote, tos, ..
+            } = it;
+            json!({"local": local, "remote": remote, "tos": tos, "outcome": outcome})
+        };
         table::print_json(&Vec::from_iter(outcomes.iter().map(row)))?;
     } else {
         for (connection, outcome) in &outcomes {
             writeln!(io::stdout(), "{connection}: {}", outcome.text(connection))?;
         }
     }
-    let is_bad = |it: &&(_, Outcome)| matches!(it.1, Outcome::Busy | Outcome::StillDown);
+    let is_bad = |it: &&(_, Outcome)| !matches!(it.1, Outcome::Reconnected | Outcome::WasDown);
     let bad = outcomes.iter().filter(is_bad).count();
     ensure!(
         bad == 0,
         Finding(format!(
-            "{bad} of {} stayed busy or did not come back",
+            "{bad} of {} could not be reset safely, or did not come back",
             outcomes.len()
         ))
     );

@@ -106,7 +106,7 @@ impl Peer {
         self.connection.trace(format_args!("is asked to reset"));
         match self.state() {
             State::Up => self.follow(self.with_sender(|sender| sender.request_reset(self))),
-            _ => self.restart(Cause::Requested),
+            _ => self.connection.hurry(),
         }
     }
 
