@@ -9,6 +9,7 @@ use anyhow::{anyhow, ensure, Context, Result};
 use clap::{value_parser, Args, Parser, ValueEnum};
 
 use crate::fabric::burst::{Burst, Message, Trap};
+use crate::fabric::cable::Cable;
 use crate::fabric::faults::{Hold, Loss};
 use crate::fabric::node::NodeCounters;
 use crate::fabric::traffic::Traffic;
@@ -66,6 +67,13 @@ pub enum Command {
         #[command(flatten)]
         port: PortName,
         state: LinkState,
+    },
+    /// Replace the cable of a port with a faulty one, or without options with a sound one
+    Cable {
+        #[command(flatten)]
+        port: PortName,
+        #[command(flatten)]
+        cable: Cable,
     },
     /// Lose a share of the packets that leave a port; 0 ends the loss
     Drop {
@@ -170,6 +178,9 @@ impl Model {
             Command::Link { port, state } => self
                 .fabric
                 .set_plugged(self.linked_port(&port)?, state == LinkState::Up),
+            Command::Cable { port, cable } => {
+                self.fabric.replace_cable(self.linked_port(&port)?, cable);
+            }
             Command::Drop {
                 port,
                 percent,

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Loss, delay and holds that a test imposes on the packets that leave a port.
+//! Loss, delay and holds that a test imposes on the packets that leave a port, and its cable.
 
 use std::time::Duration;
 
+use super::cable::Cable;
 use super::traffic::Traffic;
 use super::transit::Transit;
 use crate::agenda::Time;
@@ -58,6 +59,8 @@ pub struct Faults {
     pub loss: Loss,
     pub hold: Option<Hold>,
     pub delay: Duration,
+    /// The same at both ends of a link.
+    pub cable: Cable,
     last_arrival: Time,
 }
 

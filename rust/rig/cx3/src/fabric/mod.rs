@@ -3,6 +3,7 @@
 //! The subnet: nodes, the links between them, and the packets on their way.
 
 pub mod burst;
+pub mod cable;
 mod directed;
 pub mod faults;
 mod forwarding;
@@ -29,6 +30,7 @@ use crate::agenda::{Agenda, Time};
 use crate::packet::Packet;
 use crate::strict::Strictness;
 use burst::{Burst, Trap};
+use cable::Cable;
 use node::{Node, ADAPTER_CAPABILITIES};
 use port::{Port, State};
 use topology::Topology;
@@ -122,6 +124,16 @@ impl Fabric {
         self.train(port);
     }
 
+    /// Swaps the cable of `port` for another, over which the link trains again.
+    pub fn replace_cable(&mut self, port: PortId, cable: Cable) {
+        let now = self.now;
+        for end in [Some(port), self[port].peer].into_iter().flatten() {
+            self[end].count_symbol_errors(now);
+            self[end].faults.cable = cable;
+        }
+        self.retrain(port);
+    }
+
     /// Brings the link of `port` up or down, as its two ends allow.
     fn train(&mut self, port: PortId) {
         let possible =
@@ -147,7 +159,9 @@ impl Fabric {
 
     fn set_link_state(&mut self, port: PortId, state: State) {
         let Some(peer) = self[port].peer else { return };
+        let now = self.now;
         for end in [port, peer] {
+            self[end].count_symbol_errors(now);
             self.set_port_state(end, state);
             self[end].counters.link_downed += u64::from(state == State::Down);
         }

@@ -35,7 +35,8 @@ layout! {
 layout! {
     struct Narrow: 40 bytes {
         selection: Selection,
-        _signal_errors: [u8; 3],
+        symbol_errors: U16,
+        _link_recoveries: u8,
         link_downed: u8,
         receive_errors: U16,
         _remote_errors: U16,
@@ -80,6 +81,7 @@ impl PortCounters {
 
     fn narrow(&mut self, selection: Selection, cleared: u16) -> Narrow {
         let errors = [
+            (0, &mut self.symbol_errors),
             (2, &mut self.link_downed),
             (3, &mut self.receive_errors),
             (5, &mut self.relay_errors),
@@ -94,6 +96,7 @@ impl PortCounters {
         let saturated_byte = |count| u8::try_from(count).unwrap_or(u8::MAX);
         Narrow {
             selection,
+            symbol_errors: saturated(self.symbol_errors),
             link_downed: saturated_byte(self.link_downed),
             receive_errors: saturated(self.receive_errors),
             relay_errors: saturated(self.relay_errors),
@@ -146,7 +149,12 @@ impl Fabric {
                 capabilities: HAS_WIDE_COUNTERS.into(),
                 response_time: u32::from(RESPONSE_TIME).into(),
             })),
-            PORT_COUNTERS => Ok(overlay(&self[port?].counters.narrow(selection, cleared))),
+            PORT_COUNTERS => {
+                let now = self.now;
+                let port = &mut self[port?];
+                port.count_symbol_errors(now);
+                Ok(overlay(&port.counters.narrow(selection, cleared)))
+            }
             PORT_COUNTERS_EXTENDED => Ok(overlay(&self[port?].counters.wide(selection, cleared))),
             _ => Err(Status::UnsupportedAttribute),
         }

@@ -4,10 +4,12 @@
 
 use std::collections::HashMap;
 
+use super::cable::Cable;
 use super::faults::Faults;
 use super::mad::{Block, PortInfo, Status};
 use super::port_counters::PortCounters;
 use super::PortId;
+use crate::agenda::Time;
 use crate::layout::{overlay, FromZeros, U16, U64};
 use crate::packet::{mtu_bytes, Gid, Lid, DEFAULT_PKEY, FIRST_MULTICAST_LID};
 
@@ -22,8 +24,6 @@ pub const WIDTHS_1X_4X: u8 = 0b011;
 /// The encoding of "virtual lanes 0 to 7".
 pub const EIGHT_VLS: u8 = 4;
 
-const WIDTH_4X: u8 = 0b010;
-const SPEED_QDR: u8 = 0b100;
 const SPEEDS_UP_TO_QDR: u8 = 0b111;
 const ARBITRATION_ENTRIES: u8 = 8;
 /// An agent answers within 4.096 us times two to this power.
@@ -76,6 +76,8 @@ pub struct Port {
     /// share out, so it only keeps them.
     pub vl_tables: HashMap<(u16, u32), Block>,
     pub counters: PortCounters,
+    /// Until when its symbol errors have been counted.
+    counted: Time,
     pub faults: Faults,
 }
 
@@ -86,7 +88,6 @@ impl Port {
         info.capabilities.set(capabilities);
         info.width_enabled = WIDTHS_1X_4X;
         info.width_supported = WIDTHS_1X_4X;
-        info.width_active = WIDTH_4X;
         info.arbitration_capacity = [ARBITRATION_ENTRIES; 2];
         info.mtu_capacity = MTU_4096;
         info.guid_capacity = GUIDS as u8;
@@ -94,7 +95,6 @@ impl Port {
         PortInfo::SPEED_SUPPORTED
             .set_in_byte(&mut info.speed_supported_and_state, SPEEDS_UP_TO_QDR);
         PortInfo::SPEED_ENABLED.set_in_byte(&mut info.speed_active_and_enabled, SPEEDS_UP_TO_QDR);
-        PortInfo::SPEED_ACTIVE.set_in_byte(&mut info.speed_active_and_enabled, SPEED_QDR);
         PortInfo::LINK_DOWN_DEFAULT
             .set_in_byte(&mut info.physical_and_default_state, physical::POLLING);
         PortInfo::NEIGHBOR_MTU.set_in_byte(&mut info.neighbor_mtu_and_manager_sl, MTU_4096);
@@ -112,6 +112,7 @@ impl Port {
             pkey_capacity,
             vl_tables: HashMap::new(),
             counters: PortCounters::default(),
+            counted: Time::ZERO,
             faults: Faults::default(),
         }
     }
@@ -130,6 +131,16 @@ impl Port {
 
     pub fn can_link(&self) -> bool {
         self.opened && !self.unplugged && !self.disabled
+    }
+
+    /// Brings the counter up to date. A link receives symbols even while it is idle.
+    pub fn count_symbol_errors(&mut self, now: Time) {
+        let rate = u128::from(self.faults.cable.symbol_errors);
+        let until = |time: Time| (time.as_micros() * rate / 1_000_000) as u64;
+        if self.state != State::Down {
+            self.counters.symbol_errors += until(now) - until(self.counted);
+        }
+        self.counted = now;
     }
 
     pub fn guid(&self) -> u64 {
@@ -181,6 +192,10 @@ impl Port {
         };
         let mut info = self.info;
         info.local_port = arrival;
+        // Every port enables all that it supports, so only the cable limits a link.
+        let Cable { width, speed, .. } = self.faults.cable;
+        info.width_active = width as u8;
+        PortInfo::SPEED_ACTIVE.set_in_byte(&mut info.speed_active_and_enabled, speed as u8);
         PortInfo::STATE.set_in_byte(&mut info.speed_supported_and_state, self.state as u8);
         PortInfo::PHYSICAL_STATE.set_in_byte(&mut info.physical_and_default_state, physical);
         info

@@ -19,6 +19,7 @@ impl Volume {
 
 #[derive(Default)]
 pub struct PortCounters {
+    pub symbol_errors: u64,
     pub link_downed: u64,
     pub receive_errors: u64,
     pub relay_errors: u64,

@@ -7,6 +7,7 @@ mod partitions;
 use std::time::Duration;
 
 use super::burst::{Burst, Message, Trap};
+use super::cable::{Speed, Width};
 use super::mad::{class, method, Mad, PortInfo, SwitchInfo};
 use super::port::State;
 use super::sma::Attribute;
@@ -136,6 +137,30 @@ impl Subnet {
         );
         self.settle().into_iter().map(|(port, _)| port).collect()
     }
+}
+
+#[test]
+fn a_faulty_cable_retrains_both_ends_and_counts_errors_only_while_it_links() {
+    let mut fabric = Subnet::configured().0;
+    let cable = Cable {
+        width: Width::X1,
+        speed: Speed::Ddr,
+        symbol_errors: 30,
+    };
+    fabric.now += Duration::from_secs(5);
+    fabric.replace_cable(NODE2, cable);
+    let ends = [NODE2, fabric[NODE2].peer.unwrap()];
+    for end in ends {
+        let info = fabric[end].report(end.number);
+        assert_eq!(fabric[end].state, State::Initialize);
+        assert_eq!((info.width_active, info.width_enabled), (1, 3));
+        assert_eq!(info.speed_active_and_enabled, 0x27);
+    }
+    for plugged in [false, true] {
+        fabric.now += Duration::from_secs(2);
+        fabric.set_plugged(NODE2, plugged);
+    }
+    assert_eq!(ends.map(|end| fabric[end].counters.symbol_errors), [60; 2]);
 }
 
 #[test]
