@@ -231,7 +231,7 @@ impl PortInfo {
         subnet_timeout, set_subnet_timeout: reregister_and_timeout[4, 0];
         physical_error_threshold, set_physical_error_threshold: error_thresholds[7, 4];
         overrun_threshold, set_overrun_threshold: error_thresholds[3, 0];
-        extended_speed_active: extended_speeds[7, 4];
+        extended_speed_active, set_extended_speed_active: extended_speeds[7, 4];
         extended_speed_supported, set_extended_speed_supported: extended_speeds[3, 0];
         extended_speed_enabled, set_extended_speed_enabled: extended_enabled[4, 0];
     }
@@ -273,6 +273,22 @@ impl PortInfo {
             (8, _) => 100_000,
             _ => 0,
         }
+    }
+}
+
+attribute! {
+    SmInfo = 0x20, 21 bytes {
+        pub guid: U64,
+        pub key: U64,
+        pub activity: U32,
+        priority_and_state: u8,
+    }
+}
+
+impl SmInfo {
+    bits! {
+        priority, set_priority: priority_and_state[7, 4];
+        state, set_state: priority_and_state[3, 0];
     }
 }
 

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! Reading attributes by directed route, one at a time.
+//! Reading attributes by directed route or by LID, one at a time.
 
 use crate::{
     attribute::Attribute,
     smp::{method, Class, Common, Smp},
-    Agent, Batch, Port, Route,
+    Agent, Batch, Port, Route, UmadHeader,
 };
 use anyhow::{Context, Result};
 use std::{
@@ -38,7 +38,8 @@ impl error::Error for QueryError {}
 /// It serves no requests, so it can run beside a subnet manager.
 pub struct Querier {
     port: Port,
-    agent: u32,
+    directed_agent: u32,
+    lid_routed_agent: u32,
     transaction: u32,
     batch: Batch,
     pub m_key: u64,
@@ -50,14 +51,18 @@ pub struct Querier {
 
 impl Querier {
     pub fn new(mut port: Port) -> Result<Self> {
-        let agent = port.register(&Agent {
-            class: Class::DIRECTED_ROUTE,
-            class_version: Smp::CLASS_VERSION,
-            methods: &[],
-            rmpp: false,
-        });
+        let mut register = |class| {
+            let agent = port.register(&Agent {
+                class,
+                class_version: Smp::CLASS_VERSION,
+                methods: &[],
+                rmpp: false,
+            });
+            agent.context("cannot register for subnet management packets")
+        };
         Ok(Self {
-            agent: agent.context("cannot register for directed-route packets")?,
+            directed_agent: register(Class::DIRECTED_ROUTE)?,
+            lid_routed_agent: register(Class::LID_ROUTED)?,
             port,
             transaction: 0,
             batch: Batch::default(),
@@ -73,10 +78,24 @@ impl Querier {
 
     /// The modifier is a port's number for `PortInfo`, and otherwise mostly 0.
     pub fn get<A: Attribute>(&mut self, route: &Route, modifier: u32) -> Result<A, QueryError> {
-        let mut request = Smp::directed(route, method::GET, A::ID, modifier);
+        let request = Smp::directed(route, method::GET, A::ID, modifier);
+        self.query(Batch::directed(self.directed_agent, 0), request)
+    }
+
+    /// The same, along the routes that a manager has set.
+    pub fn get_by_lid<A: Attribute>(&mut self, lid: u16, modifier: u32) -> Result<A, QueryError> {
+        let to = UmadHeader {
+            id: self.lid_routed_agent,
+            lid: lid.into(),
+            ..UmadHeader::default()
+        };
+        self.query(to, Smp::lid_routed(method::GET, A::ID, modifier))
+    }
+
+    fn query<A: Attribute>(&mut self, to: UmadHeader, mut request: Smp) -> Result<A, QueryError> {
         request.m_key.set(self.m_key);
         for _ in 0..=self.retries {
-            match self.ask(request).map_err(QueryError::Port)? {
+            match self.ask(to, request).map_err(QueryError::Port)? {
                 Some(answer) if answer.status() == 0 => return Ok(answer.value()),
                 Some(answer) => return Err(QueryError::Refused(answer.status())),
                 None => {}
@@ -85,12 +104,12 @@ impl Querier {
         Err(QueryError::NoAnswer)
     }
 
-    fn ask(&mut self, mut request: Smp) -> io::Result<Option<Smp>> {
+    fn ask(&mut self, to: UmadHeader, mut request: Smp) -> io::Result<Option<Smp>> {
         self.transaction = self.transaction.wrapping_add(1);
         request.header.transaction.set(self.transaction.into());
         let timeout_ms = self.timeout.as_millis().clamp(1, 60_000) as u32;
         self.batch.clear();
-        (self.batch).push(Batch::directed(self.agent, timeout_ms), request.as_bytes());
+        (self.batch).push(UmadHeader { timeout_ms, ..to }, request.as_bytes());
         let mut sent = Ok(());
         (self.port).send(&mut self.batch, |_, _, error| sent = Err(error));
         sent?;

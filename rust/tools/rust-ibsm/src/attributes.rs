@@ -12,6 +12,8 @@ use zerocopy::{
     FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned,
 };
 
+pub use mad_port::attribute::SmInfo;
+
 pub const LINEAR_TABLE: u16 = 0x19;
 pub const MULTICAST_TABLE: u16 = 0x1b;
 /// In a linear table: the LID has no port.
@@ -57,22 +59,6 @@ attribute! {
         pub speed_supported: U32,
         pub speed_enabled: U32,
         pub speed_active: U32,
-    }
-}
-
-attribute! {
-    SmInfo = 0x20, 21 bytes {
-        pub guid: U64,
-        pub key: U64,
-        pub activity: U32,
-        priority_and_state: u8,
-    }
-}
-
-impl SmInfo {
-    bits! {
-        priority, set_priority: priority_and_state[7, 4];
-        state, set_state: priority_and_state[3, 0];
     }
 }
 
