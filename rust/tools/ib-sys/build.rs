@@ -30,6 +30,21 @@ fn main() {
             &format!("--with-derive-custom={from_kernel}=FromBytes,Immutable"),
         ],
     );
+    let requests = "rdma_ucm_(cmd_hdr|create_id|resolve_addr|resolve_route|get_event)";
+    generate(
+        "ucma",
+        "linux-libc-dev",
+        &[
+            &format!("--allowlist-type={requests}|rdma_ucm_(create_id_resp|event_resp|port_space)"),
+            "--allowlist-var=RDMA_USER_CM_CMD_.*",
+            "--no-prepend-enum-name",
+            "--opaque-type=__kernel_sockaddr_storage",
+            &format!(
+                "--with-derive-custom={requests}|__kernel_sockaddr_storage=IntoBytes,Immutable"
+            ),
+            "--with-derive-custom=__kernel_sockaddr_storage=FromBytes",
+        ],
+    );
     generate(
         "umad",
         "libibumad-dev",

@@ -12,6 +12,13 @@ pub mod rds {
     include!(concat!(env!("OUT_DIR"), "/rds.rs"));
 }
 
+/// `<rdma/rdma_user_cm.h>`.
+pub mod ucma {
+    use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+    include!(concat!(env!("OUT_DIR"), "/ucma.rs"));
+}
+
 /// `<infiniband/umad.h>`. The library is loaded at run time, so a program starts without it.
 pub mod umad {
     include!(concat!(env!("OUT_DIR"), "/umad.rs"));

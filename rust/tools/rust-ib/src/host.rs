@@ -5,13 +5,13 @@
 use serde::Serialize;
 use std::{
     collections::BTreeMap,
-    fs,
-    net::IpAddr,
+    fmt, fs,
+    net::{IpAddr, Ipv6Addr},
     path::{Path, PathBuf},
 };
 
 const DEVICES: &str = "/sys/class/infiniband";
-const INTERFACES: &str = "/sys/class/net";
+pub const INTERFACES: &str = "/sys/class/net";
 
 /// Empty if it cannot be read: devices come and go, and drivers differ in what they have.
 pub fn read(file: impl AsRef<Path>) -> String {
@@ -19,7 +19,7 @@ pub fn read(file: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&bytes).trim_end().into()
 }
 
-fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
+pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<_> = entries
         .map(|it| it.file_name().to_string_lossy().into())
@@ -92,18 +92,54 @@ fn label(text: &str) -> String {
     text.rsplit(": ").next().unwrap_or_default().into()
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Port {
     pub device: String,
     pub port: u8,
     pub link_layer: String,
     pub state: String,
     pub physical: String,
-    rate: String,
+    pub rate: String,
     pub lid: Option<u16>,
-    manager_lid: Option<u16>,
+    pub manager_lid: Option<u16>,
     pub interfaces: Vec<String>,
     pub addresses: Vec<IpAddr>,
+}
+
+/// Of a file such as `lid` or `pkey`.
+pub fn read_hex(file: impl AsRef<Path>) -> Option<u16> {
+    u16::from_str_radix(read(file).trim_start_matches("0x"), 16).ok()
+}
+
+impl Port {
+    pub fn is_infiniband(&self) -> bool {
+        self.link_layer == "InfiniBand"
+    }
+
+    pub fn adapter_folder(&self) -> PathBuf {
+        Path::new(DEVICES).join(&self.device)
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.adapter_folder().join(format!("ports/{}", self.port))
+    }
+
+    /// On InfiniBand, the subnet prefix and then the port's GUID.
+    pub fn gid(&self) -> u128 {
+        let gid = read(self.folder().join("gids/0")).parse();
+        gid.map_or(0, Ipv6Addr::to_bits)
+    }
+
+    /// `None` if the adapter does not tell.
+    pub fn counter(&self, name: &str) -> Option<u64> {
+        read(self.folder().join("counters").join(name)).parse().ok()
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} port {}", self.device, self.port)
+    }
 }
 
 /// The network interfaces whose addresses lead to a port.
@@ -137,10 +173,7 @@ pub fn ports() -> Vec<Port> {
         {
             let folder = parent.join(port.to_string());
             let attribute = |name| read(folder.join(name));
-            let lid = |name| {
-                let lid = u16::from_str_radix(attribute(name).trim_start_matches("0x"), 16);
-                lid.ok().filter(|&lid| !matches!(lid, 0 | u16::MAX))
-            };
+            let lid = |name| read_hex(folder.join(name)).filter(|&it| !matches!(it, 0 | u16::MAX));
             let interfaces = interfaces_of(&folder);
             // An alias such as ib0:1 is the same interface.
             let is_ours = |name: &str| {
