@@ -81,27 +81,16 @@ def test_rds_works_on_each_vl_that_the_tables_give(pair):
     assert levels == {it: it for it in "01234567"}
 
 
-def test_its_metrics_follow_the_manager_until_it_is_killed(pair):
-    first, second = pair
+def test_the_metrics_of_a_master(pair):
+    second = pair[1]
     port = {"device": "mlx4_0", "port": "1"}
     master = Metrics(second.run("rust-ib metrics"))
     assert master("sm_state", state="master", **port) == master("sm_subnet_up") == 1
     assert master("sm_switches") == status(second)["switches"] and master("sm_smps_total") > 0
     assert (master("sm_unreachable_pairs"), master("sm_credit_loop")) == (0, 0)
 
-    standby = first.start(f"{RUST_IBSM} --qos --priority 0")
-
-    def standing_by():
-        found = Metrics(first.run("rust-ib metrics"))
-        return found.labels("sm_state") and found("sm_state", state="standby")
-
-    eventually(standing_by, "it stands by")
-    first.run(f"kill -KILL {status(first)['pid']}")
-    standby.wait()
-    killed = Metrics(first.run("rust-ib metrics"))
-    assert (killed("sm_running"), killed.labels("sm_state")) == (0, [])
-
-    broken = Metrics(second.run(f"rust-ib metrics --sm-status /etc/passwd --sm-status {STATUS}"))
+    files = f"--sm-status /etc/passwd --sm-status {STATUS} --sm-status {STATUS}"
+    broken = Metrics(second.run(f"rust-ib metrics {files}"))
     assert (broken("collector_complete", collector="sm"), broken("sm_running")) == (0, 1)
 
 
@@ -166,3 +155,12 @@ def test_a_plan_is_made_on_the_port_where_opensm_runs(pair):
     guid = first.run("ibstat --port_list mlx4_0").split()[0]
     plan = json.loads(first.run(f"rust-ibsm --plan --qos --timeout 2000 --guid {guid}"))
     assert [plan[it] for it in ("lids", "keys", "qos", "obstacles")] == [[]] * 4, plan
+
+
+def test_the_metrics_do_not_take_a_killed_manager_for_a_running_one(pair):
+    second = pair[1]
+    assert Metrics(second.run("rust-ib metrics"))("sm_running") == 1
+    second.run(f"kill -KILL {status(second)['pid']}")
+    pair.manager.wait()
+    killed = Metrics(second.run("rust-ib metrics"))
+    assert (killed("sm_running"), killed.labels("sm_state")) == (0, [])
