@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from rig.paths import CHECKOUT
 from rig.waiting import eventually
 from support.endpoint import endpoint
 from support.hosts import NO_TIMEOUTS
@@ -13,13 +14,14 @@ from support.tool import shown
 from support.traffic import free_ports
 
 TRACING = "/sys/kernel/tracing"
+MOUNT = f"mountpoint -q {TRACING} || mount -t tracefs none {TRACING}"
 
 
 @contextmanager
 def traced(host):
     """Yields a function that gives the fields of one event's records so far."""
     host.run(
-        f"mountpoint -q {TRACING} || mount -t tracefs none {TRACING}; cd {TRACING};"
+        f"{MOUNT}; cd {TRACING};"
         "echo 1024 > buffer_size_kb; : > trace; echo 1 > events/rust_ib/enable"
     )
 
@@ -68,6 +70,26 @@ def test_a_connection_can_be_followed_from_its_states_to_its_work_requests(hosts
     before = len(records("post_send"))
     ours.ping(peer)
     assert len(records("post_send")) == before
+
+
+@pytest.mark.on("cx3", fresh=False)
+def test_the_manuals_example_shows_why_a_connection_was_reset(hosts):
+    ours, peer = hosts
+    hosts.reload("failover=0 path_retry=1 packet_lifetime=16")
+    page = (CHECKOUT / "Documentation/tracing.rst").read_text()
+    commands = re.findall(r"^    ((?:cd|echo) .*)", page, re.MULTILINE)
+    ours.ping(peer)
+    ours.run("; ".join(["set -e", MOUNT, f": > {TRACING}/trace", *commands]))
+    peer.model("drop node2 1 100 --only data")
+    ping = ours.start(f"rds-check ping {ours.address} {peer.address}")
+    eventually(lambda: ours.run(f"cat {TRACING}/tracing_on") == "0\n", "the trigger stops it")
+    peer.model("drop node2 1 0")
+    ping.finish()
+    text = ours.run(f"cat {TRACING}/trace")
+    assert "status=RETRY_EXC_ERR" in text and "status=SUCCESS" not in text
+    assert text.endswith("was_up=1 cause=transport retry counter exceeded\n")
+    ours.run(f"""cd {TRACING}; echo '!traceoff' > events/rust_ib/rust_ib_conn_reset/trigger
+        echo 1 > tracing_on""")
 
 
 @pytest.mark.on("cx3-mad")

@@ -27,8 +27,8 @@ use std::{
 
 /// Say why RDS is not working here, and how to fix it
 ///
-/// It changes nothing and loads no module. The exit status is 3 if RDS cannot work. A faulty port or
-/// interface gives only a warning while another address works. Without root it cannot check the
+/// It changes nothing and loads no module. The exit status is 3 if RDS cannot work. A faulty port
+/// or interface gives only a warning while another address works. Without root it cannot check the
 /// width and speed of links, or probe the spare paths of failover.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
