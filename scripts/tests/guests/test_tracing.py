@@ -105,4 +105,6 @@ def test_a_mad_is_traced_out_and_back_in(hosts):
 
         assert host.start("smpquery -t 50 nodeinfo 4000").wait() != 0
         tid = records("mad_send", lid="4000")[0]["tid"]
-        assert records("mad_done", tid=tid, status="RESP_TIMEOUT_ERR")
+        # The program waits for as long as the kernel, so it may close its file first.
+        (done,) = records("mad_done", tid=tid)
+        assert done["status"] in ("RESP_TIMEOUT_ERR", "WR_FLUSH_ERR")
