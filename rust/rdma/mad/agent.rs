@@ -145,7 +145,11 @@ impl<H: MadHandler> Agent<H> {
             unsafe {
                 let lid = Source::from_raw(agent, message).ah_attr().lid;
                 let mad = (*message).recv_buf.__bindgen_anon_1.mad;
-                trace!(rust_ib_mad_recv(agent, mad.cast(), lid));
+                trace!(rust_ib_mad_recv(
+                    agent,
+                    mad.cast::<bindings::ib_mad_hdr>(),
+                    lid
+                ));
             }
         }
         // SAFETY: The context is the handler. `cause` is null or valid during the call, and so is
@@ -172,7 +176,13 @@ impl<H: MadHandler> Agent<H> {
         let (buffer, status) = unsafe { ((*completion).send_buf, (*completion).status) };
         if is_traced!(rust_ib_mad_done) {
             // SAFETY: The agent and the buffer are valid, and that starts with a header.
-            unsafe { trace!(rust_ib_mad_done(agent, (*buffer).mad.cast(), status)) };
+            unsafe {
+                trace!(rust_ib_mad_done(
+                    agent,
+                    (*buffer).mad.cast::<bindings::ib_mad_hdr>(),
+                    status
+                ))
+            };
         }
         let status = match status {
             bindings::IB_WC_SUCCESS => SendStatus::Done,

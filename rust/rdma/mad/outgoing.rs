@@ -197,7 +197,13 @@ impl<'a, H> SendMad<'a, H> {
         if is_traced!(rust_ib_mad_send) {
             let (agent, lid) = (self.agent.as_raw(), address.attr().lid);
             // SAFETY: The agent is valid, and the buffer starts with a header.
-            unsafe { trace!(rust_ib_mad_send(agent, (*self.raw).mad.cast(), lid)) };
+            unsafe {
+                trace!(rust_ib_mad_send(
+                    agent,
+                    (*self.raw).mad.cast::<bindings::ib_mad_hdr>(),
+                    lid
+                ))
+            };
         }
         let address = Arc::into_raw(address);
         // SAFETY: The buffer is ours and initialised, and the handle suits its port. Buffers are

@@ -171,7 +171,7 @@ fn fdr10_is_read_once_for_each_link_and_changed_where_it_differs() {
 fn a_link_at_fdr10_has_its_rate_whatever_the_port_shows() {
     for (active, rate) in [(0, 10_000), (1, 40_000)] {
         let mut bench = Bench::new("");
-        change(&mut bench, OWN_PORT, |it| it.set_speed_active(1));
+        bench.fabric[OWN_PORT].faults.cable.speed = fabric::cable::Speed::Sdr;
         sweep_editing(&mut bench, |it: &mut MlnxExtPortInfo| {
             it.speed_active.set(active)
         })
