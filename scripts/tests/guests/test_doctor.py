@@ -155,6 +155,7 @@ def test_it_names_the_module_the_namespace_and_the_address(hosts):
 def test_a_spare_port_and_an_uncabled_one_are_no_faults(hosts):
     ours, peer = hosts
     await_file(ours, f"{PORTS}/2/state", "ACTIVE")
+    ours.reach(peer)
     text = healthy(ours, f"{DOCTOR} {peer.address}")
     assert "port 2 is active, and needs no address" in text and "skipped" not in text
     assert "port 2 is not in use" in healthy(peer)

@@ -39,6 +39,7 @@ def test_traffic_and_a_failover_show_in_the_connection_and_the_port(hosts):
     with pulled(guests, ("node1", 1)):
         await_path(guests, "spare")
         after = metrics(ours)
+    ours.reach(peer)
     assert [after(f"connection_{it}", **ends) for it in gauges[:3]] == [1, 1, 0]
     assert after("connection_resets_total") == after("rds_ib_failover_total") > 0
     assert after("port_active", **port) == 0

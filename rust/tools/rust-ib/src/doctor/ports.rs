@@ -83,8 +83,9 @@ impl<'a> Verdict<'a> {
             Some(pkey) => fault(
                 format!("{port}: {name} has not joined its broadcast group"),
                 format!(
-                    "give partition {pkey:#06x} the flag ipoib in the subnet manager's \
-                     partitions.conf, with an MTU and a rate that this link can carry"
+                    "unless the link has just come up, give partition {pkey:#06x} the flag ipoib \
+                     in the subnet manager's partitions.conf, with an MTU and a rate that this \
+                     link can carry"
                 ),
             ),
             None => fault(
