@@ -2,46 +2,17 @@
 
 //! A check of inline receive: a queue pair sends to itself, with the plain verbs.
 
-use crate::{verbs::*, *};
+use crate::{calls::mlx4exp_create_qp, errno::checked, owned::Owned, verbs::*};
 use std::{
-    ffi::c_uint,
+    ffi::{c_int, c_uint, CStr},
     io::{Error, Result},
-    slice, thread,
+    ptr, slice, thread,
     time::{Duration, Instant},
 };
 
 const HALF: usize = 2048;
 const UNTOUCHED: u8 = 0xee;
 const TIMEOUT: Duration = Duration::from_secs(10);
-
-/// An object of libibverbs, and the function that destroys it.
-struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T) -> c_int);
-
-impl<T> Owned<T> {
-    /// # Safety
-    ///
-    /// `destroy` must be the one for `object`, which must be null or the caller's.
-    unsafe fn new(object: *mut T, destroy: unsafe extern "C" fn(*mut T) -> c_int) -> Result<Self> {
-        match object.is_null() {
-            true => Err(Error::last_os_error()),
-            false => Ok(Self(object, destroy)),
-        }
-    }
-}
-
-impl<T> Drop for Owned<T> {
-    fn drop(&mut self) {
-        // SAFETY: See `new`. Objects go in the reverse order of their making.
-        unsafe { self.1(self.0) };
-    }
-}
-
-fn checked(errno: c_int) -> Result<()> {
-    match errno {
-        0 => Ok(()),
-        _ => Err(Error::from_raw_os_error(errno)),
-    }
-}
 
 fn open(name: &str) -> Result<Owned<ibv_context>> {
     let mut count = 0;

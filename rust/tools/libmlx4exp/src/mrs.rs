@@ -3,46 +3,95 @@
 //! The MRs of contexts, so that the CPU writes only where the adapter would.
 
 use crate::{provider::theirs, table::Table, uverbs, verbs::*};
+use memmap2::MmapMut;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 use std::{
     collections::BTreeSet,
     ffi::{c_int, c_void},
-    ptr,
+    sync::{
+        atomic::{AtomicBool, Ordering::Relaxed},
+        Arc,
+    },
 };
 
-/// By a context's address and an L_Key.
-static MRS: Table<(usize, u32), Mr> = Table::new();
+/// A context's address and an L_Key.
+type Key = (usize, u32);
 
-#[derive(Clone, Copy)]
-struct Mr {
-    handle: u32,
-    /// The address of its protection domain. The kernel does not tell it.
-    pd: Option<usize>,
+/// The order of the locks is `MRS`, `CACHES`, and a cache's own.
+static MRS: Table<Key, Mr> = Table::new();
+/// By their addresses.
+static CACHES: Table<usize, Arc<SpinMutex<Window>>> = Table::new();
+/// The memory that the library has allocated for MRs, by their addresses.
+static ALLOCATED: Table<usize, MmapMut> = Table::new();
+
+/// The memory that an L_Key leads to. The default has none.
+#[derive(Clone, Copy, Default)]
+pub struct Window {
+    lkey: u32,
     /// What SGEs call its first byte.
     iova: u64,
     address: usize,
     length: u64,
+}
+
+impl Window {
+    /// The address of the first `length` bytes of `sge`, if they lie within the window.
+    #[inline(always)]
+    pub fn resolve(&self, sge: &ibv_sge, length: usize) -> Option<usize> {
+        let offset = sge.addr.wrapping_sub(self.iova);
+        let fits = offset < self.length && length as u64 <= self.length - offset;
+        (sge.lkey == self.lkey && fits).then(|| self.address + offset as usize)
+    }
+}
+
+struct Mr {
+    handle: u32,
+    /// The address of its protection domain. The kernel does not tell it.
+    pd: Option<usize>,
+    window: Window,
     is_writable: bool,
+    /// Few MRs receive inline messages, and only those need to be looked for in the caches.
+    was_cached: AtomicBool,
 }
 
 impl Mr {
-    /// The address of the first `length` bytes of `sge`, if a QP of `pd` may write them.
-    fn resolve(&self, pd: usize, sge: &ibv_sge, length: usize) -> Option<usize> {
-        let offset = sge.addr.checked_sub(self.iova)?;
-        let fits = length as u64 <= self.length.checked_sub(offset)?;
-        let is_allowed = self.is_writable && self.pd.is_none_or(|own| own == pd);
-        (fits && is_allowed).then(|| self.address + offset as usize)
-    }
-
-    /// For an MR that was registered unseen, which is taken to be an ordinary one.
-    fn assumed(handle: u32, iova: u64, length: u64) -> Self {
+    /// An ordinary MR, as one that was registered unseen is taken to be.
+    fn assumed(handle: u32, lkey: u32, iova: u64, length: u64) -> Self {
         Self {
             handle,
             pd: None,
-            iova,
-            address: iova as usize,
-            length,
+            window: Window {
+                lkey,
+                iova,
+                address: iova as usize,
+                length,
+            },
             is_writable: true,
+            was_cached: false.into(),
         }
+    }
+}
+
+/// The MR into which a QP last received. It is emptied before that MR changes.
+pub struct Cache(Arc<SpinMutex<Window>>);
+
+impl Cache {
+    pub fn new() -> Self {
+        let window = Arc::default();
+        let address = Arc::as_ptr(&window) as usize;
+        CACHES.write().insert(address, Arc::clone(&window));
+        Self(window)
+    }
+
+    #[inline(always)]
+    pub fn lock(&self) -> SpinMutexGuard<'_, Window> {
+        self.0.lock()
+    }
+}
+
+impl Drop for Cache {
+    fn drop(&mut self) {
+        CACHES.write().remove(&(Arc::as_ptr(&self.0) as usize));
     }
 }
 
@@ -64,65 +113,41 @@ fn learn(context: usize, file: c_int) {
     let handles = uverbs::mr_handles(file).into_iter();
     for handle in handles.filter(|handle| !known.contains(handle)) {
         if let Some(found) = uverbs::query_mr(file, handle) {
-            let record = Mr::assumed(handle, found.iova, found.length);
+            let record = Mr::assumed(handle, found.lkey, found.iova, found.length);
             mrs.entry((context, found.lkey)).or_insert(record);
         }
     }
 }
 
-/// Copies `message` to the buffers of `list`, checking each that it reaches as the adapter would.
-///
-/// # Safety
-///
-/// `qp` must be valid, and the program must have given it `list` to receive into.
-pub unsafe fn scatter(
-    qp: *mut ibv_qp,
-    list: &[ibv_sge],
-    mut message: &[u8],
-) -> Result<(), ibv_wc_status> {
-    if message.len() > list.iter().map(|sge| sge.length as usize).sum() {
-        return Err(IBV_WC_LOC_LEN_ERR);
-    }
-    // SAFETY: The QP is valid, and keeps its context open.
-    let (context, file, pd) = unsafe {
-        (
-            (*qp).context as usize,
-            (*(*qp).context).cmd_fd,
-            (*qp).pd as usize,
-        )
-    };
-    // Held across the copy, so that a deregistration waits for it.
+/// Puts an MR into `cache`, if a QP of `pd` may write to it. `file` is its context's.
+pub fn load(cache: &Cache, key: Key, file: c_int, pd: usize) {
     let mut mrs = MRS.read();
-    for sge in list {
-        let (piece, rest) = message.split_at(message.len().min(sge.length as usize));
-        if piece.is_empty() {
-            continue;
-        }
-        let key = (context, sge.lkey);
-        if !mrs.contains_key(&key) {
-            drop(mrs);
-            learn(context, file);
-            mrs = MRS.read();
-        }
-        let record = mrs.get(&key);
-        let address = record.and_then(|record| record.resolve(pd, sge, piece.len()));
-        let address = address.ok_or(IBV_WC_LOC_PROT_ERR)? as *mut u8;
-        // SAFETY: The memory is registered, and the receive's until it is polled.
-        unsafe { ptr::copy_nonoverlapping(piece.as_ptr(), address, piece.len()) };
-        message = rest;
+    if !mrs.contains_key(&key) {
+        drop(mrs);
+        learn(key.0, file);
+        mrs = MRS.read();
     }
-    Ok(())
+    let is_allowed = |mr: &&Mr| mr.is_writable && mr.pd.is_none_or(|own| own == pd);
+    if let Some(mr) = mrs.get(&key).filter(is_allowed) {
+        mr.was_cached.store(true, Relaxed);
+        *cache.lock() = mr.window;
+    }
 }
 
 /// # Safety
 ///
 /// `mr` must be valid.
-unsafe fn key_of(mr: *mut ibv_mr) -> (usize, u32) {
+unsafe fn key_of(mr: *mut ibv_mr) -> Key {
     // SAFETY: It is.
     unsafe { ((*mr).context as usize, (*mr).lkey) }
 }
 
-/// Stops writes to an MR that is about to change, and returns what it was.
+/// Has the deregistration of `mr` free `memory`.
+pub fn free_with(mr: *mut ibv_mr, memory: MmapMut) {
+    ALLOCATED.write().insert(mr as usize, memory);
+}
+
+/// Stops writes to an MR that is about to change, waits for any copy, and returns what it was.
 ///
 /// # Safety
 ///
@@ -130,11 +155,22 @@ unsafe fn key_of(mr: *mut ibv_mr) -> (usize, u32) {
 unsafe fn suspend(mr: *mut ibv_mr) -> Mr {
     // SAFETY: It is.
     let (key, mr) = unsafe { (key_of(mr), &*mr) };
-    let unseen = Mr::assumed(mr.handle, mr.addr as u64, mr.length as u64);
+    let unseen = Mr::assumed(mr.handle, mr.lkey, mr.addr as u64, mr.length as u64);
     let mut mrs = MRS.write();
     let record = mrs.entry(key).or_insert(unseen);
-    let before = *record;
+    let before = Mr {
+        was_cached: false.into(),
+        ..*record
+    };
     record.is_writable = false;
+    if record.was_cached.swap(false, Relaxed) {
+        for cache in CACHES.read().values() {
+            let mut window = cache.lock();
+            if window.lkey == mr.lkey {
+                *window = Window::default();
+            }
+        }
+    }
     before
 }
 
@@ -152,14 +188,9 @@ pub unsafe extern "C" fn reg_mr(
     unsafe {
         let mr = (theirs().reg_mr)(pd, address, length, iova, access);
         if !mr.is_null() {
-            let record = Mr {
-                handle: (*mr).handle,
-                pd: Some(pd as usize),
-                iova,
-                address: address as usize,
-                length: length as u64,
-                is_writable: allows_writes(access),
-            };
+            let mut record = Mr::assumed((*mr).handle, (*mr).lkey, iova, length as u64);
+            record.window.address = address as usize;
+            (record.pd, record.is_writable) = (Some(pd as usize), allows_writes(access));
             MRS.write()
                 .insert(((*pd).context as usize, (*mr).lkey), record);
         }
@@ -189,9 +220,10 @@ pub unsafe extern "C" fn rereg_mr(
         return status;
     }
     if flags as u32 & IBV_REREG_MR_CHANGE_TRANSLATION != 0 {
-        (record.iova, record.address) = (address as u64, address as usize);
-        record.length = length as u64;
+        (record.window.iova, record.window.address) = (address as u64, address as usize);
+        record.window.length = length as u64;
     }
+    record.window.lkey = key.1;
     if flags as u32 & IBV_REREG_MR_CHANGE_PD != 0 {
         record.pd = Some(pd as usize);
     }
@@ -208,11 +240,16 @@ pub unsafe extern "C" fn rereg_mr(
 ///
 /// As for `ibv_dereg_mr`.
 pub unsafe extern "C" fn dereg_mr(mr: *mut ibv_mr) -> c_int {
+    // Afterwards its address may be another's.
+    let memory = ALLOCATED.write().remove(&(mr as usize));
     // SAFETY: The caller vouches for the MR, which is not touched once it has gone.
     let (key, before, status) = unsafe { (key_of(mr), suspend(mr), (theirs().dereg_mr)(mr)) };
     let mut mrs = MRS.write();
     if status != 0 {
         mrs.insert(key, before);
+        if let Some(memory) = memory {
+            free_with(mr, memory);
+        }
     } else if mrs.get(&key).is_some_and(|now| !now.is_writable) {
         // A writable one is another thread's, which has been given the key already.
         mrs.remove(&key);

@@ -18,8 +18,6 @@ use std::{
     },
 };
 
-type Multicast = unsafe extern "C" fn(*mut ibv_qp, *const ibv_gid, u16) -> c_int;
-
 /// The verbs that inline receive bears on.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -29,10 +27,6 @@ pub struct Verbs {
         unsafe extern "C" fn(*mut ibv_qp, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int,
     pub modify_qp: unsafe extern "C" fn(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int,
     pub destroy_qp: unsafe extern "C" fn(*mut ibv_qp) -> c_int,
-    pub attach_mcast: Multicast,
-    pub detach_mcast: Multicast,
-    pub resize_cq: unsafe extern "C" fn(*mut ibv_cq, c_int) -> c_int,
-    pub destroy_cq: unsafe extern "C" fn(*mut ibv_cq) -> c_int,
     pub reg_mr: unsafe extern "C" fn(*mut ibv_pd, *mut c_void, usize, u64, c_int) -> *mut ibv_mr,
     pub rereg_mr:
         unsafe extern "C" fn(*mut ibv_mr, c_int, *mut ibv_pd, *mut c_void, usize, c_int) -> c_int,
@@ -40,14 +34,20 @@ pub struct Verbs {
 }
 
 /// A [`Verbs`], field by field.
-type Addresses = [usize; 11];
+type Addresses = [usize; 7];
 
 /// Every mlx4 context has the same.
 static THEIRS: OnceLock<Verbs> = OnceLock::new();
 
 /// The provider's own verbs, for those that have replaced them.
-pub fn theirs() -> &'static Verbs {
-    THEIRS.get().expect("saved before any is replaced")
+///
+/// # Safety
+///
+/// A context's verbs must have been replaced.
+#[inline(always)]
+pub unsafe fn theirs() -> &'static Verbs {
+    // SAFETY: They are saved before any is replaced.
+    unsafe { THEIRS.get().unwrap_unchecked() }
 }
 
 fn addresses(verbs: &Verbs) -> Addresses {
@@ -60,7 +60,7 @@ fn addresses(verbs: &Verbs) -> Addresses {
 /// # Safety
 ///
 /// `context` must be open during `'a`.
-unsafe fn published<'a>(context: *mut ibv_context) -> [&'a AtomicUsize; 11] {
+unsafe fn published<'a>(context: *mut ibv_context) -> [&'a AtomicUsize; 7] {
     macro_rules! words {
         ($($field:ident)*) => {
             // SAFETY: Each is an aligned pointer, which libibverbs only reads once it is open.
@@ -69,7 +69,6 @@ unsafe fn published<'a>(context: *mut ibv_context) -> [&'a AtomicUsize; 11] {
     }
     words!(
         poll_cq post_recv _compat_modify_qp _compat_destroy_qp
-        _compat_attach_mcast _compat_detach_mcast _compat_resize_cq _compat_destroy_cq
         _compat_reg_mr _compat_rereg_mr _compat_dereg_mr
     )
 }
@@ -126,7 +125,8 @@ pub unsafe fn replace(
         return Err(unsupported());
     }
     prepare();
-    for (place, address) in places.into_iter().zip(new) {
+    // `poll_cq` comes last, since other threads take it as the sign that all are in place.
+    for (place, address) in places.into_iter().zip(new).rev() {
         place.store(address, Ordering::SeqCst);
     }
     Ok(())

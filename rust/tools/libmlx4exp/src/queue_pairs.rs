@@ -1,92 +1,82 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! The verbs of queue pairs: posting receives, resetting and destroying.
+//! Creating, resetting and destroying QPs.
 
-use crate::{provider::theirs, queues::Queue, table::Table, verbs::*};
-use std::{ffi::c_int, sync::Arc};
+use crate::{
+    atomics, batches,
+    errno::{created, require},
+    objects::Cq,
+    provider::theirs,
+    receives::Ring,
+    verbs::*,
+};
+use proto::exp::sizing::Receives;
+use std::{ffi::c_int, io::Result, sync::atomic::Ordering::Relaxed};
 
-/// A context's address, a QP's number, and a group's GID and LID.
-type Attachment = (usize, u32, [u8; 16], u16);
-
-/// The kernel refuses to destroy a QP that is attached to a multicast group.
-static ATTACHED: Table<Attachment, ()> = Table::new();
-
-/// Drops what a closed context at this address has left.
-pub fn forget(context: *mut ibv_context) {
-    ATTACHED.write().retain(|key, _| key.0 != context as usize);
-}
-
+/// Creates a QP whose receive queue is as `sized`, and returns it with its inline size.
+///
+/// `attr.cap` becomes what was granted, and is unchanged after a failure.
+///
 /// # Safety
 ///
-/// As for `ibv_post_recv`.
-pub unsafe extern "C" fn post_recv(
-    qp: *mut ibv_qp,
-    wr: *mut ibv_recv_wr,
-    bad_wr: *mut *mut ibv_recv_wr,
-) -> c_int {
-    // SAFETY: The caller vouches for all three.
+/// As for `ibv_create_qp_ex` on mlx4. If the QP is to have inline receive or masked atomics, the
+/// context's verbs must be this library's.
+pub unsafe fn create(
+    context: *mut ibv_context,
+    attr: &mut ibv_qp_init_attr_ex,
+    sized: Receives,
+    has_masked_atomics: bool,
+) -> Result<(*mut ibv_qp, u32)> {
+    // SAFETY: The caller vouches for the arguments, and so a CQ of the context is mlx4's.
     unsafe {
-        match Queue::find((*qp).recv_cq).and_then(|queue| queue.ring((*qp).qp_num)) {
-            Some(ring) => ring.post(wr, bad_wr),
-            None => (theirs().post_recv)(qp, wr, bad_wr),
+        let watch = |cq: *mut ibv_cq| {
+            require(!cq.is_null() && (*cq).context == context).map(|()| batches::watch(cq))
+        };
+        let (mut wanted, mut extra) = (*attr, mlx4dv_qp_init_attr::default());
+        wanted.cap.max_recv_sge = sized.sges;
+        if sized.inline != 0 {
+            watch(attr.recv_cq)?;
+            extra.comp_mask = MLX4DV_QP_INIT_ATTR_MASK_INL_RECV.into();
+            extra.inl_recv_sz = sized.inline;
         }
+        if has_masked_atomics {
+            watch(attr.send_cq)?;
+            wanted.cap.max_send_sge = wanted.cap.max_send_sge.max(atomics::SGES);
+        }
+        let qp = created(mlx4dv_create_qp(context, &mut wanted, &mut extra))?;
+        attr.cap = wanted.cap;
+        if has_masked_atomics {
+            atomics::allow(qp);
+        }
+        // rdma-core reports the WQE's size even if nothing will be received inline.
+        if sized.inline == 0 {
+            return Ok((qp, 0));
+        }
+        Ring::attach(qp);
+        Ok((qp, extra.inl_recv_sz))
     }
 }
 
-/// Those of a QP's completion queues that are watched, in the order in which they are locked.
-///
 /// # Safety
 ///
 /// `qp` must be valid.
-unsafe fn watched_queues(qp: *mut ibv_qp) -> Vec<Arc<Queue>> {
+pub unsafe fn cqs_of(qp: *mut ibv_qp) -> impl Iterator<Item = *mut ibv_cq> {
     // SAFETY: It is.
-    let mut queues = unsafe { vec![(*qp).send_cq, (*qp).recv_cq] };
-    queues.sort();
-    queues.dedup();
-    queues.into_iter().filter_map(Queue::find).collect()
+    let both = unsafe { [(*qp).send_cq, (*qp).recv_cq] };
+    both.into_iter().filter(|cq| !cq.is_null())
 }
 
-/// Runs `verb`, which resets `qp` or `destroys` it, and discards its completions if that succeeds.
+/// Has the provider remove the entries of `qp` when it stops, even from a watched CQ that mlx4dv has
+/// shown. One that was left would pass for the completion of a later receive.
 ///
 /// # Safety
 ///
-/// `qp` must be valid until `verb` is called.
-unsafe fn stop(qp: *mut ibv_qp, destroys: bool, verb: impl FnOnce() -> c_int) -> c_int {
-    // SAFETY: The QP is valid, its queues outlive it, and their locks are held throughout.
-    unsafe {
-        let (number, has_srq, queues) = ((*qp).qp_num, !(*qp).srq.is_null(), watched_queues(qp));
-        let ring = queues.iter().find_map(|queue| queue.ring(number));
-        let _locked: Vec<_> = queues.iter().map(|queue| queue.lock()).collect();
-        let status = verb();
-        if status != 0 {
-            return status;
-        }
-        for queue in &queues {
-            let (mut entries, first) = queue.entries();
-            entries.discard(first, number, has_srq && !destroys);
-            if let Some(ring) = ring.as_ref().filter(|_| destroys) {
-                // By now the number may be another QP's.
-                queue
-                    .rings
-                    .write()
-                    .retain(|_, each| !Arc::ptr_eq(each, ring));
-            }
-        }
-        ring.inspect(|ring| ring.clear());
-        0
-    }
-}
-
-/// # Safety
-///
-/// As for `ibv_modify_qp`.
-pub unsafe extern "C" fn modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, mask: c_int) -> c_int {
-    // SAFETY: The caller vouches for both.
-    unsafe {
-        let modify = || (theirs().modify_qp)(qp, attr, mask);
-        match is_reset(attr, mask) {
-            true => stop(qp, false, modify),
-            false => modify(),
+/// `qp` must be valid, and its context's verbs be this library's.
+unsafe fn allow_cleaning(qp: *mut ibv_qp) {
+    // SAFETY: Its CQs are valid too.
+    for state in unsafe { cqs_of(qp).map(|cq| Cq::of(cq)) } {
+        if state.has(Cq::WATCHED) {
+            state.flags.fetch_and(!Cq::DV_OWNED, Relaxed);
         }
     }
 }
@@ -99,79 +89,36 @@ pub unsafe fn is_reset(attr: *const ibv_qp_attr, mask: c_int) -> bool {
     mask & IBV_QP_STATE as c_int != 0 && unsafe { (*attr).qp_state } == IBV_QPS_RESET
 }
 
-/// Resets the QP first, and cleans its queues then. Afterwards its SRQ could not be reached, and
-/// no lock may be held while rdma-core waits for the QP's events to be acknowledged.
+/// # Safety
 ///
+/// As for `ibv_modify_qp`.
+pub unsafe extern "C" fn modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, mask: c_int) -> c_int {
+    // SAFETY: The caller vouches for both. After a reset no entry is left that leads to the ring.
+    unsafe {
+        let resets = is_reset(attr, mask);
+        if resets {
+            allow_cleaning(qp);
+        }
+        let status = (theirs().modify_qp)(qp, attr, mask);
+        if let Some(ring) = Ring::of(qp).as_ref().filter(|_| resets && status == 0) {
+            ring.clear();
+        }
+        status
+    }
+}
+
 /// # Safety
 ///
 /// As for `ibv_destroy_qp`.
 pub unsafe extern "C" fn destroy_qp(qp: *mut ibv_qp) -> c_int {
-    // SAFETY: The caller vouches for the QP, which is not touched once it has gone.
+    // SAFETY: The caller vouches for the QP. The provider takes it out of its table under the locks
+    // of its CQs, so no poller has the ring afterwards.
     unsafe {
-        let destroy = || (theirs().destroy_qp)(qp);
-        if watched_queues(qp).is_empty() {
-            return destroy();
-        }
-        let mut reset = ibv_qp_attr {
-            qp_state: IBV_QPS_RESET,
-            ..Default::default()
-        };
-        // A refusal must leave the QP working, and an adapter that has gone resets nothing.
-        if is_attached(qp) || ibv_modify_qp(qp, &mut reset, IBV_QP_STATE as c_int) != 0 {
-            return stop(qp, true, destroy);
-        }
-        let (number, queue) = ((*qp).qp_num, Queue::find((*qp).recv_cq));
-        let ring = queue
-            .as_ref()
-            .and_then(|queue| queue.rings.write().remove(&number));
-        let status = destroy();
-        if let Some((queue, ring)) = queue.zip(ring).filter(|_| status != 0) {
-            queue.rings.write().insert(number, ring);
-        }
-        status
-    }
-}
-
-/// # Safety
-///
-/// `qp` must be valid.
-unsafe fn attachment(qp: *mut ibv_qp, gid: [u8; 16], lid: u16) -> Attachment {
-    // SAFETY: It is.
-    unsafe { ((*qp).context as usize, (*qp).qp_num, gid, lid) }
-}
-
-/// # Safety
-///
-/// `qp` must be valid.
-unsafe fn is_attached(qp: *mut ibv_qp) -> bool {
-    // SAFETY: It is.
-    let all = unsafe { attachment(qp, [0; 16], 0)..=attachment(qp, [u8::MAX; 16], u16::MAX) };
-    ATTACHED.read().range(all).next().is_some()
-}
-
-/// # Safety
-///
-/// As for `ibv_attach_mcast`.
-pub unsafe extern "C" fn attach_mcast(qp: *mut ibv_qp, gid: *const ibv_gid, lid: u16) -> c_int {
-    // SAFETY: The caller vouches for both.
-    unsafe {
-        let status = (theirs().attach_mcast)(qp, gid, lid);
-        if status == 0 {
-            ATTACHED.write().insert(attachment(qp, (*gid).raw, lid), ());
-        }
-        status
-    }
-}
-
-/// # Safety
-///
-/// As for `ibv_detach_mcast`.
-pub unsafe extern "C" fn detach_mcast(qp: *mut ibv_qp, gid: *const ibv_gid, lid: u16) -> c_int {
-    // SAFETY: The caller vouches for both.
-    unsafe {
-        let status = (theirs().detach_mcast)(qp, gid, lid);
-        if status == 0 {
-            ATTACHED.write().remove(&attachment(qp, (*gid).raw, lid));
+        let ring = Ring::of(qp);
+        allow_cleaning(qp);
+        let status = (theirs().destroy_qp)(qp);
+        if status == 0 && !ring.is_null() {
+            drop(Box::from_raw(ring));
         }
         status
     }
