@@ -423,7 +423,7 @@ def test_it_notices_a_degraded_link_and_errors_that_keep_coming(hosts):
 def test_it_names_the_peer_the_cable_and_the_manager(hosts):
     manager, host = hosts
     manager.unload()
-    assert "does not answer an RDS ping" in faults(host, f"{BRIEF} {ADDR1}")
+    assert "does not answer an RDS ping" in faults(host, f"rust-ib doctor -W 1 {ADDR1}")
     assert ask(host, f"rust-ib ping {ADDR1} -c 1 -W 0.2", FOUND_A_FAULT)["answered"] == 0
 
     manager.stop_manager()

@@ -146,6 +146,7 @@ def test_once_serves_all_tasks_of_one_client(hosts):
 def test_a_missing_server_is_named_without_the_timeout(hosts, command):
     said = failure(hosts[0], f"rust-ib {command} {ADDR2} -W {NEVER}")
     assert "no server answers" in said and "--wait" in said
+    assert "run this command there with --server" in said
 
 
 @pytest.mark.slow
