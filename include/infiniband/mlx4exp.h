@@ -34,7 +34,7 @@ int mlx4exp_query_device(struct ibv_context *context,
  * none. On success it and attr->cap are what was granted: the request rounded
  * up, or clamped to the adapter's limit, or 0 with an SRQ. On failure neither
  * changes, and errno is as above, EPROTOTYPE for another type of QP, EOPNOTSUPP
- * if the context's verbs cannot be taken over, or that of ibv_create_qp_ex().
+ * if rdma-core's provider is not recognised, or that of ibv_create_qp_ex().
  *
  * Polling copies each inline message to its buffers. One that is longer than
  * they are completes with IBV_WC_LOC_LEN_ERR, and one whose buffers their keys

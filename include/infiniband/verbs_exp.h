@@ -3,11 +3,11 @@
  * Mellanox OFED's experimental verbs for mlx4 adapters, from libmlx4exp.
  *
  * The names and the values are OFED's. The layouts are not, so a program must be
- * compiled again. extension-verbs.rst lists what works.
+ * compiled again. ofed-verbs.rst lists what works.
  *
  * A flag marked "refused" or "never set" is here so that programs which ask for
- * it at run time compile. Verbs that could only fail are left out, so that a
- * configure script chooses their mainline replacements.
+ * it at run time compile. Verbs that have a mainline replacement on mlx4 are
+ * left out, so that a configure script chooses that.
  *
  * Unless a verb says otherwise, it sets errno when it fails, and returns that or
  * NULL. ENOSYS means that the device is not mlx4's, or that rust_ib does not
@@ -36,6 +36,7 @@
 extern "C" {
 #endif
 
+#include "exp/absent.h"
 #include "exp/device.h"
 #include "exp/port.h"
 #include "exp/mr.h"

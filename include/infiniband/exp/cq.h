@@ -2,7 +2,6 @@
 /* Part of <infiniband/verbs_exp.h>: completion queues. */
 
 struct ibv_exp_res_domain;
-struct ibv_exp_dct;
 
 enum ibv_exp_cq_create_flags {
 	IBV_EXP_CQ_TIMESTAMP = 1 << 1,	/* refused without a clock */
@@ -36,7 +35,7 @@ enum ibv_exp_cq_attr_mask {
 
 enum ibv_exp_cq_attr_comp_mask {
 	IBV_EXP_CQ_ATTR_MODERATION = 1 << 0,
-	IBV_EXP_CQ_ATTR_CQ_CAP_FLAGS = 1 << 1,
+	IBV_EXP_CQ_ATTR_CQ_CAP_FLAGS = 1 << 1,	/* refused likewise */
 	IBV_EXP_CQ_ATTR_RESERVED = 1 << 2,
 };
 

@@ -61,6 +61,7 @@ enum ibv_exp_device_attr_comp_mask {
 	IBV_EXP_DEVICE_ATTR_EXT_ATOMIC_ARGS = 1U << 8,
 	IBV_EXP_DEVICE_ATTR_MAX_DEVICE_CTX = 1U << 15,
 	IBV_EXP_DEVICE_ATTR_MASKED_ATOMICS = 1U << 19,
+	IBV_EXP_DEVICE_ATTR_COMP_MASK_2 = 1U << 31,	/* none of comp_mask_2 is valid */
 
 	/* never set */
 	IBV_EXP_DEVICE_ATTR_CALC_CAP = 1U << 0,
@@ -71,7 +72,8 @@ enum ibv_exp_device_attr_comp_mask {
 	IBV_EXP_DEVICE_ATTR_ODP = 1U << 10,
 	IBV_EXP_DEVICE_ATTR_MAX_DCT = 1U << 11,
 	IBV_EXP_DEVICE_ATTR_MAX_CTX_RES_DOMAIN = 1U << 12,
-	IBV_EXP_DEVICE_ATTR_COMP_MASK_2 = 1U << 31,
+	IBV_EXP_DEVICE_ATTR_OOO_CAPS = 1U << 24,
+	IBV_EXP_DEVICE_ATTR_MAX_DM_SIZE = 1U << 29,
 
 	/*
 	 * Programs ask for everything with this less 1. That must leave out
@@ -98,6 +100,15 @@ enum ibv_exp_odp_transport_cap_bits {
 	IBV_EXP_ODP_SUPPORT_READ = 1 << 3,
 	IBV_EXP_ODP_SUPPORT_ATOMIC = 1 << 4,
 	IBV_EXP_ODP_SUPPORT_SRQ_RECV = 1 << 5,
+};
+
+/* never set */
+enum ibv_exp_ooo_transport_cap_bits {
+	IBV_EXP_OOO_SUPPORT_RW_DATA_PLACEMENT = 1 << 0,
+};
+
+struct ibv_exp_ooo_caps {
+	uint32_t rc_caps, xrc_caps, dc_caps, ud_caps;
 };
 
 struct ibv_exp_device_calc_cap {
@@ -155,6 +166,8 @@ struct ibv_exp_device_attr {
 	struct ibv_exp_odp_caps odp_caps;
 	int max_dct, max_ctx_res_domain, max_device_ctx;
 	struct ibv_exp_masked_atomic_params masked_atomic;
+	struct ibv_exp_ooo_caps ooo_caps;
+	uint64_t max_dm_size;
 	uint64_t comp_mask_2;
 };
 

@@ -17,11 +17,12 @@ enum ibv_exp_access_flags {
 	IBV_EXP_ACCESS_RESERVED = 1ULL << 50,
 };
 
-/* The length of an MR with IBV_EXP_ACCESS_ON_DEMAND for all of a process. */
+/* refused: the length of an MR with IBV_EXP_ACCESS_ON_DEMAND for all of a process. */
 #define IBV_EXP_IMPLICIT_MR_SIZE SIZE_MAX
 
 enum ibv_exp_reg_mr_in_comp_mask {
 	IBV_EXP_REG_MR_CREATE_FLAGS = 1 << 0,
+	IBV_EXP_REG_MR_DM = 1 << 1,	/* refused */
 	IBV_EXP_REG_MR_RESERVED = 1 << 2,
 };
 
@@ -36,6 +37,7 @@ struct ibv_exp_reg_mr_in {
 	uint64_t exp_access;
 	uint32_t comp_mask;
 	uint32_t create_flags;
+	struct ibv_exp_dm *dm;
 };
 
 struct ibv_mr *ibv_exp_reg_mr(struct ibv_exp_reg_mr_in *in);

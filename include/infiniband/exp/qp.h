@@ -8,11 +8,11 @@
 enum ibv_exp_qp_init_attr_comp_mask {
 	IBV_EXP_QP_INIT_ATTR_PD = 1 << 0,
 	IBV_EXP_QP_INIT_ATTR_XRCD = 1 << 1,
+	IBV_EXP_QP_INIT_ATTR_CREATE_FLAGS = 1 << 2,
 	IBV_EXP_QP_INIT_ATTR_INL_RECV = 1 << 3,
 	IBV_EXP_QP_INIT_ATTR_ATOMICS_ARG = 1 << 5,
 
 	/* refused unless their fields are 0 */
-	IBV_EXP_QP_INIT_ATTR_CREATE_FLAGS = 1 << 2,
 	IBV_EXP_QP_INIT_ATTR_QPG = 1 << 4,
 	IBV_EXP_QP_INIT_ATTR_MAX_INL_KLMS = 1 << 6,
 
@@ -103,6 +103,7 @@ enum ibv_exp_qp_attr_mask {
 	IBV_EXP_QP_GROUP_RSS = 1ULL << 53,
 	IBV_EXP_QP_DC_KEY = 1ULL << 54,
 	IBV_EXP_QP_FLOW_ENTROPY = 1ULL << 55,
+	IBV_EXP_QP_OOO_RW_DATA_PLACEMENT = 1ULL << 56,
 };
 
 /* refused */

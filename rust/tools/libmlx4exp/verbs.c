@@ -24,8 +24,8 @@ int shim_modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
 { return ibv_modify_cq(cq, attr); }
 int shim_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr)
 { return ibv_query_port(context, port, attr); }
-int shim_query_gid(struct ibv_context *context, uint32_t port, uint32_t at, struct ibv_gid_entry *gid)
-{ return ibv_query_gid_ex(context, port, at, gid, 0); }
+int shim_query_gid(struct ibv_context *context, uint32_t port, uint32_t at, struct ibv_gid_entry *to)
+{ return ibv_query_gid_ex(context, port, at, to, 0); }
 int shim_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 { return ibv_query_rt_values_ex(context, values); }
 struct verbs_context *shim_extended(struct ibv_context *context)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! The functions of `mlx4exp.h` and `verbs_exp.h` in `include/infiniband`, which have their contract.
+//! The functions of `mlx4exp.h` and `verbs_exp.h` in `include/infiniband`, which have their
+//! contract.
 //!
 //! An inline message is written over its own receive WQE, and a bit in the CQE says so. rdma-core
 //! ignores that bit, and cannot post masked atomics. So the library takes over a context's verbs,
@@ -15,6 +16,7 @@ mod context;
 mod errno;
 mod lock;
 pub mod loopback;
+mod mr_cache;
 mod mrs;
 mod objects;
 mod ofed;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! The provider's locks, taken without a call into the C library, which would cost a tenth of a verb.
+//! The provider's locks, taken without a call into the C library, which would cost a tenth of a
+//! verb.
 
 use std::{
     hint::spin_loop,

@@ -2,53 +2,33 @@
 
 //! The MRs of contexts, so that the CPU writes only where the adapter would.
 
-use crate::{provider::theirs, table::Table, uverbs, verbs::*};
+use crate::{
+    mr_cache::{self, Cache, Extent},
+    provider::theirs,
+    table::Table,
+    uverbs,
+    verbs::*,
+};
 use memmap2::MmapMut;
-use spin::mutex::{SpinMutex, SpinMutexGuard};
 use std::{
     collections::BTreeSet,
     ffi::{c_int, c_void},
-    sync::{
-        atomic::{AtomicBool, Ordering::Relaxed},
-        Arc,
-    },
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 /// A context's address and an L_Key.
 type Key = (usize, u32);
 
-/// The order of the locks is `MRS`, `CACHES`, and a cache's own.
+/// Its lock comes before those of the caches.
 static MRS: Table<Key, Mr> = Table::new();
-/// By their addresses.
-static CACHES: Table<usize, Arc<SpinMutex<Window>>> = Table::new();
 /// The memory that the library has allocated for MRs, by their addresses.
 static ALLOCATED: Table<usize, MmapMut> = Table::new();
-
-/// The memory that an L_Key leads to. The default has none.
-#[derive(Clone, Copy, Default)]
-pub struct Window {
-    lkey: u32,
-    /// What SGEs call its first byte.
-    iova: u64,
-    address: usize,
-    length: u64,
-}
-
-impl Window {
-    /// The address of the first `length` bytes of `sge`, if they lie within the window.
-    #[inline(always)]
-    pub fn resolve(&self, sge: &ibv_sge, length: usize) -> Option<usize> {
-        let offset = sge.addr.wrapping_sub(self.iova);
-        let fits = offset < self.length && length as u64 <= self.length - offset;
-        (sge.lkey == self.lkey && fits).then(|| self.address + offset as usize)
-    }
-}
 
 struct Mr {
     handle: u32,
     /// The address of its protection domain. The kernel does not tell it.
     pd: Option<usize>,
-    window: Window,
+    extent: Extent,
     is_writable: bool,
     /// Few MRs receive inline messages, and only those need to be looked for in the caches.
     was_cached: AtomicBool,
@@ -60,7 +40,7 @@ impl Mr {
         Self {
             handle,
             pd: None,
-            window: Window {
+            extent: Extent {
                 lkey,
                 iova,
                 address: iova as usize,
@@ -69,29 +49,6 @@ impl Mr {
             is_writable: true,
             was_cached: false.into(),
         }
-    }
-}
-
-/// The MR into which a QP last received. It is emptied before that MR changes.
-pub struct Cache(Arc<SpinMutex<Window>>);
-
-impl Cache {
-    pub fn new() -> Self {
-        let window = Arc::default();
-        let address = Arc::as_ptr(&window) as usize;
-        CACHES.write().insert(address, Arc::clone(&window));
-        Self(window)
-    }
-
-    #[inline(always)]
-    pub fn lock(&self) -> SpinMutexGuard<'_, Window> {
-        self.0.lock()
-    }
-}
-
-impl Drop for Cache {
-    fn drop(&mut self) {
-        CACHES.write().remove(&(Arc::as_ptr(&self.0) as usize));
     }
 }
 
@@ -119,8 +76,11 @@ fn learn(context: usize, file: c_int) {
     }
 }
 
-/// Puts an MR into `cache`, if a QP of `pd` may write to it. `file` is its context's.
-pub fn load(cache: &Cache, key: Key, file: c_int, pd: usize) {
+/// Puts an MR into `cache`, and runs `copy` before anything can evict it.
+///
+/// Returns what `copy` does, or false if a QP of `pd` may not write to the MR. `file` is its
+/// context's.
+pub fn load(cache: &Cache, key: Key, file: c_int, pd: usize, copy: impl FnOnce() -> bool) -> bool {
     let mut mrs = MRS.read();
     if !mrs.contains_key(&key) {
         drop(mrs);
@@ -128,10 +88,11 @@ pub fn load(cache: &Cache, key: Key, file: c_int, pd: usize) {
         mrs = MRS.read();
     }
     let is_allowed = |mr: &&Mr| mr.is_writable && mr.pd.is_none_or(|own| own == pd);
-    if let Some(mr) = mrs.get(&key).filter(is_allowed) {
+    mrs.get(&key).filter(is_allowed).is_some_and(|mr| {
         mr.was_cached.store(true, Relaxed);
-        *cache.lock() = mr.window;
-    }
+        *cache.lock().place(key.1) = mr.extent;
+        copy()
+    })
 }
 
 /// # Safety
@@ -164,12 +125,7 @@ unsafe fn suspend(mr: *mut ibv_mr) -> Mr {
     };
     record.is_writable = false;
     if record.was_cached.swap(false, Relaxed) {
-        for cache in CACHES.read().values() {
-            let mut window = cache.lock();
-            if window.lkey == mr.lkey {
-                *window = Window::default();
-            }
-        }
+        mr_cache::evict(mr.lkey);
     }
     before
 }
@@ -189,7 +145,7 @@ pub unsafe extern "C" fn reg_mr(
         let mr = (theirs().reg_mr)(pd, address, length, iova, access);
         if !mr.is_null() {
             let mut record = Mr::assumed((*mr).handle, (*mr).lkey, iova, length as u64);
-            record.window.address = address as usize;
+            record.extent.address = address as usize;
             (record.pd, record.is_writable) = (Some(pd as usize), allows_writes(access));
             MRS.write()
                 .insert(((*pd).context as usize, (*mr).lkey), record);
@@ -220,10 +176,10 @@ pub unsafe extern "C" fn rereg_mr(
         return status;
     }
     if flags as u32 & IBV_REREG_MR_CHANGE_TRANSLATION != 0 {
-        (record.window.iova, record.window.address) = (address as u64, address as usize);
-        record.window.length = length as u64;
+        (record.extent.iova, record.extent.address) = (address as u64, address as usize);
+        record.extent.length = length as u64;
     }
-    record.window.lkey = key.1;
+    record.extent.lkey = key.1;
     if flags as u32 & IBV_REREG_MR_CHANGE_PD != 0 {
         record.pd = Some(pd as usize);
     }

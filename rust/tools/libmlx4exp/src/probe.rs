@@ -2,8 +2,8 @@
 
 //! Finding the provider's state behind its objects, and checking that it is as `objects` says.
 //!
-//! A CQ, a QP and an SRQ are made for the purpose. Their state is compared with what the public calls
-//! report, before and after the provider has posted a receive and polled it.
+//! A CQ, a QP and an SRQ are made for the purpose. Their state is compared with what the public
+//! calls report, before and after the provider has posted a receive and polled it.
 
 use crate::{
     errno::error,
@@ -42,6 +42,20 @@ unsafe fn find<'a, Public, State>(object: *mut Public, first: *mut c_void) -> Op
         let mut places = offsets.map(|offset| object.byte_add(offset));
         let place = places.find(|place| place.cast::<*mut c_void>().read_volatile() == first)?;
         Some(&*place.cast())
+    }
+}
+
+/// # Safety
+///
+/// `context` must be mlx4's, and open during `'a`.
+unsafe fn context_state<'a>(context: *mut ibv_context) -> Option<&'a Context> {
+    // SAFETY: The provider's allocation starts with the `verbs_context`, which may have grown at
+    // its front since this was compiled.
+    unsafe {
+        let size = shim_extended(context).as_ref()?.sz;
+        let start = context.add(1).byte_sub(size);
+        let needed = size + size_of::<Context>();
+        (libc::malloc_usable_size(start.cast()) >= needed).then(|| Context::of(context))
     }
 }
 
@@ -108,13 +122,13 @@ unsafe fn offsets(cq: *mut ibv_cq_ex, qp: *mut ibv_qp, cap: &ibv_qp_cap) -> Opti
     let mut both = mlx4dv_obj::default();
     (both.cq.in_, both.cq.out) = (cq.cast(), &raw mut shown_cq);
     (both.qp.in_, both.qp.out) = (qp, &raw mut shown_qp);
-    // SAFETY: The provider takes each object from `malloc`. No pointer in a state is followed before
-    // the numbers around it have been found right.
+    // SAFETY: The provider takes each object from `malloc`. No pointer in a state is followed
+    // before the numbers around it have been found right.
     unsafe {
         mlx4dv_init_obj(&mut both, (MLX4DV_OBJ_CQ | MLX4DV_OBJ_QP).into());
         let of_cq: &Cq = find(cq.cast::<ibv_cq>(), shown_cq.buf.buf)?;
         let of_qp: &Qp = find(qp.cast::<ibv_qp_ex>(), shown_qp.buf.buf)?;
-        let context = Context::of((*qp).context);
+        let context = context_state((*qp).context)?;
         let agrees = cq_agrees(of_cq, &shown_cq)
             && qp_agrees(of_qp, &shown_qp, cap)
             && of_qp.number == (*qp).qp_num

@@ -66,8 +66,8 @@ pub unsafe fn cqs_of(qp: *mut ibv_qp) -> impl Iterator<Item = *mut ibv_cq> {
     both.into_iter().filter(|cq| !cq.is_null())
 }
 
-/// Has the provider remove the entries of `qp` when it stops, even from a watched CQ that mlx4dv has
-/// shown. One that was left would pass for the completion of a later receive.
+/// Has the provider remove the entries of `qp` when it stops, even from a watched CQ that mlx4dv
+/// has shown. One that was left would pass for the completion of a later receive.
 ///
 /// # Safety
 ///

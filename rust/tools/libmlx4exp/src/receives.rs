@@ -58,7 +58,7 @@ impl Ring {
                 slots: slots.collect(),
                 room: (1 << state.rq.wqe_shift) / size_of::<mlx4_wqe_data_seg>(),
                 wqe_bytes: 1 << state.rq.wqe_shift,
-                scatterer: Scatterer::new(qp),
+                scatterer: Scatterer::new(qp, state.rq.wqes),
                 _others: others,
             });
             (*spare_fields(qp)).wr_id = Box::into_raw(ring) as u64;

@@ -2,29 +2,28 @@
 
 //! Copying an inline message to its buffers, where the adapter would have let it go.
 
-use crate::{
-    mrs::{self, Cache},
-    verbs::*,
-};
+use crate::{mr_cache::Cache, mrs, verbs::*};
 use std::{ffi::c_int, ptr};
 
 /// For the messages of one QP.
 pub struct Scatterer {
-    last_mr: Cache,
+    cache: Cache,
     context: usize,
     file: c_int,
     pd: usize,
 }
 
 impl Scatterer {
+    /// Each of the QP's `wqes` may have an MR of its own, registered in turn with one for a send.
+    ///
     /// # Safety
     ///
     /// `qp` must be valid.
-    pub unsafe fn new(qp: *mut ibv_qp) -> Self {
+    pub unsafe fn new(qp: *mut ibv_qp, wqes: u32) -> Self {
         // SAFETY: It is, and keeps its context open.
         unsafe {
             Self {
-                last_mr: Cache::new(),
+                cache: Cache::new(2 * wqes),
                 context: (*qp).context as usize,
                 file: (*(*qp).context).cmd_fd,
                 pd: (*qp).pd as usize,
@@ -32,7 +31,7 @@ impl Scatterer {
         }
     }
 
-    /// Returns whether `piece` was copied, which it is if `sge` lies in the cached MR.
+    /// Returns whether `piece` was copied, which it is if `sge` lies in a cached MR.
     ///
     /// # Safety
     ///
@@ -40,8 +39,8 @@ impl Scatterer {
     #[inline(always)]
     pub unsafe fn copy(&self, sge: &ibv_sge, piece: &[u8]) -> bool {
         // Held across the copy, so that a deregistration waits for it.
-        let window = self.last_mr.lock();
-        let Some(address) = window.resolve(sge, piece.len()) else {
+        let mut cached = self.cache.lock();
+        let Some(address) = cached.resolve(sge, piece.len()) else {
             return false;
         };
         // SAFETY: The memory is registered, and the receive's until it is polled.
@@ -66,11 +65,12 @@ impl Scatterer {
             let (piece, rest) = message.split_at(message.len().min(sge.length as usize));
             // SAFETY: The caller vouches for the list.
             let copy = || unsafe { self.copy(&sge, piece) };
-            if !piece.is_empty() && !copy() {
-                mrs::load(&self.last_mr, (self.context, sge.lkey), self.file, self.pd);
-                if !copy() {
-                    return Err(IBV_WC_LOC_PROT_ERR);
-                }
+            let key = (self.context, sge.lkey);
+            if !(piece.is_empty()
+                || copy()
+                || mrs::load(&self.cache, key, self.file, self.pd, copy))
+            {
+                return Err(IBV_WC_LOC_PROT_ERR);
             }
             message = rest;
         }

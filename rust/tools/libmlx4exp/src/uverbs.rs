@@ -13,7 +13,7 @@ const HANDLES: u32 = 1 << 20;
 
 /// What the kernel tells of an MR.
 #[derive(Default)]
-pub struct Extent {
+pub struct Bounds {
     pub lkey: u32,
     pub iova: u64,
     pub length: u64,
@@ -93,15 +93,15 @@ pub fn mr_handles(file: c_int) -> Vec<u32> {
     handles
 }
 
-pub fn query_mr(file: c_int, handle: u32) -> Option<Extent> {
-    let (mut extent, mut rkey) = (Extent::default(), 0u32);
+pub fn query_mr(file: c_int, handle: u32) -> Option<Bounds> {
+    let (mut bounds, mut rkey) = (Bounds::default(), 0u32);
     let attrs = [
         input(UVERBS_ATTR_QUERY_MR_HANDLE, 0, handle.into()),
-        output(UVERBS_ATTR_QUERY_MR_RESP_LKEY, &mut extent.lkey),
+        output(UVERBS_ATTR_QUERY_MR_RESP_LKEY, &mut bounds.lkey),
         output(UVERBS_ATTR_QUERY_MR_RESP_RKEY, &mut rkey),
-        output(UVERBS_ATTR_QUERY_MR_RESP_LENGTH, &mut extent.length),
-        output(UVERBS_ATTR_QUERY_MR_RESP_IOVA, &mut extent.iova),
+        output(UVERBS_ATTR_QUERY_MR_RESP_LENGTH, &mut bounds.length),
+        output(UVERBS_ATTR_QUERY_MR_RESP_IOVA, &mut bounds.iova),
     ];
     // SAFETY: The outputs are this function's.
-    unsafe { call(file, UVERBS_OBJECT_MR, UVERBS_METHOD_QUERY_MR, attrs) }.then_some(extent)
+    unsafe { call(file, UVERBS_OBJECT_MR, UVERBS_METHOD_QUERY_MR, attrs) }.then_some(bounds)
 }

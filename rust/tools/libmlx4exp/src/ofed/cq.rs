@@ -119,12 +119,14 @@ unsafe fn describe(cq: &Cq, polled: &Polled, wc: *mut ibv_exp_wc) {
         }
         match polled.kind {
             Kind::Error => {}
+            Kind::Send if !cq.has(Cq::STAMPED) => {}
+            // One from `ibv_create_cq_ex` may have a time stamp in their place.
+            _ if !cq.has(Cq::EXTENDED) => flags |= IBV_EXP_WC_WITH_SL | IBV_EXP_WC_WITH_SLID,
             _ if cq.has(Cq::STAMPED) => {
                 (*wc).timestamp = polled.entry.timestamp();
                 flags |= IBV_EXP_WC_WITH_TIMESTAMP;
             }
-            Kind::Send => {}
-            _ => flags |= IBV_EXP_WC_WITH_SL | IBV_EXP_WC_WITH_SLID,
+            _ => {}
         }
         (*wc).exp_wc_flags = flags;
     }

@@ -104,6 +104,8 @@ pub unsafe extern "C" fn ibv_exp_query_device(
             IBV_EXP_DEVICE_ATTR_MAX_CTX_RES_DOMAIN max_ctx_res_domain
             IBV_EXP_DEVICE_ATTR_MAX_DEVICE_CTX max_device_ctx
             IBV_EXP_DEVICE_ATTR_MASKED_ATOMICS masked_atomic
+            IBV_EXP_DEVICE_ATTR_OOO_CAPS ooo_caps
+            IBV_EXP_DEVICE_ATTR_MAX_DM_SIZE max_dm_size
             IBV_EXP_DEVICE_ATTR_COMP_MASK_2 comp_mask_2
         }
         (*attr).comp_mask = wanted & device.exp_comp_mask;

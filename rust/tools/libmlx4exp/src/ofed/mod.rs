@@ -2,6 +2,7 @@
 
 //! The functions of `verbs_exp.h`, in a file for each of its parts.
 
+mod absent;
 mod cq;
 mod device;
 mod mr;
