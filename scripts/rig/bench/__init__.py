@@ -18,6 +18,7 @@ from . import (
     subnet_manager,
     tracing,
     two_guests,
+    verbs,
 )
 
 SECTIONS: dict[str, Callable[[], None]] = {
@@ -30,6 +31,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "scale": scale.run,
     "profile": profile.run,
     "tracing": tracing.run,
+    "verbs": verbs.run,
     "mad": mad.run,
     "chassis": chassis.run,
     "subnet-manager": subnet_manager.run,

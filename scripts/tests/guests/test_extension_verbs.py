@@ -9,28 +9,13 @@ import pytest
 from rig import build
 from rig.waiting import eventually
 from support import programs
+from support.extension_verbs import FULL, expected, numbers
 from support.traffic import Exchange
-
-ALWAYS = 1 << 3 | 1 << 6 | 1 << 15
-FULL = {
-    "exp_comp_mask": ALWAYS | 1 << 1 | 1 << 2 | 1 << 8 | 1 << 19,
-    "device_cap_flags2": 1 << 4,
-    "inline_recv_sz": 512,
-    "atomic_arg_sizes": 1 << 3,
-    "max_fa_bit_boudary": 64,
-    "log_max_atomic_inline_arg": 3,
-    "max_device_ctx": 2048 - 130,
-}
-BASIC = dict.fromkeys(FULL, 0) | {
-    "exp_comp_mask": ALWAYS,
-    "inline_recv_sz": 256,
-    "max_device_ctx": 256 - 130,
-}
 
 RECEIVE_CASES = (
     *("messages", "chains", "counting", "flushes", "bad-buffers", "late-start", "threads"),
     *("leftovers", "shared-cq", "shared-receives", "resizing", "refused-destruction"),
-    *("pending-event", "direct-verbs"),
+    *("pending-event", "direct-verbs", "lists"),
 )
 
 TRACING = "cd /sys/kernel/debug/tracing"
@@ -38,14 +23,6 @@ TRACE_NEW_QPS = f"""{TRACING}; : > trace; echo p:new_qp mlx4_ib_create_qp > kpro
 echo 1 > options/sym-offset; echo stacktrace > events/kprobes/new_qp/trigger"""
 END_TRACE = f"""{TRACING}; echo '!stacktrace' > events/kprobes/new_qp/trigger; cat trace
 : > kprobe_events; echo 0 > options/sym-offset"""
-
-
-def expected(host):
-    return BASIC if host.config.model.capabilities == "basic" else FULL
-
-
-def numbers(text):
-    return {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", text)}
 
 
 def program(host, case):
@@ -82,7 +59,7 @@ def test_a_c_program_receives_inline_and_ordinary_messages(hosts):
 
 
 @pytest.mark.on("cx3", fresh=False)
-@pytest.mark.parametrize("style", ["library", "plain", "extended"])
+@pytest.mark.parametrize("style", ["library", "plain", "extended", "ofed"])
 def test_inline_receive_is_right_through_each_kind_of_call(hosts, style):
     for case in RECEIVE_CASES:
         assert program(hosts[0], f"{case} {style}") == "passed\n", case

@@ -212,6 +212,33 @@ static void chains(void)
 	check_slots(DEPTH, 0, 1);
 }
 
+/* Lists of each length, in WQEs that longer lists and inline messages have left behind. */
+static void lists(void)
+{
+	struct ibv_qp *qp = connected_to_itself(IBV_QPT_RC, 64);
+	struct ibv_recv_wr *bad, wr = {};
+	struct ibv_sge entries[4];
+
+	wr.sg_list = entries;
+	for (int round = 0; round < 5 * DEPTH; round++) {
+		/* Over 64 bytes, the adapter follows the list itself. */
+		const uint32_t piece = round % 3 ? 16 : 40;
+
+		wr.num_sge = 4 - round % 5;
+		for (int i = 0; i < 4; i++) {
+			entries[i] = slot(i);
+			entries[i].length = piece;
+		}
+		require(!style->post_recv(qp, &wr, &bad));
+		send_to_itself(qp, wr.num_sge ? wr.num_sge * piece : 1);
+		require(next(recv_cq).status == (wr.num_sge ? IBV_WC_SUCCESS : IBV_WC_LOC_LEN_ERR));
+		for (int i = 0; i < 4; i++) {
+			require(slots[i][i < wr.num_sge ? piece : 0] == UNTOUCHED);
+			require(i >= wr.num_sge || !memcmp(slots[i], memory.sent + i * piece, piece));
+		}
+	}
+}
+
 static void resizing(void)
 {
 	struct ibv_qp *qp = connected_to_itself(IBV_QPT_RC, 64);
@@ -306,21 +333,29 @@ static void bad_buffers(void)
 	require(!ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, writable));
 	require(status_with(qp, start, region->lkey) == IBV_WC_SUCCESS);
 
+	require(!ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0));
+	require(status_with(qp, start, region->lkey) == IBV_WC_LOC_PROT_ERR);
+
 	require((region = ibv_reg_mr_iova(pd, slots, 8, elsewhere, writable)));
 	require(status_with(qp, elsewhere, region->lkey) == IBV_WC_SUCCESS);
 
 	/* The program may have freed the buffer of a region that it has deregistered. */
+	fill_slot(qp, 0);
+	check_slot(next(recv_cq), 0);
 	fill_slot(qp, 0);
 	await_entries(1);
 	require(!ibv_dereg_mr(slots_mr));
 	require(next(recv_cq).status == IBV_WC_LOC_PROT_ERR && slots[0][0] == UNTOUCHED);
 }
 
-/* The program has made objects, and kept a pointer to a verb, before it calls the library. */
+/* The program has made objects, and kept pointers to verbs, before it calls the library. */
 static void late_start(void)
 {
 	for (int i = 0; i < 3; i++) {
 		int (*kept)(struct ibv_cq *cq, int most, struct ibv_wc *wc);
+		drv_post_recv_func kept_post;
+		struct ibv_sge entry;
+		struct ibv_recv_wr *bad, wr = { 1, NULL, &entry, 1 };
 		struct ibv_mr *region;
 		struct ibv_qp *qp;
 		struct ibv_wc wc;
@@ -328,6 +363,7 @@ static void late_start(void)
 
 		open_context(context->device);
 		kept = context->ops.poll_cq;
+		kept_post = context->ops.post_recv;
 		require((region = ibv_reg_mr(pd, slots, 8, IBV_ACCESS_LOCAL_WRITE)));
 		key = region->lkey;
 		qp = connected_to_itself(IBV_QPT_RC, 64);
@@ -338,11 +374,22 @@ static void late_start(void)
 		require(status_with(qp, (uintptr_t)slots, key) == IBV_WC_LOC_PROT_ERR);
 
 		leave_a_completion(qp);
-		require(kept(recv_cq, 1, &wc) == 1);
-		post_receive(qp, 1, 1);
-		send_to_itself(qp, 1);
-		require(next(recv_cq).status == IBV_WC_LOC_QP_OP_ERR);
-		require(memory.head[0] == UNTOUCHED);
+		require(kept(recv_cq, 1, &wc) == 1 && exchange(qp, 5));
+
+		/* The list that the WQE had a lap ago, or before a reset, must not be taken for its own. */
+		entry = (struct ibv_sge){ (uintptr_t)memory.tail, 1, mr->lkey };
+		for (int is_reset = 0; is_reset < 2; is_reset++) {
+			memory.head[0] = UNTOUCHED;
+			require(!kept_post(qp, &wr, &bad));
+			send_to_itself(qp, 1);
+			require(next(recv_cq).status == IBV_WC_LOC_QP_OP_ERR);
+			require(memory.head[0] == UNTOUCHED);
+			move_to(qp, IBV_QPS_RESET);
+			connect_qp(qp, qp);
+			require(exchange(qp, 5));
+			move_to(qp, IBV_QPS_RESET);
+			connect_qp(qp, qp);
+		}
 	}
 }
 
@@ -467,7 +514,9 @@ static void pending_event(void)
 	struct ibv_qp_attr drain = { .qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1 };
 	struct ibv_qp *qp = connected_to_itself(IBV_QPT_RC, 64);
 	struct ibv_qp *other = connected_to_itself(IBV_QPT_RC, 64);
+	const uint32_t number = qp->qp_num;
 	struct ibv_async_event event;
+	struct ibv_wc wc;
 	pthread_t thread;
 
 	leave_a_completion(qp);
@@ -476,6 +525,9 @@ static void pending_event(void)
 	require(!pthread_create(&thread, NULL, destroy, qp));
 	while (!destroyer || !waits_for_a_thread(destroyer))
 		sched_yield();
+	/* As with rdma-core alone, the QP's completions last until it has gone. */
+	wc = next(recv_cq);
+	require(wc.status == IBV_WC_SUCCESS && wc.qp_num == number && memory.head[0] == memory.sent[0]);
 	require(exchange(other, 5));
 	ibv_ack_async_event(&event);
 	require(!pthread_join(thread, NULL));

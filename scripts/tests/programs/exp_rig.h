@@ -2,7 +2,6 @@
 /* The objects and steps that exp_user's cases share. */
 
 #include <errno.h>
-#include <infiniband/mlx4dv.h>
 #include <infiniband/mlx4exp.h>
 
 #include "user_rig.h"
@@ -54,10 +53,31 @@ static int poll_batch(struct ibv_cq *plain, int most, struct ibv_wc *wc)
 	return !status || status == ENOENT ? filled : -1;
 }
 
+static int poll_as_ofed(struct ibv_cq *cq, int most, struct ibv_wc *wc)
+{
+	struct ibv_exp_wc all[most];
+	const int filled = ibv_exp_poll_cq(cq, most, all, sizeof(*all));
+
+	for (int i = 0; i < filled; i++)
+		memcpy(&wc[i], &all[i], sizeof(*wc));
+	return filled;
+}
+
+static int modify_as_ofed(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
+{
+	struct ibv_exp_qp_attr ofed = {
+		.qp_state = attr->qp_state,
+		.en_sqd_async_notify = attr->en_sqd_async_notify,
+	};
+
+	return ibv_exp_modify_qp(qp, &ofed, mask);
+}
+
 static const struct style styles[] = {
 	{ "library", mlx4exp_post_recv, mlx4exp_poll_cq, mlx4exp_modify_qp, mlx4exp_destroy_qp },
 	{ "plain", ibv_post_recv, ibv_poll_cq, ibv_modify_qp, ibv_destroy_qp },
 	{ "extended", ibv_post_recv, poll_batch, ibv_modify_qp, ibv_destroy_qp },
+	{ "ofed", ibv_post_recv, poll_as_ofed, modify_as_ofed, ibv_destroy_qp },
 };
 static const struct style *style = styles;
 
@@ -150,17 +170,7 @@ static void send_to_itself(struct ibv_qp *qp, uint32_t length)
 /* Waits until so many receives have completed, without polling them. */
 static void await_entries(uint32_t count)
 {
-	struct mlx4dv_cq cq = {};
-	struct mlx4dv_obj object = { .cq = { recv_cq, &cq } };
-	volatile struct mlx4_cqe *entries;
-	uint32_t turn;
-
-	require(!mlx4dv_init_obj(&object, MLX4DV_OBJ_CQ));
-	entries = cq.buf.buf;
-	turn = be32toh(*cq.set_ci_db) + count - 1;
-	while (!(entries[turn % cq.cqe_cnt].owner_sr_opcode & MLX4_CQE_OWNER_MASK) !=
-	       !(turn & cq.cqe_cnt))
-		;
+	await_entries_of(recv_cq, count);
 }
 
 /* Returns whether the message went inline, which is whether only polling delivered it. */

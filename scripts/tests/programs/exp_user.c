@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
 /*
- * Usage: exp_user CASE [library|plain|extended]
+ * Usage: exp_user CASE [library|plain|extended|ofed]
  *
  * Checks one behaviour of libmlx4exp, as a ported program would meet it. The
  * second argument says through which calls it posts, polls, resets and destroys.
@@ -176,6 +176,7 @@ static const struct test_case cases[] = {
 	{ "counting", counting },
 	{ "flushes", flushes },
 	{ "chains", chains },
+	{ "lists", lists },
 	{ "resizing", resizing },
 	{ "shared-receives", shared_receives },
 	{ "refused-destruction", refused_destruction },

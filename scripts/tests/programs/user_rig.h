@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB */
 /* What the tests' verbs programs share. */
 
+#include <infiniband/mlx4dv.h>
 #include <infiniband/verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,7 +24,7 @@ struct test_case {
 	void (*run)(void);
 };
 
-static int run_case(const struct test_case *cases, size_t count, const char *name)
+static inline int run_case(const struct test_case *cases, size_t count, const char *name)
 {
 	for (size_t i = 0; i < count; i++) {
 		if (!strcmp(name, cases[i].name)) {
@@ -36,6 +37,22 @@ static int run_case(const struct test_case *cases, size_t count, const char *nam
 	return 2;
 }
 
+/* Waits until a CQ has so many entries, without polling them. */
+static inline void await_entries_of(struct ibv_cq *queue, uint32_t count)
+{
+	struct mlx4dv_cq cq = {};
+	struct mlx4dv_obj object = { .cq = { queue, &cq } };
+	volatile struct mlx4_cqe *entries;
+	uint32_t turn;
+
+	require(!mlx4dv_init_obj(&object, MLX4DV_OBJ_CQ));
+	entries = cq.buf.buf;
+	turn = be32toh(*cq.set_ci_db) + count - 1;
+	while (!(entries[turn % cq.cqe_cnt].owner_sr_opcode & MLX4_CQE_OWNER_MASK) !=
+	       !(turn & cq.cqe_cnt))
+		;
+}
+
 /* Takes a QP of any type from the reset state to RTS, with a peer on the same port. */
 static void connect_qp(struct ibv_qp *qp, struct ibv_qp *peer)
 {
@@ -45,7 +62,8 @@ static void connect_qp(struct ibv_qp *qp, struct ibv_qp *peer)
 	struct ibv_qp_attr attr = {
 		.port_num = PORT,
 		.qkey = QKEY,
-		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
+		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+				   IBV_ACCESS_REMOTE_ATOMIC,
 		.path_mtu = IBV_MTU_1024,
 		.dest_qp_num = peer->qp_num,
 		.ah_attr.port_num = PORT,

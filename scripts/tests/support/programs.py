@@ -3,6 +3,8 @@
 
 from rig import build, kernels
 
+from . import extension_verbs
+
 FOLDER = build.PROGRAMS
 # Each C program, and the libraries that it links with.
 LIBRARIES = {
@@ -12,6 +14,7 @@ LIBRARIES = {
     "mad_cases": (),
     "mad_load": (),
     "mad_sequence": (),
+    "ofed_user": ("mlx4exp", "mlx4"),
     "rds_bench": (),
     "verbs": ("ibverbs", "mlx4"),
     "wild_calls": (),
@@ -36,6 +39,8 @@ def build_for(config):
         c_program(name)
     build.c_program_32("mad_sequence")
     build.c_preload("listen_at_bind")
+    build.c_preload("other_provider")
+    extension_verbs.example()
     for kernel in {config.kernel_of(node) for node in range(1, config.nodes + 1)}:
         for name in MODULES[kernel]:
             build.c_module(name, kernels.BY_NAME[kernel]())
