@@ -20,7 +20,7 @@ near, far = os.environ["ADDR1"], os.environ["ADDR2"]
 it = socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET)
 it.bind((near, 0)); it.sendto(b"", (far, 0)); print(it.recvfrom(1)[1][0] == far)'"""
 LINK = """echo '#include <infiniband/mlx4exp.h>
-int main(void) { return !mlx4exp_query_device(NULL, NULL) || !ibv_exp_free_dm(NULL); }' > /tmp/user.c
+int main(void) { return !mlx4exp_query_device(0, 0) || !ibv_exp_free_dm(0); }' > /tmp/user.c
 gcc -o /tmp/user /tmp/user.c $(pkg-config --cflags --libs libmlx4exp); /tmp/user"""
 SIGN = """openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=site -keyout key -out certificate
 strip --strip-debug rust_ib/build/module/rust_ib.ko
