@@ -56,7 +56,9 @@ def test_masked_atomics(hosts, case):
 
 
 @pytest.mark.on("cx3", fresh=False)
-@pytest.mark.parametrize("case", ["timestamps", "strides", "same-as-rdma-core", "events"])
+@pytest.mark.parametrize(
+    "case", ["timestamps", "strides", "shared-receives", "same-as-rdma-core", "events"]
+)
 def test_completions(hosts, case):
     assert passes(hosts[0], case)
 

@@ -84,6 +84,30 @@ static void strides(void)
 	}
 }
 
+/* Two QPs' receives are polled out of order, so the SRQ's free list must be linked afresh. */
+static void shared_receives(void)
+{
+	struct ibv_srq *srq = ibv_create_srq(pd, &(struct ibv_srq_init_attr){ .attr = { 3, 1 } });
+	struct ibv_qp *qps[2];
+
+	for (int slot = 0; slot < 2; slot++) {
+		struct ibv_exp_qp_init_attr attr = wanted(IBV_QPT_RC, 0);
+
+		require((attr.srq = srq));
+		qps[slot] = connected_to_itself(&attr);
+	}
+	/* The first receive stays unpolled while the others go round the SRQ. */
+	post_slot(qps[0], 0);
+	send_bytes(qps[0], 5);
+	await_entries_of(qps[0]->recv_cq, 1);
+	for (int slot = 1; slot < DEPTH; slot++) {
+		post_slot(qps[1], slot);
+		send_bytes(qps[1], slot);
+		check_slot(next(qps[1]->recv_cq), slot, slot);
+	}
+	check_slot(next(qps[0]->recv_cq), 0, 5);
+}
+
 static struct ibv_wc next_with(drv_poll_cq_func poll_cq, struct ibv_cq *cq)
 {
 	struct ibv_wc wc = {};

@@ -296,6 +296,7 @@ static const struct test_case cases[] = {
 	{ "atomics-polled-plainly", atomics_polled_plainly },
 	{ "timestamps", timestamps },
 	{ "strides", strides },
+	{ "shared-receives", shared_receives },
 	{ "same-as-rdma-core", same_as_rdma_core },
 	{ "events", events },
 };

@@ -9,6 +9,10 @@
 
 #define PORT 1
 #define QKEY 0x1234
+/* About 4 s, which a busy host does not reach. A program that waits for it has a shorter one. */
+#ifndef ACK_TIMEOUT
+#define ACK_TIMEOUT 20
+#endif
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 #define require(condition)                                                    \
@@ -70,7 +74,7 @@ static void connect_qp(struct ibv_qp *qp, struct ibv_qp *peer)
 		.max_dest_rd_atomic = 1,
 		.max_rd_atomic = 1,
 		.min_rnr_timer = 1,
-		.timeout = 10,
+		.timeout = ACK_TIMEOUT,
 		.retry_cnt = 2,
 		.rnr_retry = 2,
 	};

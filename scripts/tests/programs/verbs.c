@@ -9,6 +9,7 @@
 #include <endian.h>
 #include <infiniband/mlx4dv.h>
 
+#define ACK_TIMEOUT 10
 #include "user_rig.h"
 
 #define DEPTH 16
