@@ -117,18 +117,19 @@ def compile_c(program: Path, *arguments: str | Path) -> Path:
     return program
 
 
-def pkg_config(library: str, *options: str) -> list[str]:
-    """The compiler's arguments for a library that pkg-config knows as libNAME."""
-    ask = ["pkg-config", f"--with-path={PKG_CONFIG}", *options, f"lib{library}"]
-    return shlex.split(subprocess.check_output(ask, text=True))
+def library_flags(*libraries: str) -> list[str]:
+    """The compiler's arguments for libraries that pkg-config knows as libNAME."""
+    flags = [f"-Wl,-rpath,{LIBRARIES}"]
+    for library in libraries:
+        ask = ["pkg-config", f"--with-path={PKG_CONFIG}", "--cflags", "--libs", f"lib{library}"]
+        flags += shlex.split(subprocess.check_output(ask, text=True))
+    return flags
 
 
 @functools.cache
 def c_program(name: str, *libraries: str) -> Path:
     """Build a C program for a guest."""
-    flags = [f"-Wl,-rpath,{LIBRARIES}"]
-    for library in libraries:
-        flags += pkg_config(library, "--cflags", "--libs")
+    flags = library_flags(*libraries)
     return compile_c(paths.BUILD / "programs" / name, PROGRAMS / f"{name}.c", *flags)
 
 

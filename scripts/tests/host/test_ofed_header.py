@@ -58,8 +58,8 @@ def test_each_header_that_declares_them_in_ofed_does_so_here(tmp_path, compiler,
         attr.comp_mask = 0;
         return ibv_exp_create_qp(NULL, &attr) || errno != EINVAL || !(IBV_EXP_DEVICE_QPG >> 32);
     }}\n"""
-    strict = ["-Wall", "-Wextra", "-pedantic", "-Werror", f"-Wl,-rpath,{build.LIBRARIES}"]
-    flags = build.pkg_config("mlx4exp", "--cflags", "--libs")
+    strict = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
+    flags = build.library_flags("mlx4exp")
     command = [*compiler.split(), *strict, "-o", tmp_path / "user", "-", *flags]
     subprocess.run(command, input=source, text=True, check=True)
     assert subprocess.run(tmp_path / "user", check=False).returncode == 0

@@ -40,5 +40,4 @@ def example():
     source = program.with_suffix(".c")
     source.parent.mkdir(exist_ok=True)
     source.write_text(textwrap.dedent(PAGE.read_text().partition("The program is::")[2]))
-    flags = build.pkg_config("mlx4exp", "--cflags", "--libs")
-    return build.compile_c(program, source, f"-Wl,-rpath,{build.LIBRARIES}", *flags)
+    return build.compile_c(program, source, *build.library_flags("mlx4exp"))
