@@ -36,7 +36,7 @@ def test_the_query_has_what_the_adapter_can_do_and_no_more(hosts):
 
 
 @pytest.mark.on("cx3", fresh=False)
-@pytest.mark.parametrize("case", ["creating", "modifying", "refusals", "allocating"])
+@pytest.mark.parametrize("case", ["creating", "modifying", "refusals", "chains", "allocating"])
 def test_each_field_is_obeyed_or_refused(hosts, case):
     assert passes(hosts[0], case)
 

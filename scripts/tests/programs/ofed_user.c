@@ -185,6 +185,40 @@ static void refusals(void)
 	require(!next(qp->send_cq).status && !ibv_exp_poll_cq(qp->send_cq, 1, &wc, sizeof(wc)));
 }
 
+/* A chain without a masked atomic takes a path of its own. */
+static void chains(void)
+{
+	struct ibv_exp_qp_init_attr attr = wanted(IBV_QPT_RC, 0);
+	struct ibv_qp *qp = connected_to_itself(&attr);
+	struct ibv_exp_send_wr *bad, chain[4];
+	struct ibv_sge sges[COUNT(chain)];
+	struct ibv_exp_wc wc;
+
+	for (size_t i = 0; i < COUNT(chain); i++) {
+		sges[i] = sge_of(memory.sent, 10 + i);
+		chain[i] = request(IBV_EXP_WR_SEND, &sges[i]);
+		chain[i].wr_id = i;
+		chain[i].next = i + 1 < COUNT(chain) ? &chain[i + 1] : NULL;
+		chain[i].exp_send_flags = i % 2 ? IBV_EXP_SEND_SIGNALED : 0;
+		post_slot(qp, i);
+	}
+	require(!ibv_exp_post_send(qp, chain, &bad));
+	for (size_t i = 0; i < COUNT(chain); i++)
+		check_slot(next(qp->recv_cq), i, 10 + i);
+	require(next(qp->send_cq).wr_id == 1 && next(qp->send_cq).wr_id == 3);
+
+	/* What comes before a request that rdma-core refuses is sent, and the rest is not. */
+	chain[2].num_sge = attr.cap.max_send_sge + 1;
+	for (int slot = 0; slot < 3; slot++)
+		post_slot(qp, slot);
+	require(ibv_exp_post_send(qp, chain, &bad) == ENOMEM && bad == &chain[2]);
+	send_bytes(qp, 12);
+	for (int slot = 0; slot < 3; slot++)
+		check_slot(next(qp->recv_cq), slot, 10 + slot);
+	require(next(qp->send_cq).wr_id == 1 && next(qp->send_cq).wr_id == 0);
+	require(!ibv_exp_poll_cq(qp->send_cq, 1, &wc, sizeof(wc)));
+}
+
 static void modifying(void)
 {
 	struct ibv_exp_qp_init_attr wish = wanted(IBV_QPT_RC, 0);
@@ -283,6 +317,7 @@ static const struct test_case cases[] = {
 	{ "creating", creating },
 	{ "modifying", modifying },
 	{ "refusals", refusals },
+	{ "chains", chains },
 	{ "allocating", allocating },
 	{ "lacking", lacking },
 	{ "unserved", unserved },
