@@ -19,7 +19,7 @@ rust_ib_crate = --crate-name $(1) --emit=metadata=$(obj)/lib$(1).rmeta -L depend
 
 RUSTFLAGS_rust/bindings/lib.o := $(call rust_ib_crate,ib_bindings)
 RUSTFLAGS_rust/proto/lib.o := $(call rust_ib_crate,proto)
-RUSTFLAGS_rust/os/lib.o := $(call rust_ib_crate,os,ib_bindings)
+RUSTFLAGS_rust/os/lib.o := $(call rust_ib_crate,os,ib_bindings) --cfg LINUX_$(VERSION)_$(PATCHLEVEL)
 RUSTFLAGS_rust/rdma/lib.o := $(call rust_ib_crate,rdma,os)
 RUSTFLAGS_rust/rds/lib.o := $(call rust_ib_crate,rds,os)
 RUSTFLAGS_rust/module/lib.o = $(call rust_ib_crate,rust_ib,$(rust_ib_used))
@@ -34,7 +34,7 @@ RUSTFLAGS_rust/module/lib.o += --cfg RUST_IB_KUNIT
 RUSTFLAGS_rust/rdma/lib.o += --cfg RUST_IB_KUNIT
 endif
 
-ccflags-y := -I$(src)/rust/bindings -I$(src)/include
+ccflags-y := -I$(src)/rust/bindings -I$(src)/rust/series -I$(src)/include
 
 ifeq ($(CONFIG_RUST_IB_RDS),y)
 # rds.h is private to net/rds, so the kernel's source is needed and not only its headers.
@@ -52,9 +52,13 @@ endif
 
 CFLAGS_rust/bindings/shims.o := -Wno-missing-prototypes -Wno-missing-declarations
 
+rust_ib_target_x86 := x86_64-linux-gnu
+rust_ib_target_arm64 := aarch64-linux-gnu
+
 # libclang gets only the flags that decide what the headers declare. sizes.c catches any
 # that is missing here and matters.
-rust_ib_bindgen_cflags = -w --target=x86_64-linux-gnu -fno-builtin -Wp,-MMD,$(depfile) \
+rust_ib_bindgen_cflags = -w --target=$(rust_ib_target_$(SRCARCH)) -fno-builtin \
+	-Wp,-MMD,$(depfile) \
 	$(NOSTDINC_FLAGS) $(LINUXINCLUDE) -include $(srctree)/include/linux/compiler_types.h \
 	$(KBUILD_CPPFLAGS) $(ccflags-y) -DMODULE -D__BINDGEN__ -DKBUILD_MODNAME='"rust_ib"' \
 	$(filter -std=% -fms-% -fshort-wchar -funsigned-char -DCC_USING_%,$(KBUILD_CFLAGS))

@@ -18,6 +18,7 @@
 #include <linux/workqueue.h>
 #include <mlx4_exp.h>
 #include <net/addrconf.h>
+#include <net/genetlink.h>
 #include <net/netevent.h>
 #include <net/netlink.h>
 #include <rdma/ib.h>
@@ -30,6 +31,7 @@
 #include <rdma/rdma_cm_ib.h>
 
 #include "events.h"
+#include "series.h"
 
 #ifdef CONFIG_RUST_IB_RDS
 #include "rds.h"

@@ -147,47 +147,15 @@ SHIM(void, destroy_ah, (struct ib_ah *ah), rdma_destroy_ah(ah, RDMA_DESTROY_AH_S
 SHIM(void, sysfs_attr_init, (void *attribute), sysfs_attr_init((struct attribute *)attribute))
 SHIM(size_t, index_nospec, (size_t index, size_t size), return array_index_nospec(index, size))
 
-/* Netlink. The kernel crate has its own type for the buffer. */
-SHIM(void *, nla_nest_start, (void *skb, int type), return nla_nest_start(skb, type))
-SHIM(void, nla_nest_end, (void *skb, void *start), nla_nest_end(skb, start))
+/* Netlink */
+SHIM(struct nlattr *, nla_nest_start, (struct sk_buff *skb, int type),
+     return nla_nest_start(skb, type))
+SHIM(void, nla_nest_end, (struct sk_buff *skb, struct nlattr *start), nla_nest_end(skb, start))
+SHIM(void, genlmsg_end, (struct sk_buff *skb, void *header), genlmsg_end(skb, header))
+SHIM(void, genlmsg_cancel, (struct sk_buff *skb, void *header), genlmsg_cancel(skb, header))
 
-/* RDS core */
 #ifdef CONFIG_RUST_IB_RDS
-SHIM(int, rds_conn_state, (struct rds_connection *conn), return rds_conn_state(conn))
-SHIM(bool, rds_conn_transition, (struct rds_connection *conn, int from, int to),
-     return rds_conn_transition(conn, from, to))
-SHIM(void, rds_queue_work, (struct rds_conn_path *path),
-     queue_delayed_work(path->cp_wq, &path->cp_recv_w, 0))
-SHIM(void, rds_forget_delay, (struct rds_conn_path *path), WRITE_ONCE(path->cp_reconnect_jiffies, 0))
-SHIM(void, rds_advance_connect, (struct rds_conn_path *path),
-     if (delayed_work_pending(&path->cp_conn_w)) mod_delayed_work(path->cp_wq, &path->cp_conn_w, 0))
-SHIM(void, rds_requeue, (struct rds_conn_path *path, struct rds_message *message),
-     scoped_guard(spinlock_irqsave, &path->cp_lock) if (test_bit(RDS_MSG_ON_CONN, &message->m_flags))
-	     list_move(&message->m_conn_item, &path->cp_send_queue))
-SHIM(bool, rds_has_unsent, (struct rds_conn_path *path),
-     return !list_empty_careful(&path->cp_send_queue))
-SHIM(void, rds_allow_ping, (struct rds_conn_path *path),
-     scoped_guard(spinlock_irqsave, &path->cp_lock) path->cp_conn->c_ping_triggered = 0)
-SHIM(void, rds_flush_shutdown, (struct rds_conn_path *path), flush_work(&path->cp_down_w))
-SHIM(void, rds_message_discard, (struct rds_message *message),
-     set_bit(RDS_MSG_FLUSH, &message->m_flags))
-SHIM(bool, rds_mr_put_unless_last, (struct rds_mr *mr),
-     return refcount_dec_not_one(&mr->r_kref.refcount))
-SHIM(const struct in6_addr *, rds_bound_address, (struct rds_sock *socket),
-     return &socket->rs_bound_addr)
-SHIM(int, rds_socket_create, (struct net *net, struct socket **socket),
-     return sock_create_kern(net, AF_RDS, SOCK_SEQPACKET, 0, socket))
-SHIM(int, rds_socket_set_transport, (struct socket *socket, int type),
-     return socket->ops->setsockopt(socket, SOL_RDS, SO_RDS_TRANSPORT, KERNEL_SOCKPTR(&type),
-				    sizeof(type)))
-SHIM(struct rds_transport *, rds_socket_transport, (struct socket *socket),
-     return rds_sk_to_rs(socket->sk)->rs_transport)
-SHIM(u32, rds_bound_scope, (struct rds_sock *socket), return socket->rs_bound_scope_id)
-SHIM(void, rds_count_rdma_written, (u32 bytes), this_cpu_add(rds_stats.s_send_rdma_bytes, bytes))
-SHIM(void, rds_count_rdma_read, (u32 bytes), this_cpu_add(rds_stats.s_recv_rdma_bytes, bytes))
-SHIM(void, rds_count_copy_to_user, (u64 bytes), this_cpu_add(rds_stats.s_copy_to_user, bytes))
-SHIM(void, rds_count_ack_required, (void), this_cpu_inc(rds_stats.s_recv_ack_required))
-SHIM(void, rds_count_bad_checksum, (void), this_cpu_inc(rds_stats.s_recv_drop_bad_checksum))
+#include "rds_shims.h"
 #endif
 
 /* Memory */
@@ -238,6 +206,8 @@ SHIM(void, queue_delayed_work, (struct delayed_work *work, unsigned long delay),
      queue_delayed_work(system_dfl_wq, work, delay))
 SHIM(void, mod_delayed_work, (struct delayed_work *work, unsigned long delay),
      mod_delayed_work(system_dfl_wq, work, delay))
+SHIM(void, init_work, (struct work_struct *work, work_func_t function), INIT_WORK(work, function))
+SHIM(void, queue_bh_work, (struct work_struct *work), queue_work(system_bh_wq, work))
 SHIM(void, init_completion, (struct completion *completion), init_completion(completion))
 SHIM(bool, may_sleep, (void), return preemptible() && !rcu_preempt_depth())
 SHIM(void, timer_setup, (struct timer_list *timer, void (*function)(struct timer_list *)),
@@ -247,6 +217,14 @@ SHIM(void, timer_cancel, (struct timer_list *timer), if (timer_pending(timer)) t
 SHIM(void, spin_lock_bh, (spinlock_t *lock), spin_lock_bh(lock))
 SHIM(void, spin_unlock_bh, (spinlock_t *lock), spin_unlock_bh(lock))
 SHIM(bool, spin_trylock_bh, (spinlock_t *lock), return spin_trylock_bh(lock))
+SHIM(unsigned long, spin_lock_irqsave, (spinlock_t *lock, unsigned long flags),
+     spin_lock_irqsave(lock, flags); return flags)
+SHIM(void, spin_unlock_irqrestore, (spinlock_t *lock, unsigned long flags),
+     spin_unlock_irqrestore(lock, flags))
+SHIM(bool, spin_trylock_irqsave, (spinlock_t *lock, unsigned long *flags),
+     return spin_trylock_irqsave(lock, *flags))
+SHIM(void, synchronize_rcu, (void), synchronize_rcu())
+SHIM(void, synchronize_rcu_tasks, (void), synchronize_rcu_tasks())
 SHIM(void, wait_for_zero, (atomic64_t *count),
      wait_var_event(count, !atomic64_read_acquire(count)))
 SHIM(void, decrement_and_wake, (atomic64_t *count),
@@ -276,7 +254,6 @@ SHIM(const char *, module_name, (struct module *module), return module->name)
 SHIM(int, notifier_from_errno, (int error), return notifier_from_errno(error))
 SHIM(bool, module_get, (void), return try_module_get(THIS_MODULE))
 SHIM(void, module_put, (void), module_put(THIS_MODULE))
-SHIM(struct module *, this_module, (void), return THIS_MODULE)
 #ifdef CONFIG_MODULE_UNLOAD
 /* The loader has a reference of its own until the module is live. */
 SHIM(bool, module_in_use, (void),

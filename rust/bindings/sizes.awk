@@ -18,7 +18,7 @@ BEGIN {
 }
 
 /;$/ {
-	gsub(/[ \t]/, "", statement)
+	gsub(/[ \t,]/, "", statement)
 	if (match(statement, /size_of::<[A-Za-z0-9_]+>\(\)-[0-9]+usize/)) {
 		split(substr(statement, RSTART, RLENGTH), part, /[<>]|\(\)-|usize$/)
 		name = part[2]

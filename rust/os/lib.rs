@@ -27,11 +27,16 @@ pub mod module;
 pub mod net;
 pub mod netlink;
 pub mod notifier;
+pub mod ordered;
 pub mod pages;
 pub mod parameter;
 pub mod ratelimit;
+pub mod rcu;
+#[path = "../series/os.rs"]
+pub mod series;
 pub mod shrinker;
 pub mod slab;
+pub mod softirq;
 pub mod span;
 pub mod sysctl;
 pub mod text;
@@ -105,5 +110,6 @@ pub fn index_nospec(index: usize, size: usize) -> Option<usize> {
 /// `time` rounded up to jiffies, or 0 if it is negative. Any context.
 #[inline]
 pub fn jiffies(time: kernel::time::Delta) -> kernel::time::Jiffies {
-    kernel::time::msecs_to_jiffies(time.as_millis_ceil().clamp(0, u32::MAX.into()) as u32)
+    let millis = u64::try_from(time.as_nanos()).map_or(0, |nanos| nanos.div_ceil(1_000_000));
+    kernel::time::msecs_to_jiffies(millis.try_into().unwrap_or(u32::MAX))
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 
-//! The references that others hold to this module.
+//! This module, and the references that others hold to it.
 //!
 //! C header: [`include/linux/module.h`](srctree/include/linux/module.h)
 
@@ -11,6 +11,14 @@ use kernel::{
 };
 
 const PAUSE: Delta = Delta::from_millis(10);
+
+/// This module, as C's `THIS_MODULE`.
+pub const fn this() -> *mut bindings::module {
+    extern "C" {
+        static mut __this_module: bindings::module;
+    }
+    &raw mut __this_module
+}
 
 /// Sleeps until no socket, open file or other module holds this module.
 ///

@@ -67,10 +67,10 @@ impl Parameter {
 
     /// The entry for the loader.
     #[doc(hidden)]
-    pub const fn entry(&'static self, module: &ThisModule, access: Access) -> KernelParam {
+    pub const fn entry(&'static self, access: Access) -> KernelParam {
         KernelParam::new(kernel_param {
             name: kernel::str::as_char_ptr_in_const_context(self.name),
-            mod_: module.as_ptr(),
+            mod_: crate::module::this().cast(),
             ops: &OPERATIONS,
             perm: access as u16,
             level: -1,
@@ -118,8 +118,6 @@ pub const fn modinfo<const N: usize>(text: &str) -> [u8; N] {
 /// os::parameter!(PATH_RETRY, "path_retry", 7, 0..=7, Writable, "RC retry count");
 /// ```
 #[macro_export]
-// `crate` is meant to be the caller's.
-#[expect(clippy::crate_in_macro_def)]
 macro_rules! parameter {
     ($item:ident, $name:literal, $default:literal, $range:expr, $access:ident, $help:literal) => {
         static $item: $crate::parameter::Parameter =
@@ -137,10 +135,8 @@ macro_rules! parameter {
 
             #[link_section = "__param"]
             #[used(compiler)]
-            static ENTRY: ::kernel::module_param::KernelParam = $item.entry(
-                ::kernel::module::this_module::<crate::LocalModule>(),
-                $crate::parameter::Access::$access,
-            );
+            static ENTRY: ::kernel::module_param::KernelParam =
+                $item.entry($crate::parameter::Access::$access);
         };
     };
 }

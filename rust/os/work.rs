@@ -12,11 +12,13 @@ use kernel::{
 
 /// What a [`Deferred`] runs.
 pub trait Job: Send + Sync + 'static {
-    /// If it is set, each run is followed by another so much later.
-    const PERIOD: Option<Delta> = None;
-
     /// Context: a workqueue, which may sleep, on one CPU at a time.
     fn run(&self);
+
+    /// Asked after each run. With an answer, another follows so much later.
+    fn period(&self) -> Option<Delta> {
+        None
+    }
 }
 
 struct Item<J> {
@@ -95,7 +97,7 @@ impl<J: Job> Deferred<J> {
             &*container_of!(work, Item<J>, work)
         };
         item.job.run();
-        if let Some(period) = J::PERIOD.map(jiffies) {
+        if let Some(period) = item.job.period().map(jiffies) {
             // SAFETY: The work is initialised. Once it is being stopped, this does nothing.
             unsafe { bindings::rust_ib_queue_delayed_work(item.work.get(), period) }
         }

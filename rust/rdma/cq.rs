@@ -10,19 +10,20 @@ use kernel::{
     container_of,
     error::from_err_ptr,
     prelude::*,
-    processor::cpu_relax,
     sync::{
-        atomic::{atomic_load, Acquire, Atomic, Full, Relaxed, Release},
+        atomic::{atomic_load, Atomic, Relaxed},
         Arc, SetOnce,
     },
     task::might_sleep,
     time::{Delta, Instant, Monotonic},
     types::Opaque,
 };
-use os::{bindings, loan::Loan};
-
-/// What a run that uses up its budget counts for, of the softirq's 256.
-const WEIGHT: c_int = 64;
+use os::{
+    bindings,
+    loan::Loan,
+    ordered::Published,
+    softirq::{Poll, Scheduler, Softirq},
+};
 
 /// When a [`CompletionHandler`] wants to run again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,21 +51,20 @@ pub trait CompletionHandler: Send + 'static {
 /// # Invariants
 ///
 /// `raw` is null only before `new` has returned, and otherwise a queue that only `drop` destroys.
-/// `iop` is disabled unless a [`Poller`] exists. While it is enabled, only a run of it touches
-/// `handler`, and only until that completes it. `runs` counts those that have yet to return.
+/// `softirq` is initialised, and is disabled unless a [`Poller`] exists. While it is enabled, only
+/// its polls touch `handler`.
 #[pin_data(PinnedDrop)]
 pub struct CompletionQueue {
     raw: Atomic<*mut bindings::ib_cq>,
     #[pin]
-    iop: Opaque<bindings::irq_poll>,
-    runs: Atomic<u32>,
+    softirq: Opaque<Softirq>,
     #[pin]
     tick: Opaque<bindings::timer_list>,
     handler: UnsafeCell<Option<KBox<dyn CompletionHandler>>>,
-    /// Completed by `iop` while there is no handler. The `kernel` crate's has no time limit.
+    /// Completed by `softirq` while there is no handler. The `kernel` crate's has no time limit.
     #[pin]
     completion: Opaque<bindings::completion>,
-    has_poller: Atomic<bool>,
+    has_poller: Published<bool>,
     on_event: SetOnce<KBox<dyn Fn(QueueEvent) + Send + Sync>>,
     _device: Loan<Device>,
 }
@@ -83,12 +83,8 @@ impl CompletionQueue {
         let this = Arc::pin_init(
             pin_init!(Self {
                 raw: Atomic::new(ptr::null_mut()),
-                // SAFETY: The slot is pinned, and is initialised before it is disabled.
-                iop <- Opaque::ffi_init(|iop| unsafe {
-                    bindings::irq_poll_init(iop, WEIGHT, Some(Self::run));
-                    bindings::irq_poll_disable(iop);
-                }),
-                runs: Atomic::new(0),
+                // SAFETY: The slot is pinned, and each poller holds the queue.
+                softirq <- Opaque::ffi_init(|slot| unsafe { Softirq::init::<Self>(slot) }),
                 // SAFETY: The slot is pinned, and `drop` stops the timer.
                 tick <- Opaque::ffi_init(|tick| unsafe {
                     bindings::rust_ib_timer_setup(tick, Some(Self::ticked));
@@ -98,7 +94,7 @@ impl CompletionQueue {
                 completion <- Opaque::ffi_init(|completion| unsafe {
                     bindings::rust_ib_init_completion(completion);
                 }),
-                has_poller: Atomic::new(false),
+                has_poller: Published::new(false),
                 on_event: SetOnce::new(),
                 _device: device.clone(),
             }),
@@ -139,7 +135,7 @@ impl CompletionQueue {
 
     /// What [`Self::interrupt`] and [`Self::event`] expect.
     pub(crate) fn context(&self) -> *mut c_void {
-        self.iop.get().cast()
+        ptr::from_ref(self).cast_mut().cast()
     }
 
     /// Fails with `EBUSY` the second time.
@@ -157,10 +153,7 @@ impl CompletionQueue {
     /// Only the driver may call it, for the queue whose context this is or for a QP that holds it.
     pub(crate) unsafe extern "C" fn event(event: *mut bindings::ib_event, context: *mut c_void) {
         // SAFETY: Destroying either waits for this call, and the event is valid during it.
-        let (this, event) = unsafe {
-            let iop = Opaque::cast_from(context.cast::<bindings::irq_poll>());
-            (&*container_of!(iop, Self, iop), &*event)
-        };
+        let (this, event) = unsafe { (&*context.cast::<Self>(), &*event) };
         if let (Some(handler), Some(event)) = (this.on_event.as_ref(), QueueEvent::of(event)) {
             handler(event);
         }
@@ -174,9 +167,23 @@ impl CompletionQueue {
     }
 
     #[inline]
+    fn softirq(&self) -> &Softirq {
+        // SAFETY: It is initialised by the type invariant.
+        unsafe { &*self.softirq.get() }
+    }
+
+    #[inline]
     fn schedule(&self) {
-        // SAFETY: It is initialised, and does nothing unless it is enabled.
-        unsafe { bindings::irq_poll_sched(self.iop.get()) }
+        self.softirq().schedule();
+    }
+
+    /// # Safety
+    ///
+    /// `softirq` must be that of a queue that stays valid during `'a`.
+    #[inline]
+    unsafe fn of<'a>(softirq: *const Softirq) -> &'a Self {
+        // SAFETY: The caller vouches for it.
+        unsafe { &*container_of!(Opaque::cast_from(softirq), Self, softirq) }
     }
 
     /// Context: any, perhaps under the driver's lock of the queue.
@@ -184,45 +191,9 @@ impl CompletionQueue {
     /// # Safety
     ///
     /// Only the driver may call it, with the context that `new` gave.
-    unsafe extern "C" fn interrupt(_: *mut bindings::ib_cq, iop: *mut c_void) {
-        // SAFETY: Destroying the queue waits for this call, and comes before `iop` is freed.
-        unsafe { bindings::irq_poll_sched(iop.cast()) }
-    }
-
-    /// Context: softirq.
-    ///
-    /// # Safety
-    ///
-    /// Only `irq_poll` may call it, for the `iop` of a queue.
-    unsafe extern "C" fn run(iop: *mut bindings::irq_poll, weight: c_int) -> c_int {
-        // SAFETY: The poller keeps the queue alive until `iop` is complete and `runs` is 0.
-        let this = unsafe { &*container_of!(Opaque::cast_from(iop), Self, iop) };
-        // SAFETY: By the type invariant, nothing else touches the handler now.
-        let next = unsafe { &mut *this.handler.get() }
-            .as_mut()
-            .map(|it| it.poll());
-        match next {
-            Some(Next::Soon) => return weight,
-            // SAFETY: The timer is initialised.
-            Some(Next::OnCompletion) => unsafe { bindings::rust_ib_timer_cancel(this.tick.get()) },
-            _ => {}
-        }
-        // An interrupt is ignored until `iop` is complete, so the queue is armed after that.
-        this.runs.add(1, Relaxed);
-        // SAFETY: It is being run, and the result is less than its weight.
-        unsafe { bindings::irq_poll_complete(iop) };
-        match next {
-            // SAFETY: The completion is initialised.
-            None => unsafe { bindings::complete(this.completion.get()) },
-            Some(Next::OnCompletion) => this.arm(),
-            Some(Next::OnCompletionOrTick) => {
-                this.start_tick();
-                this.arm();
-            }
-            Some(Next::Soon | Next::Never) => {}
-        }
-        this.runs.fetch_sub(1, Release);
-        1
+    unsafe extern "C" fn interrupt(_: *mut bindings::ib_cq, context: *mut c_void) {
+        // SAFETY: Destroying the queue waits for this call, and comes before it is freed.
+        unsafe { &*context.cast::<Self>() }.schedule();
     }
 
     /// Has the handler run at the next completion, or now if one was missed.
@@ -250,6 +221,45 @@ impl CompletionQueue {
     unsafe extern "C" fn ticked(tick: *mut bindings::timer_list) {
         // SAFETY: Dropping the queue waits for this call.
         unsafe { &*container_of!(Opaque::cast_from(tick), Self, tick) }.schedule();
+    }
+}
+
+impl Poll<Softirq> for CompletionQueue {
+    /// It is absent if there is no handler.
+    type Outcome = Option<Next>;
+
+    #[inline]
+    unsafe fn poll(softirq: *const Softirq) -> Option<Option<Next>> {
+        // SAFETY: The poller keeps the queue alive until it has disabled the softirq.
+        let this = unsafe { Self::of(softirq) };
+        // SAFETY: By the type invariant, nothing else touches the handler now.
+        let next = unsafe { &mut *this.handler.get() }
+            .as_mut()
+            .map(|it| it.poll());
+        match next {
+            Some(Next::Soon) => return None,
+            // SAFETY: The timer is initialised.
+            Some(Next::OnCompletion) => unsafe { bindings::rust_ib_timer_cancel(this.tick.get()) },
+            _ => {}
+        }
+        Some(next)
+    }
+
+    /// An interrupt may be ignored until now, so this is where the queue is armed.
+    #[inline]
+    unsafe fn finish(softirq: *const Softirq, next: Option<Next>) {
+        // SAFETY: As in `poll`.
+        let this = unsafe { Self::of(softirq) };
+        match next {
+            // SAFETY: The completion is initialised.
+            None => unsafe { bindings::complete(this.completion.get()) },
+            Some(Next::OnCompletion) => this.arm(),
+            Some(Next::OnCompletionOrTick) => {
+                this.start_tick();
+                this.arm();
+            }
+            Some(Next::Soon | Next::Never) => {}
+        }
     }
 }
 
@@ -282,13 +292,13 @@ impl Poller {
         queue: Arc<CompletionQueue>,
         handler: Option<KBox<dyn CompletionHandler>>,
     ) -> Result<Self> {
-        if queue.has_poller.xchg(true, Full) {
+        if queue.has_poller.swap(true) {
             return Err(EBUSY);
         }
-        // SAFETY: With no other poller `iop` is disabled, so the handler is ours to set.
+        // SAFETY: With no other poller the softirq is disabled, so the handler is ours to set.
         unsafe {
             *queue.handler.get() = handler;
-            bindings::irq_poll_enable(queue.iop.get());
+            queue.softirq().enable();
         }
         // INVARIANT: It is enabled for as long as the result exists.
         Ok(Self(queue))
@@ -298,16 +308,12 @@ impl Poller {
 impl Drop for Poller {
     fn drop(&mut self) {
         might_sleep();
-        // SAFETY: Once `iop` is disabled, the handler is ours to take.
+        // SAFETY: It is enabled while `self` exists. Once it is not, the handler is ours to take.
         unsafe {
-            bindings::irq_poll_disable(self.0.iop.get());
+            self.0.softirq().disable();
             *self.0.handler.get() = None;
         }
-        // That does not wait for the last few instructions of a run on another CPU.
-        while self.0.runs.load(Acquire) != 0 {
-            cpu_relax();
-        }
-        self.0.has_poller.store(false, Release);
+        self.0.has_poller.set(false);
     }
 }
 

@@ -57,8 +57,9 @@ pub type DeviceAttr = bindings::ib_device_attr;
 /// The size of a device's name, with its terminating zero.
 const NAME_SIZE: usize = 64;
 
-fn read_depth(depth: u32) -> u8 {
-    u8::try_from(depth).unwrap_or(u8::MAX)
+/// Its type differs between series.
+fn read_depth(depth: impl Into<i64>) -> u8 {
+    u8::try_from(depth.into()).unwrap_or(u8::MAX)
 }
 
 fn max_fast_reg_pages(capabilities: u64, pages: u32) -> usize {

@@ -16,6 +16,7 @@ use os::{
     bindings,
     instance::Instance,
     loan::{Lender, Loan},
+    series::EPROTONOSUPPORT,
 };
 
 /// A device's attributes, as `mlx4_ib_exp_query_device` gives them. They are plain numbers.
@@ -69,7 +70,7 @@ impl Drop for Export {
         might_sleep();
         EXPORTED.release();
         // Each call that found it has its loan after this, and the lender waits for those.
-        rcu::synchronize_rcu();
+        os::rcu::synchronize();
     }
 }
 

@@ -7,16 +7,14 @@ use crate::{
     incoming, memory,
     operation::{Offered, Part},
     outgoing::Outgoing,
+    series::fields::{conn, cp, AtomicOp, RdmaOp},
     transport::{registered, Connection, Registered, Transport},
 };
-use kernel::{
-    error::from_result,
-    prelude::*,
-    sync::atomic::{Acquire, Relaxed},
-};
+use kernel::{error::from_result, prelude::*, sync::atomic::Relaxed};
 use os::{
     bindings,
     net::{self, Address},
+    series::{EADDRNOTAVAIL, EPROTOTYPE},
 };
 
 /// The name that `rds-info` prints, and that programs look for.
@@ -27,8 +25,7 @@ const LONGEST_COUNTER_NAME: usize = 31;
 
 pub(super) fn table<T: Transport>() -> bindings::rds_transport {
     let mut table = bindings::rds_transport {
-        // SAFETY: It gives an address.
-        t_owner: unsafe { bindings::rust_ib_this_module() },
+        t_owner: os::module::this(),
         t_type: bindings::RDS_TRANS_IB,
         laddr_check: Some(laddr_check::<T>),
         conn_alloc: Some(conn_alloc::<T>),
@@ -97,11 +94,11 @@ unsafe extern "C" fn conn_alloc<T: Transport>(
             // Only with this does an address get a second end for talking to itself. The core
             // leaves it clear if the address happens to be away just now.
             if connection.local() == connection.remote() {
-                bindings::rds_connection::set_c_loopback_raw(raw, 1);
+                conn::set_c_loopback(raw);
             }
             let connection = KBox::into_raw(Pin::into_inner_unchecked(connection));
             // INVARIANT: This ties the two halves of the connection together.
-            (*(*raw).c_path).cp_transport_data = connection.cast();
+            *cp::cp_transport_data(*conn::c_path(raw)) = connection.cast();
         }
         Ok(0)
     })
@@ -130,7 +127,7 @@ unsafe extern "C" fn conn_free<T: Transport>(data: *mut c_void) {
 /// Only the core may call it, with a path of `T`.
 unsafe extern "C" fn connect<T: Transport>(path: *mut bindings::rds_conn_path) -> c_int {
     // SAFETY: Destroying the connection waits for its workqueue.
-    let connection = unsafe { Connection::<T>::from_raw((*path).cp_conn) };
+    let connection = unsafe { Connection::<T>::from_raw(*cp::cp_conn(path)) };
     connection.mark_in_use();
     connection.trace_state(c"connecting");
     T::connect(connection);
@@ -145,9 +142,9 @@ unsafe extern "C" fn connect<T: Transport>(path: *mut bindings::rds_conn_path) -
 /// Only the core may call it, with a path of `T`.
 unsafe extern "C" fn shutdown<T: Transport>(path: *mut bindings::rds_conn_path) {
     // SAFETY: Destroying the connection waits for its workqueue.
-    let connection = unsafe { Connection::<T>::from_raw((*path).cp_conn) };
+    let connection = unsafe { Connection::<T>::from_raw(*cp::cp_conn(path)) };
     // Destroying repeats the shutdown, while other connections are being freed.
-    if !connection.transport().is_quiescent.load(Acquire) {
+    if !connection.transport().unloading.is_quiescent() {
         connection.trace_state(c"closing");
         T::shutdown(connection);
         connection.users.wait();
@@ -156,7 +153,7 @@ unsafe extern "C" fn shutdown<T: Transport>(path: *mut bindings::rds_conn_path) 
     // SAFETY: The core holds the transmit bit, and with it the message that it was sending.
     unsafe {
         // The core would take it for resent, and then drop it for having a read or a write.
-        let message = (*path).cp_xmit_rm;
+        let message = *cp::cp_xmit_rm(path);
         if !message.is_null() && Part::has_unstarted_rdma(message) {
             bindings::rust_ib_rds_requeue(path, message);
         }
@@ -203,7 +200,7 @@ unsafe extern "C" fn xmit<T: Transport>(
 /// Only the core may call it, with a path of `T`.
 unsafe extern "C" fn xmit_path_complete<T: Transport>(path: *mut bindings::rds_conn_path) {
     // SAFETY: The core holds the connection's transmit bit during the call.
-    T::xmit_path_complete(unsafe { Connection::<T>::from_raw((*path).cp_conn) });
+    T::xmit_path_complete(unsafe { Connection::<T>::from_raw(*cp::cp_conn(path)) });
 }
 
 /// # Safety
@@ -213,7 +210,9 @@ unsafe fn xmit_op<T: Transport>(raw: *mut bindings::rds_connection, part: Part) 
     // SAFETY: The core holds the connection's transmit bit and the message during the call.
     unsafe {
         let connection = Connection::<T>::from_raw(raw);
-        if let Some(offered) = Offered::new(part, &connection.messages) {
+        if let Some(offered) =
+            Offered::new(part, &connection.messages, &connection.transport().held)
+        {
             T::xmit_rdma(connection, offered);
         }
         // The message of one that failed at once must not follow it.
@@ -232,7 +231,7 @@ unsafe fn xmit_op<T: Transport>(raw: *mut bindings::rds_connection, part: Part) 
 /// Only the core may call it, with a connection of `T`.
 unsafe extern "C" fn xmit_rdma<T: Transport>(
     raw: *mut bindings::rds_connection,
-    op: *mut bindings::rds_message__bindgen_ty_1_rm_rdma_op,
+    op: *mut RdmaOp,
 ) -> c_int {
     // SAFETY: This is such a call.
     unsafe { xmit_op::<T>(raw, Part::Rdma(op)) }
@@ -245,7 +244,7 @@ unsafe extern "C" fn xmit_rdma<T: Transport>(
 /// Only the core may call it, with a connection of `T`.
 unsafe extern "C" fn xmit_atomic<T: Transport>(
     raw: *mut bindings::rds_connection,
-    op: *mut bindings::rds_message__bindgen_ty_1_rm_atomic_op,
+    op: *mut AtomicOp,
 ) -> c_int {
     // SAFETY: This is such a call.
     unsafe { xmit_op::<T>(raw, Part::Atomic(op)) }
@@ -258,7 +257,7 @@ unsafe extern "C" fn xmit_atomic<T: Transport>(
 /// Only the core may call it, with a path of `T`.
 unsafe extern "C" fn recv_path<T: Transport>(path: *mut bindings::rds_conn_path) -> c_int {
     // SAFETY: Destroying the connection waits for its workqueue.
-    T::recv_path(unsafe { Connection::<T>::from_raw((*path).cp_conn) });
+    T::recv_path(unsafe { Connection::<T>::from_raw(*cp::cp_conn(path)) });
     0
 }
 

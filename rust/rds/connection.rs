@@ -3,6 +3,7 @@
 //! What a transport can do with a connection.
 
 use crate::{
+    series::fields::{conn, cp, map},
     transport::{Connection, Transport},
     CONGESTION_MAP_SIZE,
 };
@@ -49,11 +50,7 @@ impl<T: Transport> Connection<T> {
         // SAFETY: Unloading waits for both counts before it frees `self`, and waits again if this
         // loan may have come after it looked.
         let loan = unsafe { loans.lend(self) };
-        // The grace period after the flag is set orders these two for the CPU.
-        core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::SeqCst);
-        if self.transport().is_unloading() {
-            self.transport().lent_late.store(true, Relaxed);
-        }
+        self.transport().unloading.note_loan();
         loan
     }
 
@@ -61,7 +58,7 @@ impl<T: Transport> Connection<T> {
         Address {
             ip: net::from_in6(raw),
             // SAFETY: The field is set when the connection is made.
-            scope: unsafe { (*self.raw).c_dev_if } as u32,
+            scope: unsafe { *conn::c_dev_if(self.raw) } as u32,
         }
     }
 
@@ -73,19 +70,19 @@ impl<T: Transport> Connection<T> {
     /// This host's address.
     pub fn local(&self) -> Address {
         // SAFETY: The field is set when the connection is made.
-        self.address(unsafe { (*self.raw).c_laddr })
+        self.address(unsafe { *conn::c_laddr(self.raw) })
     }
 
     /// The peer's address.
     pub fn remote(&self) -> Address {
         // SAFETY: The field is set when the connection is made.
-        self.address(unsafe { (*self.raw).c_faddr })
+        self.address(unsafe { *conn::c_faddr(self.raw) })
     }
 
     /// The type of service.
     pub fn tos(&self) -> u8 {
         // SAFETY: The field is set when the connection is made.
-        unsafe { (*self.raw).c_tos }
+        unsafe { *conn::c_tos(self.raw) }
     }
 
     /// The state at this moment.
@@ -118,14 +115,14 @@ impl<T: Transport> Connection<T> {
     /// Whether messages wait for their first sending, or after a shutdown for another.
     pub fn has_unsent(&self) -> bool {
         // SAFETY: The path is valid by the type invariant.
-        unsafe { bindings::rust_ib_rds_has_unsent((*self.raw).c_path) }
+        unsafe { bindings::rust_ib_rds_has_unsent(*conn::c_path(self.raw)) }
     }
 
-    /// Queues a ping from [`crate::PROBE_PORT`], if there is memory. The core drops the answer.
+    /// Queues a ping from [`crate::PROBE_PORT`], if there is memory.
     pub fn ping(&self) {
         // SAFETY: `raw` and its path are valid by the type invariant.
         unsafe {
-            bindings::rust_ib_rds_allow_ping((*self.raw).c_path);
+            bindings::rust_ib_rds_allow_ping(*conn::c_path(self.raw));
             bindings::rds_send_ping(self.raw, 0);
         }
     }
@@ -157,7 +154,7 @@ impl<T: Transport> Connection<T> {
         self.is_hurried.store(state != State::Up, Relaxed);
         if state == State::Down && !self.transport().is_unloading() {
             // SAFETY: The path is valid by the type invariant.
-            unsafe { bindings::rust_ib_rds_advance_connect((*self.raw).c_path) }
+            unsafe { bindings::rust_ib_rds_advance_connect(*conn::c_path(self.raw)) }
         }
     }
 
@@ -167,7 +164,7 @@ impl<T: Transport> Connection<T> {
         let _rcu = kernel::sync::rcu::read_lock();
         if !self.transport().is_unloading() {
             // SAFETY: The path is valid by the type invariant.
-            unsafe { bindings::rust_ib_rds_queue_work((*self.raw).c_path) }
+            unsafe { bindings::rust_ib_rds_queue_work(*conn::c_path(self.raw)) }
         }
     }
 
@@ -183,13 +180,13 @@ impl<T: Transport> Connection<T> {
     /// Context: a softirq, or a task that may sleep. No lock that `xmit` takes may be held.
     pub fn resume(&self) -> bool {
         // SAFETY: The path is valid by the type invariant.
-        unsafe { bindings::rds_send_xmit((*self.raw).c_path) != ENOMEM.to_errno() }
+        unsafe { bindings::rds_send_xmit(*conn::c_path(self.raw)) != ENOMEM.to_errno() }
     }
 
     /// The sequence number below which `rds.ko` takes a resent message for a duplicate.
     pub fn next_rx_seq(&self) -> u64 {
         // SAFETY: The path is valid by the type invariant, and `rds.ko` reads the word racily too.
-        unsafe { atomic_load(&raw mut (*(*self.raw).c_path).cp_next_rx_seq, Relaxed) }
+        unsafe { atomic_load(cp::cp_next_rx_seq(*conn::c_path(self.raw)), Relaxed) }
     }
 
     /// Changes [`Self::next_rx_seq`].
@@ -198,7 +195,7 @@ impl<T: Transport> Connection<T> {
     pub fn update_next_rx_seq(&self, update: impl FnOnce(u64) -> u64) {
         // SAFETY: The path is valid by the type invariant, and `rds.ko` reads the word racily.
         unsafe {
-            let next = &raw mut (*(*self.raw).c_path).cp_next_rx_seq;
+            let next = cp::cp_next_rx_seq(*conn::c_path(self.raw));
             atomic_store(next, update(atomic_load(next, Relaxed)), Relaxed);
         }
     }
@@ -215,7 +212,12 @@ impl<T: Transport> Connection<T> {
     /// Replaces the peer's congestion map, and wakes senders to the ports that it clears.
     pub fn set_remote_congestion(&self, new: &[u8; CONGESTION_MAP_SIZE]) {
         // SAFETY: The map and its pages are set when the connection is made, and outlive it.
-        let (map, pages) = unsafe { ((*self.raw).c_fcong, (*(*self.raw).c_fcong).m_page_addrs) };
+        let (map, pages) = unsafe {
+            (
+                *conn::c_fcong(self.raw),
+                *map::m_page_addrs(*conn::c_fcong(self.raw)),
+            )
+        };
         let mut cleared = 0;
         for (page, bytes) in pages.into_iter().zip(new.chunks(PAGE_SIZE)) {
             for (at, word) in bytes.chunks_exact(size_of::<u64>()).enumerate() {
@@ -235,7 +237,7 @@ impl<T: Transport> Connection<T> {
     /// Wakes all senders to the remote address, whose map is clear.
     pub fn remote_congestion_ended(&self) {
         // SAFETY: The map is set when the connection is made, and outlives it.
-        unsafe { bindings::rds_cong_map_updated((*self.raw).c_fcong, u64::MAX) }
+        unsafe { bindings::rds_cong_map_updated(*conn::c_fcong(self.raw), u64::MAX) }
     }
 
     /// The words of the local address's congestion map as they are now, in host order.
@@ -252,11 +254,11 @@ impl<T: Transport> Connection<T> {
         // SAFETY: The maps and their pages are set when the connection is made, and outlive it.
         let pages = unsafe {
             let map = if is_remote {
-                (*self.raw).c_fcong
+                *conn::c_fcong(self.raw)
             } else {
-                (*self.raw).c_lcong
+                *conn::c_lcong(self.raw)
             };
-            (*map).m_page_addrs
+            *map::m_page_addrs(map)
         };
         let words = PAGE_SIZE.min(CONGESTION_MAP_SIZE) / size_of::<u64>();
         pages.into_iter().flat_map(move |page| {
@@ -271,6 +273,6 @@ impl<T: Transport> Connection<T> {
     /// `cleared` has a bit for each port, modulo 64, that may have stopped being congested.
     pub fn local_congestion_changed(&self, cleared: u64) {
         // SAFETY: The map is set when the connection is made, and outlives it.
-        unsafe { bindings::rds_cong_map_updated((*self.raw).c_lcong, cleared) }
+        unsafe { bindings::rds_cong_map_updated(*conn::c_lcong(self.raw), cleared) }
     }
 }

@@ -3,10 +3,14 @@
 //! A message on its way to a socket.
 
 use crate::{
+    series::{
+        self,
+        fields::{conn, inc, USERCOPY_OFFSET},
+    },
     transport::{Connection, Payload, Transport},
     HEADER_SIZE,
 };
-use core::{alloc::Layout, mem::offset_of};
+use core::alloc::Layout;
 use kernel::{
     container_of,
     iov::IovIterDest,
@@ -34,8 +38,11 @@ struct Inner<T: Transport> {
 
 /// The cache for a transport's messages.
 pub(super) fn cache<T: Transport>() -> Result<Slab> {
-    let public = offset_of!(bindings::rds_incoming, i_usercopy);
-    Slab::new(c"rust_ib_incoming", Layout::new::<Inner<T>>(), public)
+    Slab::new(
+        c"rust_ib_incoming",
+        Layout::new::<Inner<T>>(),
+        USERCOPY_OFFSET,
+    )
 }
 
 /// A message that is being received. It may be made and dropped in any context.
@@ -64,11 +71,12 @@ impl<T: Transport> Incoming<T> {
             (&raw mut (*incoming).holds_module).write(Atomic::new(false));
             (&raw mut (*incoming).payload).write(payload());
             let (raw, conn) = ((*incoming).raw.get(), connection.as_raw());
-            bindings::rds_inc_init(raw, conn, &raw mut (*conn).c_faddr);
-            *(&raw mut (*raw).i_hdr).cast() = header;
+            bindings::rds_inc_init(raw, conn, conn::c_faddr(conn));
+            *inc::i_hdr(raw).cast() = header;
+            series::screen(&mut *inc::i_hdr(raw));
             let now = bindings::rust_ib_local_clock();
-            (*raw).i_rx_lat_trace[HEADER_STAMP] = now;
-            (*raw).i_rx_lat_trace[START_STAMP] = now;
+            (*inc::i_rx_lat_trace(raw))[HEADER_STAMP] = now;
+            (*inc::i_rx_lat_trace(raw))[START_STAMP] = now;
         }
         // INVARIANT: It was just initialised, with a count of one.
         Ok(Self(incoming))
@@ -90,11 +98,11 @@ impl<T: Transport> Incoming<T> {
         // SAFETY: The message and its connection are valid. The core takes its own reference.
         unsafe {
             let (raw, conn) = ((*self.0).raw.get(), (*self.0).connection.as_raw());
-            let (from, to) = (&raw mut (*conn).c_faddr, &raw mut (*conn).c_laddr);
+            let (from, to) = (conn::c_faddr(conn), conn::c_laddr(conn));
             bindings::rds_recv_incoming(conn, from, to, raw, kernel::bindings::GFP_ATOMIC);
             // The socket may belong to another transport, and then does not hold this module. If
             // it is too late to hold it, unloading waits for the message instead.
-            if bindings::rust_ib_refcount_read(&raw const (*raw).i_refcount) > 1 {
+            if bindings::rust_ib_refcount_read(inc::i_refcount(raw)) > 1 {
                 let held = bindings::rust_ib_module_get();
                 (*self.0).holds_module.store(held, Relaxed);
             }

@@ -2,7 +2,10 @@
 
 //! The `RDS_INFO_IB_CONNECTIONS` records, and their IPv6 twins.
 
-use crate::transport::{registered, Connection, PathInfo, Transport};
+use crate::{
+    series::fields::conn,
+    transport::{registered, Connection, PathInfo, Transport},
+};
 use core::net::IpAddr;
 use kernel::prelude::*;
 use os::{bindings, net};
@@ -63,7 +66,7 @@ unsafe extern "C" fn visit<T: Transport, R: Record>(
     // SAFETY: The transport deregisters `list` before it goes, and the read lock keeps the
     // connection. Its table tells whether it is ours.
     let (connection, record) = unsafe {
-        if !registered::<T>().is_some_and(|transport| transport.is_table((*raw).c_trans)) {
+        if !registered::<T>().is_some_and(|transport| transport.is_table(*conn::c_trans(raw))) {
             return 0;
         }
         (Connection::<T>::from_raw(raw), &mut *record.cast::<R>())

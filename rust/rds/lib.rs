@@ -31,8 +31,11 @@ mod operation;
 mod outgoing;
 mod pages;
 mod registration;
+#[path = "../series/rds/mod.rs"]
+mod series;
 mod trace;
 mod transport;
+mod unloading;
 
 pub use connection::State;
 pub use incoming::Incoming;

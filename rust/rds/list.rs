@@ -10,13 +10,14 @@ use kernel::{
     container_of,
     error::from_err_ptr,
     prelude::*,
-    sync::atomic::{Acquire, Full, Relaxed, Release},
+    sync::atomic::Relaxed,
     task::{might_sleep, Task},
     types::Opaque,
 };
 use os::{
     bindings,
     net::{self, Address},
+    series::ENETDOWN,
 };
 
 impl<T: Transport> Registered<T> {
@@ -95,7 +96,7 @@ impl<T: Transport> Registered<T> {
         unused: impl Fn(&T::Peer) + Copy,
     ) -> impl Iterator<Item = &Connection<T>> {
         let is_in_use = move |next: &Connection<T>| {
-            let is_in_use = next.in_use.load(Acquire);
+            let is_in_use = next.in_use.get();
             if !is_in_use {
                 unused(next.peer());
             }
@@ -122,24 +123,20 @@ impl<T: Transport> Registered<T> {
         })
     }
 
-    /// Sleeps until no connection is lent, at one and the same moment. Whoever holds one can reach
-    /// and lend all the others, so the wait is repeated until nobody has.
+    /// Sleeps until no connection is lent.
     ///
     /// # Safety
     ///
     /// No connection may be made or freed meanwhile. `unloading` must have been set a grace period
     /// ago, and all must have been shut down since.
     pub(super) unsafe fn wait_for_loans(&self) {
-        loop {
+        self.unloading.wait_for_loans(|| {
             // SAFETY: The caller keeps the list as it is.
             for each in unsafe { self.all_connections() } {
                 each.users.wait();
                 each.messages.wait();
             }
-            if !self.lent_late.xchg(false, Full) {
-                return self.is_quiescent.store(true, Release);
-            }
-        }
+        });
     }
 
     /// Finds or makes the connection for which a peer is asking. Between an address and itself

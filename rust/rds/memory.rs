@@ -14,6 +14,7 @@ use kernel::prelude::*;
 use os::{
     bindings, is_traced,
     net::{self, Address},
+    series::EOPNOTSUPP,
     trace,
 };
 

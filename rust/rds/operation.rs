@@ -2,13 +2,14 @@
 
 //! The RDMA read or write, or the atomic, that a message carries.
 
+use crate::series::{
+    fields::{ao, data, hdr, header_of, rm, ro, AtomicOp, RdmaOp, ATOMIC_OFFSET, RDMA_OFFSET},
+    HeldMessages,
+};
 use core::cell::Cell;
 use kernel::prelude::*;
 use os::{
-    bindings::{
-        self, rds_message__bindgen_ty_1_rm_atomic_op as AtomicOp,
-        rds_message__bindgen_ty_1_rm_rdma_op as RdmaOp,
-    },
+    bindings,
     loan::{Loan, Loans},
     pages::Scatterlist,
 };
@@ -72,15 +73,15 @@ impl RdmaInfo {
     ///
     /// `op` must be that of a queued message that the caller holds.
     #[inline]
-    pub(super) unsafe fn of(op: *const RdmaOp) -> Option<Self> {
+    pub(super) unsafe fn of(op: *mut RdmaOp) -> Option<Self> {
         // SAFETY: None of these fields changes while the message is held.
         unsafe {
-            (RdmaOp::op_active_raw(op) != 0).then(|| Self {
-                key: (*op).op_rkey,
-                bytes: (*op).op_bytes,
-                is_write: RdmaOp::op_write_raw(op) != 0,
-                is_fenced: RdmaOp::op_fence_raw(op) != 0,
-                notifies: RdmaOp::op_notify_raw(op) != 0,
+            (ro::op_active(op)).then(|| Self {
+                key: *ro::op_rkey(op),
+                bytes: *ro::op_bytes(op),
+                is_write: ro::op_write(op),
+                is_fenced: ro::op_fence(op),
+                notifies: ro::op_notify(op),
             })
         }
     }
@@ -96,19 +97,14 @@ pub struct Offered<'a> {
     message: *mut bindings::rds_message,
     part: Part,
     loans: &'a Loans,
+    held: &'a HeldMessages,
 }
 
 impl Part {
     fn message(self) -> *mut bindings::rds_message {
         let (op, offset) = match self {
-            Self::Rdma(op) => (
-                op.cast::<u8>(),
-                core::mem::offset_of!(bindings::rds_message, __bindgen_anon_1.rdma),
-            ),
-            Self::Atomic(op) => (
-                op.cast(),
-                core::mem::offset_of!(bindings::rds_message, __bindgen_anon_1.atomic),
-            ),
+            Self::Rdma(op) => (op.cast::<u8>(), RDMA_OFFSET),
+            Self::Atomic(op) => (op.cast(), ATOMIC_OFFSET),
         };
         op.wrapping_sub(offset).cast()
     }
@@ -121,8 +117,8 @@ impl Part {
     pub(super) unsafe fn has_unstarted_rdma(message: *mut bindings::rds_message) -> bool {
         // SAFETY: The message is valid.
         unsafe {
-            let op = &raw mut (*message).__bindgen_anon_1.rdma;
-            RdmaOp::op_active_raw(op) != 0 && !Self::Rdma(op).was_accepted()
+            let op = rm::rdma(message);
+            ro::op_active(op) && !Self::Rdma(op).was_accepted()
         }
     }
 
@@ -135,8 +131,8 @@ impl Part {
         // SAFETY: The message is valid.
         unsafe {
             match self {
-                Self::Rdma(op) => RdmaOp::op_mapped_raw(op) != 0,
-                Self::Atomic(op) => AtomicOp::op_mapped_raw(op) != 0,
+                Self::Rdma(op) => ro::op_mapped(op),
+                Self::Atomic(op) => ao::op_mapped(op),
             }
         }
     }
@@ -150,7 +146,7 @@ impl<'a> Offered<'a> {
     ///
     /// `part` must be the argument of a call that lasts for `'a`, and `loans` the
     /// `messages` of its connection.
-    pub(super) unsafe fn new(part: Part, loans: &'a Loans) -> Option<Self> {
+    pub(super) unsafe fn new(part: Part, loans: &'a Loans, held: &'a HeldMessages) -> Option<Self> {
         let message = part.message();
         // SAFETY: The core is transmitting the message. It has just marked it as in the adapter's
         // use, which in this case it is not.
@@ -165,17 +161,21 @@ impl<'a> Offered<'a> {
             message,
             part,
             loans,
+            held,
         })
     }
 
-    /// Takes it on. Any context.
+    /// Takes it on, in the context of the offer.
     pub fn accept(self) -> Operation {
         // SAFETY: The message is valid, and only its transmitter writes the flag's word.
         unsafe {
             bindings::rds_message_addref(self.message);
             match self.part {
-                Part::Rdma(op) => RdmaOp::set_op_mapped_raw(op, 1),
-                Part::Atomic(op) => AtomicOp::set_op_mapped_raw(op, 1),
+                Part::Rdma(op) => ro::set_op_mapped(op),
+                Part::Atomic(op) => ao::set_op_mapped(op),
+            }
+            if !matches!(self.part, Part::Rdma(op) if ro::op_write(op)) {
+                self.held.hold(self.message);
             }
         }
         // INVARIANT: The reference was just taken, and the flag keeps the part from another offer.
@@ -217,10 +217,10 @@ impl Operation {
         // SAFETY: The operands do not change, and `op_type` says which member of the union is set.
         unsafe {
             match self.part {
-                Part::Rdma(op) if RdmaOp::op_write_raw(op) != 0 => Action::Write,
+                Part::Rdma(op) if ro::op_write(op) => Action::Write,
                 Part::Rdma(_) => Action::Read,
-                Part::Atomic(op) if (*op).op_type as u32 == bindings::RDS_ATOMIC_TYPE_CSWP => {
-                    let operands = (*op).__bindgen_anon_1.op_m_cswp;
+                Part::Atomic(op) if *ao::op_type(op) as u32 == bindings::RDS_ATOMIC_TYPE_CSWP => {
+                    let operands = *ao::op_m_cswp(op);
                     Action::CompareSwap {
                         compare: operands.compare,
                         compare_mask: operands.compare_mask,
@@ -229,8 +229,8 @@ impl Operation {
                     }
                 }
                 Part::Atomic(op) => Action::FetchAdd {
-                    add: (*op).__bindgen_anon_1.op_m_fadd.add,
-                    nocarry_mask: (*op).__bindgen_anon_1.op_m_fadd.nocarry_mask,
+                    add: (*ao::op_m_fadd(op)).add,
+                    nocarry_mask: (*ao::op_m_fadd(op)).nocarry_mask,
                 },
             }
         }
@@ -242,12 +242,12 @@ impl Operation {
         unsafe {
             match self.part {
                 Part::Rdma(op) => (
-                    (*op).op_rkey,
-                    (*op).op_remote_addr,
-                    (*op).op_sg,
-                    (*op).op_nents,
+                    *ro::op_rkey(op),
+                    *ro::op_remote_addr(op),
+                    *ro::op_sg(op),
+                    *ro::op_nents(op),
                 ),
-                Part::Atomic(op) => ((*op).op_rkey, (*op).op_remote_addr, (*op).op_sg, 1),
+                Part::Atomic(op) => (*ao::op_rkey(op), *ao::op_remote_addr(op), *ao::op_sg(op), 1),
             }
         }
     }
@@ -265,33 +265,31 @@ impl Operation {
     /// The sequence number of its message.
     pub fn sequence(&self) -> u64 {
         // SAFETY: The header does not change once the message is queued.
-        u64::from_be(unsafe { (*self.message).m_inc.i_hdr.h_sequence })
+        u64::from_be(unsafe { *hdr::h_sequence(header_of(self.message)) })
     }
 
     /// Whether its message is left unsent, so that the peer will never acknowledge it.
     pub fn is_silent(&self) -> bool {
         // SAFETY: None of these fields changes while the message is held.
         unsafe {
-            let parts = &raw const (*self.message).__bindgen_anon_1;
-            let (rdma, atomic) = (&raw const (*parts).rdma, &raw const (*parts).atomic);
+            let (rdma, atomic) = (rm::rdma(self.message), rm::atomic(self.message));
             // A message with both kinds is not done with when one of them is.
             let is_silent = match self.part {
-                Part::Rdma(_) => {
-                    RdmaOp::op_silent_raw(rdma) != 0 && AtomicOp::op_active_raw(atomic) == 0
-                }
+                Part::Rdma(_) => ro::op_silent(rdma) && !ao::op_active(atomic),
                 Part::Atomic(_) => {
-                    AtomicOp::op_silent_raw(atomic) != 0
-                        && (RdmaOp::op_active_raw(rdma) == 0 || RdmaOp::op_silent_raw(rdma) != 0)
+                    ao::op_silent(atomic) && (!ro::op_active(rdma) || ro::op_silent(rdma))
                 }
             };
-            is_silent && (*parts).data.op_nents == 0 && (*self.message).m_rdma_cookie == 0
+            is_silent
+                && *data::op_nents(rm::data(self.message)) == 0
+                && *rm::m_rdma_cookie(self.message) == 0
         }
     }
 
     /// Whether its message has a read or a write, of which acknowledging it reports success.
     pub fn has_rdma(&self) -> bool {
         // SAFETY: The flag does not change while the message is held.
-        unsafe { RdmaOp::op_active_raw(&raw const (*self.message).__bindgen_anon_1.rdma) != 0 }
+        unsafe { ro::op_active(rm::rdma(self.message)) }
     }
 
     /// Sets what its socket will be told. Until then that is [`RdmaStatus::Dropped`].
@@ -329,21 +327,21 @@ impl Drop for Operation {
             }
             match self.part {
                 Part::Rdma(op) => {
-                    if failed && RdmaOp::op_recverr_raw(op) != 0 {
-                        RdmaOp::set_op_notify_raw(op, 1);
+                    if failed && ro::op_recverr(op) {
+                        ro::set_op_notify(op);
                     }
-                    let bytes = if failed { 0 } else { (*op).op_bytes };
-                    match RdmaOp::op_write_raw(op) {
-                        0 => bindings::rust_ib_rds_count_rdma_read(bytes),
-                        _ => bindings::rust_ib_rds_count_rdma_written(bytes),
+                    let bytes = if failed { 0 } else { *ro::op_bytes(op) };
+                    match ro::op_write(op) {
+                        false => bindings::rust_ib_rds_count_rdma_read(bytes),
+                        true => bindings::rust_ib_rds_count_rdma_written(bytes),
                     }
                     if failed || self.is_silent() {
                         bindings::rds_rdma_send_complete(message, status);
                     }
                 }
                 Part::Atomic(op) => {
-                    if failed && AtomicOp::op_recverr_raw(op) != 0 {
-                        AtomicOp::set_op_notify_raw(op, 1);
+                    if failed && ao::op_recverr(op) {
+                        ao::set_op_notify(op);
                     }
                     bindings::rds_atomic_send_complete(message, status);
                 }

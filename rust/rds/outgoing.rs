@@ -2,7 +2,11 @@
 
 //! A message on its way out.
 
-use crate::{operation::RdmaInfo, HEADER_SIZE};
+use crate::{
+    operation::RdmaInfo,
+    series::fields::{data, header_of, rm, ro},
+    HEADER_SIZE,
+};
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
     ffi::c_ulong,
@@ -49,16 +53,16 @@ impl<'a> Outgoing<'a> {
     ) -> Self {
         // SAFETY: The message is valid, and has `op_nents` entries that no longer change.
         let unsent: usize = unsafe {
-            let data = &raw const (*raw).__bindgen_anon_1.data;
-            (entry..(*data).op_nents as usize)
-                .map(|at| (*(*data).op_sg.add(at)).length as usize)
+            let data = rm::data(raw);
+            (entry..*data::op_nents(data) as usize)
+                .map(|at| (*(*data::op_sg(data)).add(at)).length as usize)
                 .sum()
         };
         // INVARIANT: The caller vouches for the message, and the position is the core's own.
         Self {
             raw,
             // SAFETY: The message is valid, and its flags are changed atomically.
-            flags: unsafe { atomic_load(&raw mut (*raw).m_flags, Relaxed) },
+            flags: unsafe { atomic_load(rm::m_flags(raw), Relaxed) },
             entry,
             offset,
             remaining: unsent.saturating_sub(offset),
@@ -75,7 +79,7 @@ impl<'a> Outgoing<'a> {
         // SAFETY: The core reads the field again only when the message is freed, and the hold that
         // it stands for is given up together with it.
         unsafe {
-            let held = &raw mut (*self.raw).__bindgen_anon_1.rdma.op_rdma_mr;
+            let held = ro::op_rdma_mr(rm::rdma(self.raw));
             if !(*held).is_null() && bindings::rust_ib_rds_mr_put_unless_last(*held) {
                 *held = core::ptr::null_mut();
             }
@@ -92,7 +96,7 @@ impl<'a> Outgoing<'a> {
     #[inline]
     pub fn header(&self) -> [u8; HEADER_SIZE] {
         // SAFETY: The header has no padding, and does not change once the message is queued.
-        unsafe { *(&raw const (*self.raw).m_inc.i_hdr).cast() }
+        unsafe { *header_of(self.raw).cast() }
     }
 
     #[inline]
@@ -122,14 +126,14 @@ impl<'a> Outgoing<'a> {
     #[inline]
     pub fn rdma_cookie(&self) -> Option<u64> {
         // SAFETY: The field does not change once the message is queued.
-        Some(unsafe { (*self.raw).m_rdma_cookie }).filter(|&cookie| cookie != 0)
+        Some(unsafe { *rm::m_rdma_cookie(self.raw) }).filter(|&cookie| cookie != 0)
     }
 
     /// The RDMA operation that went before it.
     #[inline]
     pub fn rdma_info(&self) -> Option<RdmaInfo> {
         // SAFETY: The core holds the message.
-        unsafe { RdmaInfo::of(&raw const (*self.raw).__bindgen_anon_1.rdma) }
+        unsafe { RdmaInfo::of(rm::rdma(self.raw)) }
     }
 
     /// Whether nothing of it has been passed over.
@@ -150,14 +154,14 @@ impl<'a> Outgoing<'a> {
         // SAFETY: The core holds the message during `'a`. It copied the bytes into single pages of
         // its own, with no entry that crosses one, and never writes to them again.
         unsafe {
-            let data = &raw const (*self.raw).__bindgen_anon_1.data;
+            let data = rm::data(self.raw);
             let count = if self.is_congestion_map() {
                 0
             } else {
-                (*data).op_nents
+                *data::op_nents(data)
             };
             (0..count as usize).filter_map(move |at| {
-                let entry = (*data).op_sg.add(at);
+                let entry = (*data::op_sg(data)).add(at);
                 let page = NonNull::new(bindings::rust_ib_sg_page(entry))?;
                 let span = PageSpan::new(page, (*entry).offset as usize, (*entry).length as usize);
                 Some(Piece::new(span))
@@ -207,7 +211,7 @@ impl<'a> Outgoing<'a> {
         self.entry = entries.end;
         // SAFETY: The entries exist, since none is longer than a page. The message holds the pages.
         entries.map(move |at| unsafe {
-            let entry = (*raw).__bindgen_anon_1.data.op_sg.add(at);
+            let entry = (*data::op_sg(rm::data(raw))).add(at);
             let page = NonNull::new_unchecked(bindings::rust_ib_sg_page(entry));
             PageSpan::new(page, (*entry).offset as usize, (*entry).length as usize)
         })
@@ -223,7 +227,7 @@ impl<'a> Outgoing<'a> {
         }
         // SAFETY: The entry exists by the type invariant.
         let (page, start, size) = unsafe {
-            let entry = (*self.raw).__bindgen_anon_1.data.op_sg.add(self.entry);
+            let entry = (*data::op_sg(rm::data(self.raw))).add(self.entry);
             (
                 bindings::rust_ib_sg_page(entry),
                 (*entry).offset as usize,

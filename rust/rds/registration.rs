@@ -4,30 +4,52 @@
 
 use crate::{
     callbacks, incoming, info,
+    series::{self, fields::conn, HeldMessages},
     transport::{Connection, Registered, Transport, CURRENT},
+    unloading::Unloading,
 };
 use core::ptr;
 use kernel::{
     error::to_result,
-    new_mutex, new_spinlock_irq,
+    new_mutex,
     prelude::*,
     static_lock_class,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        rcu,
-    },
+    sync::atomic::{Atomic, Relaxed},
     task::might_sleep,
     types::Opaque,
 };
 use os::{
     bindings,
     loan::{Lender, Loan},
+    lock::SpinLockIrq,
     net::Namespace,
+    rcu,
     work::{Deferred, Job},
 };
 
 /// Destroying a connection waits for a grace period, which this many tasks can share.
 const MOST_DESTROYERS: usize = 256;
+
+/// An unbound RDS socket of the kernel's own.
+struct Socket(*mut bindings::socket);
+
+impl Socket {
+    fn new(net: &Namespace) -> Result<Self> {
+        let mut raw = ptr::null_mut();
+        // SAFETY: The namespace is valid, and the result is valid for writes.
+        to_result(unsafe { bindings::rust_ib_rds_socket_create(net.as_raw(), &mut raw) })
+            // That is the socket layer's word for having no memory for an inode.
+            .map_err(|error| if error == ENFILE { ENOMEM } else { error })?;
+        Ok(Self(raw))
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        // SAFETY: `new` made it.
+        unsafe { bindings::sock_release(self.0) }
+    }
+}
 
 /// The owner of a [`Transport`]. Dropping it destroys every connection. If it was published, that
 /// first waits until nothing holds the module, which alone proves that no socket uses it.
@@ -48,20 +70,20 @@ impl<T: Transport> Registration<T> {
     /// It serves `net` alone. Fails with `EBUSY` if the module has one already.
     pub fn new(net: &'static Namespace, transport: T) -> Result<Self> {
         might_sleep();
-        // SAFETY: It reads a flag.
-        if !unsafe { bindings::rds_is_initialized() } {
-            return Err(ENODEV);
-        }
+        // A core that is built in is there to be called even if it has failed to start.
+        drop(Socket::new(net)?);
         let registered = Lender::new(Registered {
             table: Opaque::new(callbacks::table::<T>()),
             connections: Opaque::uninit(),
-            lock: KBox::pin_init(new_spinlock_irq!(None), GFP_KERNEL)?,
+            lock: KBox::pin_init(
+                SpinLockIrq::new(None, c"Registered::lock", static_lock_class!()),
+                GFP_KERNEL,
+            )?,
             next_id: Atomic::new(1),
             creating: KBox::pin_init(new_mutex!(()), GFP_KERNEL)?,
             net,
-            unloading: Atomic::new(false),
-            lent_late: Atomic::new(false),
-            is_quiescent: Atomic::new(false),
+            unloading: Unloading::new(),
+            held: HeldMessages::new()?,
             messages: incoming::cache::<T>()?,
             transport,
         })?;
@@ -88,22 +110,15 @@ impl<T: Transport> Registration<T> {
             return Ok(());
         }
         let table = self.registered.table.get();
-        let mut probe = ptr::null_mut();
-        // SAFETY: The namespace is valid, and the result is valid for writes.
-        to_result(unsafe {
-            bindings::rust_ib_rds_socket_create(self.registered.net.as_raw(), &mut probe)
-        })
-        // That is the socket layer's word for having no memory for an inode.
-        .map_err(|error| if error == ENFILE { ENOMEM } else { error })?;
+        let probe = Socket::new(self.registered.net)?;
         // The core does not say whether the slot was free, but a socket shows who has it.
         // SAFETY: The table is complete, and `drop` unregisters it if it went in. The socket is
         // ours, and only a taken slot can fail the option.
         unsafe {
             bindings::rds_trans_register(table);
-            bindings::rust_ib_rds_socket_set_transport(probe, bindings::RDS_TRANS_IB as c_int);
+            bindings::rust_ib_rds_socket_set_transport(probe.0, bindings::RDS_TRANS_IB as c_int);
             // INVARIANT: It is set only if the slot holds our table.
-            self.published = bindings::rust_ib_rds_socket_transport(probe) == table;
-            bindings::sock_release(probe);
+            self.published = bindings::rust_ib_rds_socket_transport(probe.0) == table;
         }
         if !self.published {
             return Err(EBUSY);
@@ -146,12 +161,12 @@ impl<T: Transport> Drop for Registration<T> {
                 }
                 bindings::rds_trans_unregister(registered.table.get());
             }
+            series::wait_for_info_calls();
             os::module::wait_until_unused();
         }
         // The core tests the flag under the read lock before it queues work or adds a connection.
-        registered.unloading.store(true, Relaxed);
+        registered.unloading.begin();
         drop(registered.creating.lock());
-        rcu::synchronize_rcu();
         // All go down before any is destroyed, since one on this host may be delivering to another.
         // So do those not yet in use, whose first call to connect may be queued.
         // SAFETY: The paths are valid, and with the flag set nothing makes one or brings one up
@@ -160,12 +175,13 @@ impl<T: Transport> Drop for Registration<T> {
             let paths = || {
                 registered
                     .all_connections()
-                    .map(|each| (*each.as_raw()).c_path)
+                    .map(|each| *conn::c_path(each.as_raw()))
             };
             paths().for_each(|path| bindings::rds_conn_path_drop(path, true));
             paths().for_each(|path| bindings::rust_ib_rds_flush_shutdown(path));
             registered.wait_for_loans();
         }
+        registered.held.release_all();
         let mut helpers = KVec::new();
         for _ in registered.connections().skip(1).take(MOST_DESTROYERS) {
             let destroyer = Destroyer(registered.lend());
@@ -179,6 +195,6 @@ impl<T: Transport> Drop for Registration<T> {
         drop(helpers);
         CURRENT.release();
         // The callback that freed the last message may not have returned yet.
-        rcu::synchronize_rcu();
+        rcu::synchronize();
     }
 }

@@ -7,22 +7,26 @@ use crate::{
     operation::Offered,
     outgoing::Outgoing,
     pages::OfferedPages,
+    series::{
+        fields::{conn, cp},
+        HeldMessages,
+    },
+    unloading::Unloading,
 };
 use core::ops::Deref;
 use kernel::{
     container_of,
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed, Release},
-        Mutex, SpinLockIrq,
-    },
+    sync::{atomic::Atomic, Mutex},
     types::Opaque,
 };
 use os::{
     bindings,
     instance::Instance,
     loan::Loans,
+    lock::SpinLockIrq,
     net::{Address, Namespace},
+    ordered::Published,
     slab::Slab,
 };
 
@@ -197,7 +201,7 @@ pub struct Connection<T: Transport> {
     /// Set when it is listed, so that the list is in the order of these.
     pub(super) id: Atomic<u64>,
     /// The core frees a connection that loses a race to be created, before anything uses it.
-    pub(super) in_use: Atomic<bool>,
+    pub(super) in_use: Published<bool>,
     /// Set by whoever will destroy it.
     pub(super) is_claimed: Atomic<bool>,
     /// Whether the next shutdown is to start the delays between tries afresh.
@@ -223,7 +227,7 @@ impl<T: Transport> Connection<T> {
             raw,
             link: Opaque::uninit(),
             id: Atomic::new(0),
-            in_use: Atomic::new(false),
+            in_use: Published::new(false),
             is_claimed: Atomic::new(false),
             is_hurried: Atomic::new(false),
             users: Loans::new(),
@@ -240,7 +244,7 @@ impl<T: Transport> Connection<T> {
     #[inline]
     pub(super) unsafe fn from_raw<'a>(raw: *mut bindings::rds_connection) -> &'a Self {
         // SAFETY: The first callback for any connection of `T` stored a `Self` there.
-        unsafe { &*(*(*raw).c_path).cp_transport_data.cast() }
+        unsafe { &*(*cp::cp_transport_data(*conn::c_path(raw))).cast() }
     }
 
     #[inline]
@@ -249,7 +253,7 @@ impl<T: Transport> Connection<T> {
     }
 
     pub(super) fn mark_in_use(&self) {
-        self.in_use.store(true, Release);
+        self.in_use.set(true);
     }
 
     /// The transport.
@@ -283,11 +287,9 @@ pub struct Registered<T: Transport> {
     pub(super) next_id: Atomic<u64>,
     pub(super) creating: Pin<KBox<Mutex<()>>>,
     pub(super) net: &'static Namespace,
-    pub(super) unloading: Atomic<bool>,
-    /// Set by a loan of a connection that is made while unloading.
-    pub(super) lent_late: Atomic<bool>,
-    /// Set once nothing in Rust refers to a connection. The transport is then shown none again.
-    pub(super) is_quiescent: Atomic<bool>,
+    /// Once it is quiescent, the transport is shown no connection again.
+    pub(super) unloading: Unloading,
+    pub(super) held: HeldMessages,
     pub(super) messages: Slab,
     pub(super) transport: T,
 }
@@ -315,12 +317,12 @@ impl<T: Transport> Registered<T> {
     #[inline]
     pub(super) unsafe fn of<'a>(raw: *mut bindings::rds_connection) -> &'a Self {
         // SAFETY: `c_trans` is the `table` of a `Self`, which outlives its connections.
-        unsafe { &*container_of!(Opaque::cast_from((*raw).c_trans), Self, table) }
+        unsafe { &*container_of!(Opaque::cast_from(*conn::c_trans(raw)), Self, table) }
     }
 
     #[inline]
     pub(super) fn is_unloading(&self) -> bool {
-        self.unloading.load(Relaxed)
+        self.unloading.has_begun()
     }
 
     pub(super) fn is_table(&self, table: *mut bindings::rds_transport) -> bool {

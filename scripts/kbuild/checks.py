@@ -8,15 +8,16 @@ import subprocess
 from pathlib import Path
 
 from .kernel import Kernel, Obstacle, wants_rds
+from .series import SERIES
 
-SERIES = ("7.3",)
+ARCHITECTURES = ("X86_64", "ARM64")
+LARGEST_PAGE_SHIFT = 14
 OPTIONS = {
-    "X86_64": "x86-64, the only architecture that rust_ib supports",
     "RUST": "Rust",
     "RDS": "RDS",
     "INFINIBAND_ADDR_TRANS": "the RDMA connection manager",
 }
-BACKPORTS = "on Debian 13: apt install -t trixie-backports linux-image-amd64 linux-headers-amd64"
+BACKPORTS = "on Debian 13: apt install -t trixie-backports linux-image-{0} linux-headers-{0}"
 
 
 def answer(program: str, *arguments: str) -> str:
@@ -29,17 +30,35 @@ def answer(program: str, *arguments: str) -> str:
     return output.partition("\n")[0]
 
 
+def _numbers(series: str) -> list[int]:
+    return [int(it) for it in series.split(".")]
+
+
 def check_kernel(kernel: Kernel) -> None:
+    backports = BACKPORTS.format("arm64" if "ARM64" in kernel.config else "amd64")
     if kernel.series not in SERIES:
+        is_newer = _numbers(kernel.series) > _numbers(SERIES[-1])
         raise Obstacle(
             f"{kernel.release} is Linux {kernel.series}, and rust_ib needs {' or '.join(SERIES)}",
-            f"install such a kernel and build for it; {BACKPORTS}",
+            "upgrade rust_ib, boot such a kernel, or add the series as kernels.rst says"
+            if is_newer
+            else f"install such a kernel and build for it; {backports}",
+        )
+    if not any(it in kernel.config for it in ARCHITECTURES) or "CPU_BIG_ENDIAN" in kernel.config:
+        raise Obstacle(
+            f"{kernel.release} is for neither x86-64 nor little-endian arm64",
+            "use rds_rdma on this host; rust_ib on the others works with it",
+        )
+    if int(kernel.config["PAGE_SHIFT"]) > LARGEST_PAGE_SHIFT:
+        raise Obstacle(
+            f"{kernel.release} has pages of more than 16 KiB",
+            "use a kernel with pages of 4 or 16 KiB, as Debian's are",
         )
     for option, subject in OPTIONS.items():
         if option not in kernel.config and (option != "RDS" or wants_rds()):
             raise Obstacle(
                 f"{kernel.release} was built without CONFIG_{option}: {subject}",
-                f"use a kernel that has it; {BACKPORTS}",
+                f"use a kernel that has it; {backports}",
             )
 
 

@@ -12,6 +12,9 @@ from . import source
 from .kernel import Kernel, Obstacle, read_config
 
 PACKAGES = "rust-src flex bison bc pahole libelf-dev libdw-dev libssl-dev"
+# These only decide what the kernel's own build links for user space, or how it signs. Debian's
+# arm64 kernels have the last two, which would need a compiler for 32-bit Arm.
+DISPENSABLE = ("CC_CAN_LINK", "OPENSSL_SUPPORTS_ML_DSA", "COMPAT_VDSO", "THUMB2_COMPAT_VDSO")
 JOBS = f"-j{len(os.sched_getaffinity(0))}"
 
 
@@ -35,7 +38,7 @@ def _make_metadata(kernel: Kernel, tree: Path, output: Path, variables: list[str
 
     make("olddefconfig")
     # An option that is dropped for want of a tool can change the layout of a structure.
-    kept = read_config(output / ".config")
+    kept = {*read_config(output / ".config"), *DISPENSABLE}
     lost = [name for name, value in kernel.config.items() if value == "y" and name not in kept]
     if lost:
         raise Obstacle(

@@ -9,6 +9,8 @@ import tempfile
 from email.utils import formatdate
 from pathlib import Path
 
+from kbuild.series import SERIES
+
 from . import build, paths
 from .errors import RigError
 
@@ -28,7 +30,12 @@ def _stage(folder: Path) -> None:
     shutil.copy(folder / "COPYING", debian / "copyright")
     maintainer = os.environ.get(MAINTAINER_VARIABLE, "rust_ib <root@localhost>")
     control = debian / "control"
-    control.write_text(control.read_text().replace("@MAINTAINER@", maintainer))
+    # apt takes the first, if none is installed.
+    sources = [f"linux-source-{series}" for series in reversed(SERIES)]
+    text = control.read_text().replace("@MAINTAINER@", maintainer)
+    control.write_text(text.replace("@SOURCES@", " | ".join(sources)))
+    triggers = [f"interest-noawait /usr/src/{source}.tar.xz\n" for source in sources]
+    (debian / "rust-ib-dkms.triggers").write_text("".join(triggers))
     version = build.version()
     (debian / "changelog").write_text(
         f"rust-ib ({version}) trixie; urgency=medium\n\n  * Release {version}.\n\n"

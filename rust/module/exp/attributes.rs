@@ -28,6 +28,7 @@ pub(super) fn of(device: &Device, mlx4: &Mlx4<'_>) -> DeviceAttributes {
     capabilities::describe(base(device.attributes()), core)
 }
 
+#[expect(clippy::as_underscore, reason = "the counts are signed in some series")]
 fn base(raw: &DeviceAttr) -> BaseAttributes {
     macro_rules! with_copies_of {
         ($($field:ident)*) => {
@@ -35,7 +36,7 @@ fn base(raw: &DeviceAttr) -> BaseAttributes {
                 sys_image_guid: u64::from_be(raw.sys_image_guid),
                 max_pkeys: raw.max_pkeys.into(),
                 local_ca_ack_delay: raw.local_ca_ack_delay.into(),
-                $($field: raw.$field,)*
+                $($field: raw.$field as _,)*
             }
         };
     }

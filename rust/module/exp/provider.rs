@@ -8,7 +8,7 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
 };
-use os::loan::Loan;
+use os::{loan::Loan, series::EOPNOTSUPP};
 use proto::exp::abi::DeviceAttributes;
 use rdma::{
     device::{self, Device, Identity},

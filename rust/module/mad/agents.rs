@@ -11,7 +11,7 @@ use super::{
 };
 use core::fmt;
 use kernel::{prelude::*, sync::Arc, uaccess::UserSliceReader};
-use os::index_nospec;
+use os::{index_nospec, series::EPROTONOSUPPORT};
 use proto::mad::{
     abi::{Header, MAX_AGENTS},
     head::{Head, HEAD_SIZE},

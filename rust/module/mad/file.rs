@@ -116,7 +116,11 @@ impl MadFile {
         if !self.port.log_limit.allows() {
             return;
         }
-        let (name, number, pid) = (ib_port.device().name(), ib_port.number(), current!().tgid());
+        let (name, number, pid) = (
+            ib_port.device().name(),
+            ib_port.number(),
+            current!().group_leader().pid(),
+        );
         let log = |class: fmt::Arguments<'_>| {
             pr_notice!(
                 "{}\n",

@@ -17,12 +17,9 @@ use kernel::{
     new_spinlock,
     prelude::*,
     static_lock_class,
-    sync::{
-        poll::{PollCondVarBox, PollTable},
-        Arc, SpinLock,
-    },
+    sync::{poll::PollTable, Arc, SpinLock},
 };
-use os::ratelimit::RateLimit;
+use os::{ratelimit::RateLimit, series::PollCondVarBox};
 use proto::mad::{
     counters::{count, Counters},
     ledger::{Ledger, Queue, Turns},

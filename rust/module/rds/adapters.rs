@@ -4,6 +4,7 @@
 
 use super::{
     memory::{Class, Pool},
+    news::News,
     parameters, settings,
     trigger::Trigger,
 };
@@ -11,10 +12,7 @@ use crate::exp::Provider;
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::{
-        atomic::{Atomic, Full, Relaxed},
-        Arc, Mutex,
-    },
+    sync::{Arc, Mutex},
 };
 use os::{
     loan::Loan,
@@ -43,21 +41,6 @@ pub(super) struct Adapter {
     _events: EventWatch,
 }
 
-/// What an adapter's events have said.
-struct News {
-    has_changed: Atomic<bool>,
-    has_failed: Atomic<bool>,
-    /// A port may be active again by the time of the survey.
-    port_errors: [Atomic<u32>; 8],
-}
-
-impl News {
-    /// On an adapter with more ports than counts, some ports share one.
-    fn port_errors(&self, port: u32) -> Option<&Atomic<u32>> {
-        self.port_errors.get(port as usize % self.port_errors.len())
-    }
-}
-
 impl Adapter {
     /// Each of its events asks for the `survey`.
     pub(super) fn new(
@@ -67,12 +50,7 @@ impl Adapter {
     ) -> Result<Self> {
         let extended = provider.and_then(|provider| provider.limits(device.identity()).ok());
         let limits = extended.unwrap_or_else(|| device.limits());
-        let news = News {
-            has_changed: Atomic::new(false),
-            has_failed: Atomic::new(false),
-            port_errors: core::array::from_fn(|_| Atomic::new(0)),
-        };
-        let news = Arc::new(news, GFP_KERNEL)?;
+        let news = Arc::new(News::new(), GFP_KERNEL)?;
         let heard = news.clone();
         Ok(Self {
             pool: Pool::new(&device, &limits)?,
@@ -81,14 +59,11 @@ impl Adapter {
             news,
             _events: EventWatch::new(&device, move |event| {
                 match event {
-                    DeviceEvent::Fatal => heard.has_failed.store(true, Relaxed),
-                    DeviceEvent::PortError(port) => {
-                        heard.port_errors(port).inspect(|it| it.add(1, Relaxed));
-                    }
+                    DeviceEvent::Fatal => heard.note_failure(),
+                    DeviceEvent::PortError(port) => heard.note_port_error(port),
                     DeviceEvent::SmChange(_) | DeviceEvent::ClientReregister(_) => return,
-                    _ => {}
+                    _ => heard.note_change(),
                 }
-                heard.has_changed.store(true, Relaxed);
                 survey.now();
             })?,
             endpoints: {
@@ -104,17 +79,17 @@ impl Adapter {
     }
 
     pub(super) fn has_failed(&self) -> bool {
-        self.news.has_failed.load(Relaxed)
+        self.news.has_failed()
     }
 
     /// How often `port` has gone down.
     pub(super) fn port_errors(&self, port: u32) -> u32 {
-        self.news.port_errors(port).map_or(0, |it| it.load(Relaxed))
+        self.news.port_errors(port)
     }
 
     /// Catches up with its events.
     pub(super) fn refresh(&self) -> Result {
-        if !self.news.has_changed.xchg(false, Full) {
+        if !self.news.take_change() {
             return Ok(());
         }
         if self.has_failed() {
@@ -124,8 +99,7 @@ impl Adapter {
             return Ok(());
         }
         let fresh = self.device().endpoints(Namespace::initial());
-        *self.endpoints.lock() =
-            fresh.inspect_err(|_| self.news.has_changed.store(true, Relaxed))?;
+        *self.endpoints.lock() = fresh.inspect_err(|_| self.news.note_change())?;
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use kernel::{prelude::*, sync::atomic::Relaxed};
 use os::{
     loan::Loan,
     net::{Address, Namespace},
+    series::EADDRNOTAVAIL,
 };
 use proto::rds::{failover::Millis, remote, reset::Cause};
 use rdma::{

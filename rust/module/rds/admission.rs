@@ -7,13 +7,11 @@
 
 use super::{ledger::Ledger, parameters};
 use kernel::{
-    new_spinlock_irq,
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        SpinLockIrq,
-    },
+    static_lock_class,
+    sync::atomic::{Atomic, Relaxed},
 };
+use os::lock::SpinLockIrq;
 use proto::rds::{idle::IDLE_SECONDS, quota::Usage};
 use rds::Origin;
 
@@ -70,7 +68,10 @@ impl Admission {
             host: Ledger::new(),
         };
         Ok(Self {
-            sides: KBox::pin_init(new_spinlock_irq!(sides), GFP_KERNEL)?,
+            sides: KBox::pin_init(
+                SpinLockIrq::new(sides, c"Admission", static_lock_class!()),
+                GFP_KERNEL,
+            )?,
         })
     }
 

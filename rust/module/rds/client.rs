@@ -12,7 +12,7 @@ use kernel::{
     prelude::*,
     sync::{atomic::Relaxed, Arc},
 };
-use os::{loan::Loan, net::Address};
+use os::{loan::Loan, net::Address, series::EOPNOTSUPP};
 use proto::rds::reset::Cause;
 use rdma::{
     device::{self, Device},

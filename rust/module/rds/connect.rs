@@ -16,7 +16,12 @@ use super::{
     transport::Connection,
 };
 use kernel::{prelude::*, static_lock_class, sync::atomic::Relaxed};
-use os::{loan::Loan, net::Namespace, work::Deferred};
+use os::{
+    loan::Loan,
+    net::Namespace,
+    series::{EADDRNOTAVAIL, EALREADY, ENOKEY},
+    work::Deferred,
+};
 use proto::rds::{
     connect::Terms,
     connection::Connection as _,

@@ -17,10 +17,7 @@ use core::fmt;
 use kernel::{
     alloc::flags::__GFP_NOWARN,
     prelude::*,
-    sync::{
-        atomic::{Acquire, Relaxed, Release},
-        Arc,
-    },
+    sync::{atomic::Relaxed, Arc},
 };
 use proto::rds::{
     connect::Ends,
@@ -318,12 +315,12 @@ impl connection::Connection for Conn<'_> {
 
     #[inline]
     fn last_sent(&self) -> u64 {
-        self.peer().last_sent.load(Acquire)
+        self.peer().last_sent.get()
     }
 
     #[inline]
     fn set_last_sent(&self, sequence: u64) {
-        self.peer().last_sent.store(sequence, Release);
+        self.peer().last_sent.set(sequence);
     }
 }
 

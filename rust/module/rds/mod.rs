@@ -37,6 +37,7 @@ mod local;
 mod memory;
 mod message;
 mod netlink;
+mod news;
 mod parameters;
 mod partners;
 mod paths;
@@ -65,7 +66,13 @@ use client::AdapterClient;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use kernel::{prelude::*, sync::Arc};
 use netlink::Commands;
-use os::{net::Namespace, netlink::Family, sysctl, veto::Veto};
+use os::{
+    net::Namespace,
+    netlink::Family,
+    series::{EADDRINUSE, EADDRNOTAVAIL},
+    sysctl,
+    veto::Veto,
+};
 use proto::rds::connect::{PORT_V4, PORT_V6};
 use rdma::{
     changes::AddressWatch,

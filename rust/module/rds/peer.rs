@@ -29,6 +29,7 @@ use os::{
     loan::Loan,
     lock::SpinLockBh,
     net::Address,
+    ordered::Published,
     work::{Deferred, Job},
 };
 use proto::rds::{
@@ -54,7 +55,7 @@ pub(super) struct Peer {
     pub(super) link: SpinLockBh<Option<Link>>,
     /// Read without `route`, since under load most calls to transmit find just this.
     pub(super) is_stalled: Atomic<bool>,
-    pub(super) last_sent: Atomic<u64>,
+    pub(super) last_sent: Published<u64>,
     pub(super) generation: u64,
     /// What its unread messages take up.
     pub(super) unread: Budget,
@@ -157,7 +158,7 @@ impl Peer {
             remote <- SpinLockBh::new(Remote::default(), c"Peer::remote", static_lock_class!()),
             link <- SpinLockBh::new(None, c"Peer::link", static_lock_class!()),
             is_stalled: Atomic::new(false),
-            last_sent: Atomic::new(0),
+            last_sent: Published::new(0),
             generation: os::random() | 1,
             unread: Budget::new(),
             charge: Charge::new(origin),
@@ -210,7 +211,7 @@ impl Peer {
             reaper.destroy(id);
         }
         self.is_stalled.store(false, Relaxed);
-        self.last_sent.store(0, Relaxed);
+        self.last_sent.set(0);
         self.has_moved.store(false, Relaxed);
         let mut health = self.health.lock();
         health.history.shut_down();

@@ -10,7 +10,7 @@ use kernel::{
         Arc,
     },
 };
-use os::{loan::Loan, net::Namespace};
+use os::{loan::Loan, net::Namespace, series::ENOKEY};
 use proto::rds::{
     connection::Connection as _,
     failover::{Millis, Pair, Round, PROBE_LIFETIME},

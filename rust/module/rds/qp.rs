@@ -10,12 +10,14 @@ use super::{
     trigger::Trigger,
 };
 use kernel::{
+    page::PAGE_SIZE,
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
         Arc,
     },
 };
+use os::series::EALREADY;
 use proto::rds::{
     reset::Cause,
     sizing::{Buffers, Chunk},
@@ -55,7 +57,7 @@ fn growth(buffers: Buffers, chunk: Chunk) -> Growth {
         initial: buffers.initial,
         most: buffers.most,
         chunk: ChunkSize {
-            bytes: chunk.bytes(),
+            bytes: chunk.bytes().max(PAGE_SIZE),
             // A large one has the small one to fall back on.
             tries_hard: chunk == Chunk::Small,
         },

@@ -4,7 +4,7 @@
 
 use super::counters::{Counter, Counters};
 use kernel::{prelude::*, sync::Arc, time::Delta};
-use os::span::PageSpan;
+use os::{series::EOPNOTSUPP, span::PageSpan};
 use proto::rds::{
     header::HEADER_SIZE,
     queue::{self, Gather, Layout, Opened, Polled, RdmaQueue, RecvQueue, SendFlags, SendQueue},

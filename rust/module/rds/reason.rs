@@ -5,7 +5,10 @@
 use super::counters::Counter;
 use core::fmt;
 use kernel::prelude::*;
-use os::text::Text;
+use os::{
+    series::{EADDRNOTAVAIL, EOPNOTSUPP},
+    text::Text,
+};
 use proto::rds::{reassembly::Violation, reset::Cause};
 use rdma::{cm::Ending, qp::WcError};
 

@@ -3,12 +3,15 @@
 //! Jobs that need the whole transport, and that any part of it can ask for.
 
 use kernel::{
-    new_spinlock_irq,
     prelude::*,
-    sync::{Arc, LockClassKey, SpinLockIrq},
+    static_lock_class,
+    sync::{Arc, LockClassKey},
     time::Delta,
 };
-use os::work::{Deferred, Job};
+use os::{
+    lock::SpinLockIrq,
+    work::{Deferred, Job},
+};
 use proto::rds::failover::Millis;
 
 struct Task(KBox<dyn Fn() + Send + Sync>);
@@ -28,7 +31,11 @@ pub(super) struct Armed(Trigger);
 
 impl Trigger {
     pub(super) fn new() -> Result<Self> {
-        Arc::pin_init(new_spinlock_irq!(None), GFP_KERNEL).map(Self)
+        Arc::pin_init(
+            SpinLockIrq::new(None, c"Trigger", static_lock_class!()),
+            GFP_KERNEL,
+        )
+        .map(Self)
     }
 
     /// Gives it its one job.

@@ -35,7 +35,9 @@ pub(super) fn start(transport: Loan<Registered>) -> Result<Watchdog> {
 }
 
 impl Job for Ticks {
-    const PERIOD: Option<Delta> = Some(Delta::from_secs(1));
+    fn period(&self) -> Option<Delta> {
+        Some(Delta::from_secs(1))
+    }
 
     fn run(&self) {
         let is_memory_short = self.shrinker.take_request();

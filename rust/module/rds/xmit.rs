@@ -7,6 +7,7 @@ use super::{
     reason::Reason,
 };
 use kernel::prelude::*;
+use os::series::ENOTCONN;
 use proto::rds::{
     connection::{Connection as _, Message as _},
     operations::Start,

@@ -5,8 +5,8 @@
 use super::{operations::Operations, shared::Shared};
 use core::marker::PhantomData;
 use kernel::{
-    bindings, container_of, error::from_result, fs::File, module::this_module, prelude::*,
-    seq_file::SeqFile, sync::poll::PollTable, types::Opaque, uaccess::UserSlice,
+    bindings, container_of, error::from_result, fs::File, prelude::*, seq_file::SeqFile,
+    sync::poll::PollTable, types::Opaque, uaccess::UserSlice,
 };
 
 /// The C entry points. Only the VFS may call them, for a file on a `Node<T>`.
@@ -29,7 +29,7 @@ macro_rules! optional {
 
 impl<T: Operations> FileOperations<T> {
     const TABLE: bindings::file_operations = bindings::file_operations {
-        owner: this_module::<T::OwnerModule>().as_ptr(),
+        owner: crate::module::this().cast(),
         open: Some(Self::open),
         release: Some(Self::release),
         read: optional!(T::HAS_READ, Self::read),

@@ -3,9 +3,10 @@
 //! Registering a family, and its callbacks.
 
 use super::message::{Dump, Request};
+use crate::bindings;
 use core::slice;
 use kernel::{
-    bindings, container_of,
+    container_of,
     error::{from_result, to_result},
     prelude::*,
     task::might_sleep,
@@ -124,8 +125,7 @@ impl<H: Handler> Family<H> {
         let mut raw = bindings::genl_family {
             version: H::VERSION.into(),
             n_ops: operations.len().try_into()?,
-            // SAFETY: It gives an address.
-            module: unsafe { crate::bindings::rust_ib_this_module() }.cast(),
+            module: crate::module::this(),
             ..Default::default()
         };
         raw.set_parallel_ops(1);

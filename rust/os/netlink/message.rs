@@ -2,9 +2,9 @@
 
 //! Reading a request, and writing the messages of a dump.
 
-use crate::bindings::{rust_ib_nla_nest_end, rust_ib_nla_nest_start};
+use crate::bindings;
 use core::slice;
-use kernel::{bindings, error::to_result, prelude::*};
+use kernel::{error::to_result, prelude::*};
 
 /// The attributes of a request, which have passed its command's policy.
 ///
@@ -88,13 +88,13 @@ impl Attributes {
     pub fn nest(&mut self, kind: u16, fill: impl FnOnce(&mut Self) -> Result) -> Result {
         let skb = self.0;
         // SAFETY: The buffer is ours by the type invariant.
-        let start = unsafe { rust_ib_nla_nest_start(skb.cast(), kind.into()) };
+        let start = unsafe { bindings::rust_ib_nla_nest_start(skb, kind.into()) };
         if start.is_null() {
             return Err(EMSGSIZE);
         }
         fill(self)?;
         // SAFETY: `start` is in the buffer, which has only grown since.
-        unsafe { rust_ib_nla_nest_end(skb.cast(), start) };
+        unsafe { bindings::rust_ib_nla_nest_end(skb, start) };
         Ok(())
     }
 }
@@ -134,8 +134,8 @@ impl<'a> Dump<'a> {
         // SAFETY: `header` is that of the buffer's last message.
         unsafe {
             match filled {
-                Ok(()) => bindings::genlmsg_end(self.skb, header),
-                Err(_) => bindings::genlmsg_cancel(self.skb, header),
+                Ok(()) => bindings::rust_ib_genlmsg_end(self.skb, header),
+                Err(_) => bindings::rust_ib_genlmsg_cancel(self.skb, header),
             }
         }
         filled

@@ -37,7 +37,7 @@ pub trait Connection {
     fn begin_accepting(&self) -> bool;
     /// Whether messages wait to be transmitted.
     fn has_unsent(&self) -> bool;
-    /// Queues a ping from [`PROBE_PORT`].
+    /// Queues a ping from [`PROBE_PORT`], to which the only answer is an acknowledgement.
     fn ping(&self);
     /// Frees the sent messages up to `sequence`.
     fn drop_acked(&self, sequence: u64);
@@ -125,6 +125,10 @@ pub trait Message {
         let is_probe = header.source_port.get() == PROBE_PORT;
         if self.wants_ack() || is_probe || rdma.is_some_and(|rdma| rdma.notifies) {
             header.flags |= FLAG_ACK_REQUIRED;
+        }
+        if is_probe {
+            // Before Linux 7.3, rds.ko would take it for TCP's handshake, and warn. This it drops.
+            header.destination_port.set(PROBE_PORT);
         }
         if self.is_retransmission() {
             header.flags |= FLAG_RETRANSMITTED;

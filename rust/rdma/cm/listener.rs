@@ -18,6 +18,7 @@ use os::{
     bindings,
     loan::Loan,
     net::{Address, Namespace, SocketAddress},
+    series::ECONNREFUSED,
 };
 
 const BACKLOG: c_int = 128;

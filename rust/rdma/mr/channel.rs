@@ -12,12 +12,12 @@ use kernel::{
     new_mutex,
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Relaxed, Release},
+        atomic::{Atomic, Relaxed},
         Arc, Mutex,
     },
     time::{Delta, Instant},
 };
-use os::bindings;
+use os::{bindings, ordered::Published};
 
 /// An adapter that is silent for this long has failed.
 const TIMEOUT: Delta = Delta::from_secs(10);
@@ -39,7 +39,7 @@ pub(super) struct Channel {
     sender: Mutex<Option<Sender>>,
     #[pin]
     waiter: Mutex<Waiter>,
-    completed: Atomic<u64>,
+    completed: Published<u64>,
     /// Once it is set, nothing is posted and no completion is collected.
     is_broken: Atomic<bool>,
 }
@@ -54,7 +54,7 @@ impl Channel {
         let this = pin_init!(Self {
             sender <- new_mutex!(Some(Sender { qp, posted: 0 })),
             waiter <- new_mutex!(waiter),
-            completed: Atomic::new(0),
+            completed: Published::new(0),
             is_broken: Atomic::new(false),
         });
         KBox::pin_init(this, GFP_KERNEL)
@@ -125,7 +125,7 @@ impl Channel {
 
     /// Waits until the first `number` requests have succeeded. An error leaves the channel broken.
     fn wait_for(&self, number: u64) -> Result {
-        let is_done = || self.completed.load(Acquire) >= number;
+        let is_done = || self.completed.get() >= number;
         if is_done() {
             return Ok(());
         }
@@ -144,7 +144,7 @@ impl Channel {
             };
             let completed = next.inspect_err(|_| self.is_broken.store(true, Relaxed))?;
             // INVARIANT: A request succeeds only after all before it have.
-            self.completed.store(completed, Release);
+            self.completed.set(completed);
         }
         Ok(())
     }

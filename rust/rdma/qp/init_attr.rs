@@ -9,7 +9,7 @@ use kernel::{
     prelude::*,
     task::might_sleep,
 };
-use os::bindings;
+use os::{bindings, series::EPROTOTYPE};
 
 /// Ties a [`NewQp`] to the one [`QpInitAttr`] that it came from, by being invariant.
 type Brand<'a> = PhantomData<fn(&'a ()) -> &'a ()>;

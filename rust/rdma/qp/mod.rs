@@ -47,7 +47,7 @@ use kernel::{
     sync::{atomic::Atomic, Arc},
     task::might_sleep,
 };
-use os::bindings;
+use os::{bindings, ordered::Published};
 
 /// The most SGEs that a send uses.
 pub const MAX_SEND_SGE: usize = 8;
@@ -93,7 +93,7 @@ pub struct QpAttr {
 pub struct QueuePair {
     handle: Handle,
     orphans: [UnsafeCell<Option<KBox<dyn Send>>>; 2],
-    sends_completed: Atomic<u64>,
+    sends_completed: Published<u64>,
     /// One more than the last `wr_id` of a send that has failed or been flushed, or 0.
     sends_failed: Atomic<u64>,
     cap: QpCap,
@@ -208,7 +208,7 @@ impl QueuePair {
         let qp = Self {
             handle: created.handle,
             orphans: Default::default(),
-            sends_completed: Atomic::new(0),
+            sends_completed: Published::new(0),
             sends_failed: Atomic::new(0),
             cap,
             completions,

@@ -10,12 +10,7 @@ use super::{
 use crate::dma::Growth;
 use crate::trace;
 use core::ptr;
-use kernel::{
-    error::to_result,
-    prelude::*,
-    sync::atomic::{Relaxed, Release},
-    task::might_sleep,
-};
+use kernel::{error::to_result, prelude::*, sync::atomic::Relaxed, task::might_sleep};
 use os::bindings;
 
 const POLL_BATCH: usize = 16;
@@ -194,7 +189,7 @@ impl ReceiveQueue {
         let id = wr_id_of(completion);
         if id & RECEIVE_BIT == 0 {
             // INVARIANT: Sends complete in order, so this one stands for all before it.
-            self.held.qp().sends_completed.store(id + 1, Release);
+            self.held.qp().sends_completed.set(id + 1);
             polled.sends += 1;
             return Ok(());
         }

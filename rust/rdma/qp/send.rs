@@ -9,7 +9,7 @@ use super::{
     Held, QueuePair, SendHalf,
 };
 use crate::dma::{self, Buffer, Chunk, ChunkPool, Growth, MappedList, MappedSpan};
-use kernel::{prelude::*, sync::atomic::Acquire, task::might_sleep};
+use kernel::{prelude::*, task::might_sleep};
 use os::fifo::Fifo;
 
 /// The most RDMA operations and atomics under way at once.
@@ -217,7 +217,7 @@ impl<P: Send + 'static> SendQueue<P> {
     /// Takes back the memory of frames that have completed.
     #[inline(always)]
     pub fn reclaim(&mut self) {
-        let completed = self.held.qp().sends_completed.load(Acquire);
+        let completed = self.held.qp().sends_completed.get();
         let completed = completed.min(self.chain.pushed());
         if completed > self.completed {
             // INVARIANT: The QP's count comes from a completion.

@@ -24,7 +24,7 @@ use kernel::{
     task::might_sleep,
     types::Opaque,
 };
-use os::bindings;
+use os::{bindings, series::EOPNOTSUPP};
 
 /// An invalidation and a registration.
 pub(super) const REGISTRATION_WRS: u64 = 2;

@@ -38,6 +38,9 @@ def refusal(folder, *variables):
         (".config", '="rustc 1', '="rustc 2', "built with rustc 2", "RUSTC="),
         (".config", "GCC_VERSION=14", "GCC_VERSION=8", "but gcc is gcc", "apt install gcc-8"),
         (VERSION_HEADER, "MAJOR 7", "MAJOR 6", "is Linux 6.", "trixie-backports"),
+        (VERSION_HEADER, "MAJOR 7", "MAJOR 10", "is Linux 10.", "add the series as kernels.rst"),
+        (".config", "CONFIG_X86_64=y", "", "neither x86-64 nor", "use rds_rdma"),
+        (".config", "CONFIG_PAGE_SHIFT=12", "CONFIG_PAGE_SHIFT=16", "more than 16 KiB", "4 or 16"),
         (".config", "", "", "lacks the Rust metadata", "apt install linux-source-7."),
     ],
 )
@@ -88,7 +91,7 @@ def needs(module):
 
 def test_the_module_can_be_built_without_the_transport_and_tracepoints():
     kernel = kernels.stock()
-    output = paths.BUILD / f"no-rds-{kernel.kdir.name}"
+    output = paths.BUILD / f"no-rds-{kernel.key}"
     switch = ("CONFIG_RUST_IB_RDS=n", "RDS_HEADERS=/absent", "CONFIG_RUST_IB_TRACE=n")
     subprocess.run(build.kbuild(kernel, output, *switch), check=True)
     depends, rds_symbols = needs(output / "rust_ib.ko")

@@ -7,28 +7,33 @@ import subprocess
 
 import pytest
 
+from kbuild.series import HEADER, SERIES
 from rig import debian_kernel, paths
 
 HEADERS = (".config", "include/generated/utsrelease.h", "include/generated/uapi/linux/version.h")
-OLDER, NEWER = "7.3.1", "7.3.2"
+OLDER, NEWER = f"{SERIES[-1]}.1", f"{SERIES[-1]}.2"
+OF_OLDEST_SERIES, OF_UNKNOWN_SERIES = f"{SERIES[0]}.3", "7.99.1"
 INSTALL_PACKAGE = "/usr/lib/dkms/common.postinst rust-ib 1"
 INSTALL_KERNEL = f"dkms add rust-ib/1; /etc/kernel/postinst.d/dkms {NEWER}"
 
 
 class Machine:
-    """Has the headers of two point releases, and the package's files."""
+    """Has the headers of some releases, and the package's files."""
 
-    def __init__(self, root):
+    def __init__(self, root, releases=(OLDER, NEWER)):
         self.root = root
         real = debian_kernel.ensure()
-        for release in (OLDER, NEWER):
+        for release in releases:
+            _, minor, patch = release.split(".")
             for name in (*HEADERS, "Module.symvers"):
                 text = (real.headers / name).read_text().replace(real.release, release)
-                text = re.sub(r"SUBLEVEL \d+", f"SUBLEVEL {release[-1]}", text)
+                text = re.sub(r"SUBLEVEL \d+", f"SUBLEVEL {patch}", text)
+                text = re.sub(r"PATCHLEVEL \d+", f"PATCHLEVEL {minor}", text)
                 self.write(f"usr/lib/modules/{release}/build/{name}", text)
         package = root / "usr/src/rust-ib-1"
         shutil.copytree(paths.CHECKOUT / "scripts/kbuild", package / "scripts/kbuild")
         shutil.copy(paths.CHECKOUT / "Makefile", package)
+        self.write(package / HEADER.relative_to(paths.CHECKOUT), HEADER.read_text())
         settings = (paths.CHECKOUT / "scripts/debian/rust-ib-dkms.dkms").read_text()
         (package / "dkms.conf").write_text(settings.replace("#MODULE_VERSION#", "1"))
         (root / "var/lib/dkms").mkdir(parents=True)
@@ -40,7 +45,8 @@ class Machine:
     def install_source(self, release):
         numbers = "VERSION = {}\nPATCHLEVEL = {}\nSUBLEVEL = {}\n".format(*release.split("."))
         self.write("linux/Makefile", numbers)
-        shutil.make_archive(self.root / "usr/src/linux-source-7.3", "xztar", self.root, "linux")
+        archive = self.root / f"usr/src/linux-source-{release.rpartition('.')[0]}"
+        shutil.make_archive(archive, "xztar", self.root, "linux")
 
     def run(self, script):
         """Return its status, its output, and the kernels for which a build began."""
@@ -84,4 +90,20 @@ def test_a_kernel_that_comes_before_its_source_is_installed_all_the_same(machine
         machine.install_source(source)
     status, said, begun = machine.run(INSTALL_KERNEL)
     assert (status, begun) == (0, [])
-    assert "Cure:  apt install linux-source-7.3" in said
+    assert f"Cure:  apt install linux-source-{SERIES[-1]}" in said
+
+
+@pytest.mark.parametrize("release", [OF_OLDEST_SERIES, NEWER])
+def test_each_series_is_built_from_its_own_source(tmp_path, release):
+    machine = Machine(tmp_path, [release])
+    for source in (OF_OLDEST_SERIES, NEWER):
+        machine.install_source(source)
+    assert machine.run(INSTALL_PACKAGE)[2] == [release]
+
+
+def test_an_unknown_series_is_skipped_even_with_its_source(tmp_path):
+    machine = Machine(tmp_path, [OF_UNKNOWN_SERIES])
+    machine.install_source(OF_UNKNOWN_SERIES)
+    status, said, begun = machine.run(INSTALL_PACKAGE)
+    assert (status, begun) == (0, [])
+    assert "Cure:  upgrade rust_ib" in said

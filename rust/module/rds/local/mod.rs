@@ -25,7 +25,7 @@ use super::{
     transport::{Connection, Transport},
 };
 use kernel::{prelude::*, sync::atomic::Relaxed};
-use os::loan::Loan;
+use os::{loan::Loan, series::EADDRNOTAVAIL};
 use proto::rds::{
     congestion::Watch,
     connection::{Connection as _, Delivery, Message, Source},

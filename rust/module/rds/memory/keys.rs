@@ -3,11 +3,11 @@
 //! The keys that have been given out, on all adapters: a socket tells its keys apart by number.
 
 use kernel::{
-    new_spinlock_irq,
     prelude::*,
     rbtree::{RBTree, RBTreeNode},
-    sync::SpinLockIrq,
+    static_lock_class,
 };
+use os::lock::SpinLockIrq;
 use proto::rds::keys::{prefix, History};
 use rdma::mr::Mr;
 
@@ -38,7 +38,11 @@ pub(super) struct Keys(Pin<KBox<SpinLockIrq<Histories>>>);
 
 impl Keys {
     pub(super) fn new() -> Result<Self> {
-        KBox::pin_init(new_spinlock_irq!(Histories::default()), GFP_KERNEL).map(Self)
+        KBox::pin_init(
+            SpinLockIrq::new(Histories::default(), c"Keys", static_lock_class!()),
+            GFP_KERNEL,
+        )
+        .map(Self)
     }
 
     /// The time by which keys are kept dead.

@@ -22,18 +22,18 @@ use super::{
     counters::Counters,
 };
 use kernel::{
-    new_spinlock_irq,
     prelude::*,
     rbtree::{RBTree, RBTreeNodeReservation},
     static_lock_class,
-    sync::{
-        atomic::{Acquire, Atomic, Relaxed, Release},
-        Arc, SpinLockIrq,
-    },
+    sync::Arc,
     time::Delta,
 };
 use keys::Keys;
-use os::work::{Deferred, Job};
+use os::{
+    lock::SpinLockIrq,
+    ordered::Pending,
+    work::{Deferred, Job},
+};
 use pool::{Claim, Ending, Lease};
 use rdma::{
     gid::LocalGid,
@@ -70,8 +70,8 @@ impl LeaseTable {
 
 struct Leases {
     table: Pin<KBox<SpinLockIrq<LeaseTable>>>,
-    /// The MRs that are retired or in a batch. While it is 0, no freed key works.
-    pending: Atomic<usize>,
+    /// The MRs that are retired or in a batch. While there is none, no freed key works.
+    pending: Pending,
     keys: Keys,
     adapters: Adapters,
     counters: Arc<Counters>,
@@ -106,7 +106,7 @@ impl Leases {
     /// Empties a batch of `adapter`.
     fn invalidate(&self, adapter: &Adapter, registrar: Option<&Registrar>, batch: &mut Ending) {
         let count = adapter.pool.invalidate(registrar, batch, &self.counters);
-        self.pending.fetch_sub(count, Release);
+        self.pending.end(count);
     }
 
     /// Returns once all that `adapter` had retired is dead, also if another task had taken it.
@@ -125,7 +125,7 @@ impl Leases {
 
 impl Job for Leases {
     fn run(&self) {
-        if self.pending.load(Acquire) != 0 {
+        if self.pending.any() {
             self.adapters
                 .each()
                 .for_each(|adapter| self.invalidate_retired(&adapter));
@@ -140,7 +140,9 @@ struct Trimmer {
 }
 
 impl Job for Trimmer {
-    const PERIOD: Option<Delta> = Some(Delta::from_secs(5));
+    fn period(&self) -> Option<Delta> {
+        Some(Delta::from_secs(5))
+    }
 
     fn run(&self) {
         for adapter in self.adapters.each() {
@@ -165,8 +167,11 @@ impl Memory {
             retired: RBTree::new(),
         };
         let leases = Leases {
-            table: KBox::pin_init(new_spinlock_irq!(table), GFP_KERNEL)?,
-            pending: Atomic::new(0),
+            table: KBox::pin_init(
+                SpinLockIrq::new(table, c"Leases::table", static_lock_class!()),
+                GFP_KERNEL,
+            )?,
+            pending: Pending::new(),
             keys: Keys::new()?,
             adapters,
             counters,
@@ -197,7 +202,7 @@ impl Memory {
             Err(error) => return Err((error, pages)),
         };
         let key = mr.key();
-        let has_retired = leases.pending.load(Relaxed) != 0;
+        let has_retired = leases.pending.any();
         let mut batch = has_retired.then(|| adapter.pool.batch.try_lock()).flatten();
 
         let mut table = leases.table.lock();
@@ -266,7 +271,7 @@ impl Memory {
         self.leases.keys.release(key);
         if let Some(node) = node.filter(|_| is_bound) {
             table.retired.insert(node);
-            self.leases.pending.add(1, Relaxed);
+            self.leases.pending.begin();
         }
         drop(table);
         match invalidation {
@@ -294,7 +299,7 @@ impl Memory {
             next_key = leases.table.lock().live.visit_from(from, |lease| {
                 !is_on(lease, adapter)
                     || batch.push_with(|| {
-                        leases.pending.add(1, Relaxed);
+                        leases.pending.begin();
                         lease.take().map(Lease::end)
                     })
             });

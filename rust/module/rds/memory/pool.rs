@@ -21,6 +21,7 @@ use kernel::{
         Arc, Mutex,
     },
 };
+use os::series::EOPNOTSUPP;
 use proto::rds::quota::Usage;
 use rdma::{
     device::{self, Device},

@@ -493,9 +493,11 @@ impl Connection {
             return self.socket().note_dropped(header);
         }
         self.next_rx_seq.set(sequence + 1);
-        match header.destination_port.get() {
-            0 => self.send_probe([0, header.source_port.get()]),
-            PROBE_PORT => {}
+        match [header.source_port.get(), header.destination_port.get()] {
+            // `rds_conn_peer_gen_update`, before Linux 7.3
+            [PROBE_PORT, 0] | [0, PROBE_PORT] => panic!("rds.ko warns of a multipath handshake"),
+            [source, 0] => self.send_probe([0, source]),
+            [_, PROBE_PORT] => {}
             _ => self.socket().receive(header, payload),
         }
     }
