@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from . import cache, kernels, paths
@@ -18,6 +19,8 @@ WORKSPACE = paths.CHECKOUT / "rust/tools"
 INCLUDE = paths.CHECKOUT / "include"
 LIBRARIES = paths.BUILD / "lib"
 PKG_CONFIG = LIBRARIES / "pkgconfig"
+# Those of x86 serve i386 too. Debian's link to them cannot be installed beside a cross-compiler.
+ASM_HEADERS = ("-idirafter", "/usr/include/x86_64-linux-gnu")
 # The programs that are installed, and so have manual pages and completions.
 DOCUMENTED = ("rust-ib", "rust-ibsm")
 
@@ -33,19 +36,20 @@ def kbuild(kernel: kernels.Kernel, output: Path, *arguments: str) -> list[str | 
     variables = [f"KDIR={kernel.kdir}", f"MO={output}", "RUST_IB_KUNIT=y", *kernel.make_variables]
     # Debian ships no vmlinux to make BTF against, and Kbuild would say so each time.
     variables += ["CONFIG_DEBUG_INFO_BTF_MODULES="]
-    return ["make", "-s", kernels.JOBS, "-C", paths.CHECKOUT, *variables, *arguments]
+    make: list[str | Path] = ["make", "-s", kernels.JOBS, "-C", paths.CHECKOUT]
+    return [*kernel.launcher, *make, *variables, *arguments]
 
 
 @functools.cache
 def module(kernel: kernels.Kernel) -> Path:
     """Return an up-to-date rust_ib.ko, less the debugging sections that slow a guest's read."""
-    folder = paths.BUILD / kernel.kdir.name
+    folder = paths.BUILD / kernel.key
     built = folder / "rust_ib.ko"
     stripped = paths.BUILD / kernel.name / built.name
     with cache.locked(folder.with_suffix(".lock"), "building the module"):
         _run_quietly("building the module", *kbuild(kernel, folder))
         fresh = folder / "stripped.ko"
-        _run_quietly("stripping the module", "strip", "--strip-debug", "-o", fresh, built)
+        _run_quietly("stripping the module", "llvm-strip", "--strip-debug", "-o", fresh, built)
         _install(fresh, stripped)
     return stripped
 
@@ -64,14 +68,14 @@ def version() -> str:
     return str(manifest["workspace"]["package"]["version"])
 
 
-def _install_library(library: Path) -> None:
+def _install_library(library: Path, folder: Path) -> None:
     """Lay it out as the linker, the loader and pkg-config expect."""
-    versioned = LIBRARIES / f"{library.name}.1"
+    versioned = folder / f"{library.name}.1"
     _install(library, versioned)
-    if not (LIBRARIES / library.name).is_symlink():
-        (LIBRARIES / library.name).symlink_to(versioned.name)
+    if not (folder / library.name).is_symlink():
+        (folder / library.name).symlink_to(versioned.name)
     values = {
-        "LIBDIR": LIBRARIES,
+        "LIBDIR": folder,
         "INCLUDEDIR": INCLUDE,
         "UAPIDIR": INCLUDE / "uapi",
         "VERSION": version(),
@@ -81,7 +85,27 @@ def _install_library(library: Path) -> None:
         text = text.replace(f"@{name}@", str(value))
     fresh = library.with_suffix(".pc")
     fresh.write_text(text)
-    _install(fresh, PKG_CONFIG / fresh.name)
+    _install(fresh, folder / PKG_CONFIG.name / fresh.name)
+
+
+def cargo(options: Sequence[str], variables: Mapping[str, str]) -> None:
+    """Build the workspace for release, with these environment variables."""
+    command = ["env", *(f"{name}={value}" for name, value in variables.items())]
+    command += ["cargo", "build", "-q", "--locked", "--release"]
+    _run_quietly(
+        "building the tools", *command, f"--manifest-path={WORKSPACE}/Cargo.toml", *options
+    )
+
+
+def install_tools(release: Path, output: Path) -> None:
+    """Copy what Cargo has built to the folders bin and lib of `output`."""
+    for program in release.iterdir():
+        if program.is_file() and not program.suffix and program.stat().st_mode & 0o100:
+            _install(program, output / "bin" / program.name)
+    for library in release.glob("lib*.so"):
+        _install_library(library, output / "lib")
+    for archive in release.glob("lib*.a"):
+        _install(archive, output / "lib" / archive.name)
 
 
 @functools.cache
@@ -91,17 +115,8 @@ def tools() -> None:
         release = paths.BUILD / "cargo/release"
         if not release.exists():
             print("[set-up] user programs: about 4:00 on two cores, once", file=sys.stderr)
-        manifest = f"--manifest-path={WORKSPACE}/Cargo.toml"
-        _run_quietly(
-            "building the tools", "cargo", "build", "-q", "--locked", "--release", manifest
-        )
-        for program in release.iterdir():
-            if program.is_file() and not program.suffix and program.stat().st_mode & 0o100:
-                _install(program, paths.BUILD / "bin" / program.name)
-        for library in release.glob("lib*.so"):
-            _install_library(library)
-        for archive in release.glob("lib*.a"):
-            _install(archive, LIBRARIES / archive.name)
+        cargo([], {})
+        install_tools(release, paths.BUILD)
         for name in DOCUMENTED:
             program, last = paths.BUILD / "bin" / name, paths.BUILD / f"share/fish/{name}.fish"
             if not last.exists() or last.stat().st_mtime < program.stat().st_mtime:
@@ -144,17 +159,17 @@ def c_preload(name: str) -> Path:
 def c_program_32(name: str) -> Path:
     """The same for i386. The guests have no loader for that, so it is static."""
     program = paths.BUILD / "programs" / f"{name}-32"
-    return compile_c(program, "-m32", "-static", PROGRAMS / f"{name}.c")
+    return compile_c(program, "-m32", "-static", *ASM_HEADERS, PROGRAMS / f"{name}.c")
 
 
 @functools.cache
 def c_module(name: str, kernel: kernels.Kernel) -> Path:
     """Build one of the tests' C modules."""
     module(kernel)
-    output = paths.BUILD / "programs" / f"{name}-{kernel.kdir.name}"
+    output = paths.BUILD / "programs" / f"{name}-{kernel.key}"
     elsewhere = ["-C", str(kernel.kdir), f"M={PROGRAMS / name}"]
     # The symbols that rust_ib exports, as any module that uses them must name them.
-    elsewhere.append(f"KBUILD_EXTRA_SYMBOLS={paths.BUILD / kernel.kdir.name}/Module.symvers")
+    elsewhere.append(f"KBUILD_EXTRA_SYMBOLS={paths.BUILD / kernel.key}/Module.symvers")
     with cache.locked(output.with_suffix(".lock"), f"building {name}"):
         _run_quietly(f"building {name}", *kbuild(kernel, output, *elsewhere))
     return output / f"{name}.ko"

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import build, cx3, fabrics, kernels, paths, sandbox
+from . import build, cross, cx3, fabrics, kernels, paths, sandbox
 from .errors import RigError
 from .guest import BOOT_SECONDS, MEMORY, Guest, Machine
 
@@ -56,8 +56,8 @@ class Config:
     def __post_init__(self) -> None:
         if self.iommu and self.fabric != "cx3":
             raise RigError("--iommu needs --fabric cx3, since Soft-RoCE does no DMA")
-        if self.iommu and self.kernel != "stock":
-            raise RigError("--iommu needs --kernel stock, since only that has the IOMMU's driver")
+        if self.iommu and self.kernel.startswith(("debug", "arm64")):
+            raise RigError(f"--iommu needs --kernel stock: {self.kernel} lacks the IOMMU's driver")
 
     def runs_c(self, node: int) -> bool:
         return self.transport == "c" or (self.transport == "mixed" and node == 2)
@@ -68,17 +68,20 @@ class Config:
 
     def kernel_of(self, node: int) -> str:
         # rds_rdma trips lockdep on its first connection.
-        is_stock = node == 2 and (self.stock_peer or self.transport == "mixed")
-        return "stock" if is_stock else self.kernel
+        is_debug_c = self.kernel == "debug" and self.transport == "mixed"
+        # An x86-64 peer lets the sizes of pages differ.
+        is_arm = self.kernel.startswith("arm64")
+        return "stock" if node == 2 and (self.stock_peer or is_debug_c or is_arm) else self.kernel
 
 
 def _setup_script(config: Config, node: int, machine: Machine) -> str:
+    tools = cross.OUTPUT if machine.kernel.architecture == "arm64" else paths.BUILD
     variables = ADDRESSES | {
         "NODE": str(node),
         "NODES": str(config.nodes),
         "UMAD": "no" if config.runs_mad_device(node) else "yes",
         "KERNEL_SOURCE": str(machine.kernel.source),
-        "PATH": f"{paths.BUILD}/bin:/run/bin:/usr/sbin:/usr/bin",
+        "PATH": f"{tools}/bin:/run/bin:/usr/sbin:/usr/bin",
         "PYTHONDONTWRITEBYTECODE": "1",
     }
     profile = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
@@ -116,10 +119,11 @@ def boot(config: Config, logs: Path) -> Iterator[list[Guest]]:
             build.module(kernel)
     build.tools()
     shares = sorted({paths.CHECKOUT, *config.shares})
-    tree = sandbox.current_tree()
-    assert tree, "guests are started inside the environment"
-    for folder in (paths.CACHE, *shares):
-        sandbox.make_mount_point(tree, folder)
+    for kernel in kernel_of.values():
+        if kernel.architecture == "arm64":
+            cross.tools()
+        for folder in (paths.CACHE, *shares):
+            sandbox.make_mount_point(kernel.root, folder)
 
     # A guest CPU that waits for a host core stalls the other at every shared lock.
     has_cores = 2 * config.nodes <= len(os.sched_getaffinity(0))

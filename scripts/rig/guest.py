@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from . import initramfs, paths, reports, sandbox
+from . import initramfs, paths, reports
 from .errors import RigError
 from .in_guest import channel
 from .kernels import Kernel
@@ -26,8 +26,14 @@ BOOT_SECONDS = 1200
 COMMAND_SECONDS = 900
 MEMORY = "2G"
 
+EMULATORS = {
+    "amd64": ("qemu-system-x86_64", "-machine", "q35,sata=off,smbus=off", "-cpu", "qemu64"),
+    # This CPU has pages of 16 KiB, and no pointer authentication, which is slow to emulate.
+    "arm64": ("qemu-system-aarch64", "-machine", "virt,gic-version=3", "-cpu", "neoverse-n1"),
+}
+CONSOLES = {"amd64": "ttyS0", "arm64": "ttyAMA0"}
+
 KERNEL_ARGUMENTS = (
-    "console=ttyS0",
     "oops=panic",
     "panic=-1",
     "mitigations=off",
@@ -153,17 +159,18 @@ def _processors(machine: Machine) -> list[str]:
 def _kernel_arguments(machine: Machine) -> str:
     needs_routing = machine.kernel.name == "debug" and machine.hardware.model_socket
     shortcuts = () if needs_routing else NO_ACPI_ROUTING
-    return " ".join([*KERNEL_ARGUMENTS, *STALL_DETECTORS, *shortcuts, *machine.kernel_arguments])
+    console = f"console={CONSOLES[machine.kernel.architecture]}"
+    return " ".join(
+        [console, *KERNEL_ARGUMENTS, *STALL_DETECTORS, *shortcuts, *machine.kernel_arguments]
+    )
 
 
 def _qemu_command(machine: Machine, console: Path, agent: int, monitor: int) -> list[str]:
-    tree = machine.root or sandbox.current_tree()
-    assert tree, "guests are started inside the environment"
+    tree = machine.root or machine.kernel.root
     modules = tree / "usr/lib/modules" if machine.root else machine.kernel.modules
     command = [
-        "qemu-system-x86_64",
+        *EMULATORS[machine.kernel.architecture],
         *("-nodefaults", "-no-reboot", "-display", "none"),
-        *("-machine", "q35,sata=off,smbus=off", "-cpu", "qemu64"),
         *("-accel", f"tcg,thread={'multi' if machine.parallel else 'single'}"),
         *("-m", machine.memory),
         *_processors(machine),

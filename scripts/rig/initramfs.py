@@ -21,7 +21,7 @@ def ensure(kernel: Kernel) -> Path:
         root = step.folder / "root"
         for folder in ("bin", "modules"):
             (root / folder).mkdir(parents=True)
-        shutil.copy("/usr/bin/busybox", root / "bin")
+        shutil.copy(kernel.root / "usr/bin/busybox", root / "bin")
         for script in SCRIPTS:
             shutil.copy(script, root)
         for order, name in enumerate(ROOT_MODULES):

@@ -56,10 +56,10 @@ def _fuzz_checks() -> Iterator[tuple[str, Command]]:
 
 
 def kernel_checks(kernel: kernels.Kernel) -> dict[str, Command]:
-    """The KUnit suites are linted only if `kernel` can build them."""
-    output = paths.BUILD / f"clippy-{kernel.kdir.name}"
+    """It builds the whole module. The KUnit suites are linted only if `kernel` can build them."""
+    output = paths.BUILD / f"clippy-{kernel.key}"
     clippy = build.kbuild(kernel, output, "CLIPPY=1", "KRUSTFLAGS=-Dwarnings")
-    return {"clippy, kernel crates": clippy}
+    return {f"clippy, kernel crates, {kernel.name}": clippy}
 
 
 def checks() -> dict[str, Command]:

@@ -83,6 +83,8 @@ def _without_guests(kernel: Callable[[], kernels.Kernel]) -> Tally:
         linted = pool.submit(lambda: _lint(tally, lint.kernel_checks(kernel())))
         build.tools()
         build.module(kernels.stock())
+        for series in kernels.other_series():
+            _lint(tally, lint.kernel_checks(kernels.of_series(series)))
         _lint(tally, lint.checks())
         subprocess.run([*CARGO_TEST, "--quiet", "--no-run"], check=False)
         linted.result()

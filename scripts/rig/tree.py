@@ -53,7 +53,7 @@ def _bootstrap(step: cache.Step) -> None:
         "mmdebstrap",
         f"--mode={'root' if os.geteuid() == 0 else 'unshare'}",
         "--variant=apt",
-        f"--include={','.join(_packages())}",
+        *(f"--include={package}" for package in _packages()),
         f"--setup-hook={add_backports}",
         f"--setup-hook={add_pin}",
         '--customize-hook=mkdir -p "$1/usr/lib/modules"',

@@ -51,7 +51,8 @@ def _parse() -> argparse.Namespace:
         "--kernel",
         choices=kernels.BY_NAME,
         default="stock",
-        help="Debian's own (default), or the one with KUnit, KASAN and lockdep",
+        help="Debian's own (default); the one with KUnit, KASAN and lockdep; a series from"
+        " backports; that of Debian testing; or another of Debian's flavours",
     )
     option(
         "--fabric",

@@ -27,7 +27,7 @@ def _measure(guest: Guest, load: str, then: str = ":") -> list[Runs]:
 
 def run() -> None:
     kernel = kernels.stock()
-    folder = paths.BUILD / f"no-trace-{kernel.kdir.name}"
+    folder = paths.BUILD / f"no-trace-{kernel.key}"
     subprocess.run(build.kbuild(kernel, folder, "CONFIG_RUST_IB_TRACE=n"), check=True)
     subprocess.run(["strip", "-g", "-o", "stripped.ko", "rust_ib.ko"], cwd=folder, check=True)
     with boot("tracing", CONFIG) as (guest,):

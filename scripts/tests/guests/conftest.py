@@ -6,7 +6,7 @@ import pytest
 from rig.suite import THOROUGH
 from support.lab import Lab
 from support.raw_peer import RawPeer
-from support.rigs import DEBUG_TWINS, QUICK, RIGS, TWINS
+from support.rigs import DEBUG_TWINS, OTHER_KERNELS, QUICK, RIGS, TWINS
 
 PASSED = pytest.StashKey[bool]()
 
@@ -23,6 +23,8 @@ def pytest_generate_tests(metafunc):
         def marks(rig):
             if RIGS[rig].kernel == "debug":
                 yield pytest.mark.debug
+            if RIGS[rig].kernel in OTHER_KERNELS:
+                yield pytest.mark.thorough
             if rig in DEBUG_TWINS.values() or (TWINS.get(rig) in rigs and not is_on_both):
                 yield pytest.mark.thorough
 

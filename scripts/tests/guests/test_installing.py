@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from rig import build, cache, deb, debian_kernel, kernels, paths
+from rig.suite import THOROUGH
 from support.clean_host import APT, CleanHost
 
 pytestmark = pytest.mark.slow
@@ -111,6 +112,12 @@ def test_from_the_packages(host):
     packages = debian_kernel.installable(debian_kernel.ensure())
     host.install([it for it in packages if it.name.startswith("linux-source")], "--reinstall")
     assert f"{host.release}, x86_64: installed" in host.run("dkms status")
+
+    if THOROUGH:
+        for other in map(debian_kernel.of, kernels.other_series()):
+            host.install(debian_kernel.installable(other), "--allow-downgrades")
+            status = host.run("dkms status")
+            assert all(f"{it}, x86_64: installed" in status for it in (host.release, other.release))
 
     host.run(f"{APT} purge rust-ib rust-ib-dkms")
     check_removed(host, "packages-removed")

@@ -42,5 +42,5 @@ def build_for(config):
     build.c_preload("other_provider")
     extension_verbs.example()
     for kernel in {config.kernel_of(node) for node in range(1, config.nodes + 1)}:
-        for name in MODULES[kernel]:
+        for name in MODULES.get(kernel, ()):
             build.c_module(name, kernels.BY_NAME[kernel]())

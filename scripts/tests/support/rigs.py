@@ -4,7 +4,8 @@
 import os
 from dataclasses import replace
 
-from rig import availability, cluster, cx3
+from kbuild.series import SERIES
+from rig import availability, cluster, cx3, kernels
 from rig.cluster import Config
 
 SEED = int(os.environ.get("RUST_IB_SEED", "1"))
@@ -46,6 +47,14 @@ RIGS = {
     "cx3-debug": DEBUG_ON_MLX4,
     "cx3-debug-mixed": replace(DEBUG_ON_MLX4, transport="mixed"),
 }
+# Debian's other kernels. Those of arm64 have the stock kernel on the second guest.
+OLDER_SERIES = SERIES[:-1]
+OTHER_KERNELS = (*OLDER_SERIES, "testing", *kernels.FLAVOURS)
+for kernel in OTHER_KERNELS:
+    # A real-time kernel's hazards need a CPU to be at work while another is preempted.
+    RIGS[f"cx3-{kernel}"] = replace(ON_MLX4, kernel=kernel, parallel=kernel == "rt")
+    RIGS[f"cx3-{kernel}-mixed"] = replace(RIGS[f"cx3-{kernel}"], transport="mixed")
+    RIGS[f"rxe-{kernel}"] = Config(kernel=kernel, nodes=2)
 # Those reload rust_ib for each test, which a manager on its MAD device would prevent.
 RIGS = {name: replace(config, umad=True, cached=True) for name, config in RIGS.items()}
 # One guest without ib_umad, as scripts/vm boots it
