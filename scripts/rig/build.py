@@ -123,20 +123,21 @@ def tools() -> None:
                 _run_quietly("writing a manual", program, "--write-manual", paths.BUILD / "share")
 
 
-def compile_c(program: Path, *arguments: str | Path) -> Path:
+def compile_c(program: Path, *arguments: str | Path, compiler: str = "gcc") -> Path:
     with cache.locked(program.with_suffix(".lock"), f"building {program.name}"):
         fresh = program.with_suffix(".fresh")
         options = ("-O2", "-Wall", "-Werror", "-o", fresh)
-        _run_quietly(f"building {program.name}", "gcc", *options, *arguments)
+        _run_quietly(f"building {program.name}", compiler, *options, *arguments)
         _install(fresh, program)
     return program
 
 
-def library_flags(*libraries: str) -> list[str]:
+def library_flags(*libraries: str, folder: Path = LIBRARIES) -> list[str]:
     """The compiler's arguments for libraries that pkg-config knows as libNAME."""
-    flags = [f"-Wl,-rpath,{LIBRARIES}"]
+    flags = [f"-Wl,-rpath,{folder}"]
+    search = f"--with-path={folder / PKG_CONFIG.name}"
     for library in libraries:
-        ask = ["pkg-config", f"--with-path={PKG_CONFIG}", "--cflags", "--libs", f"lib{library}"]
+        ask = ["pkg-config", search, "--cflags", "--libs", f"lib{library}"]
         flags += shlex.split(subprocess.check_output(ask, text=True))
     return flags
 

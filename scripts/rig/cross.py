@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
-"""Building the tools for arm64 guests, against the libraries of their root."""
+"""Building programs for arm64 guests, against the libraries of their root."""
 
 import functools
+from pathlib import Path
 
 from . import build, cache, paths, roots
 
@@ -27,3 +28,11 @@ def tools() -> None:
     with cache.locked(OUTPUT.with_suffix(".lock"), "building the tools for arm64"):
         build.cargo(options, variables)
         build.install_tools(paths.BUILD / "cargo" / TARGET / "release", OUTPUT)
+
+
+@functools.cache
+def c_program(name: str, *libraries: str) -> Path:
+    """Build one of the tests' C programs."""
+    tools()
+    flags = [f"--sysroot={roots.arm64()}", *build.library_flags(*libraries, folder=OUTPUT / "lib")]
+    return build.compile_c(OUTPUT / name, build.PROGRAMS / f"{name}.c", *flags, compiler=COMPILER)

@@ -16,7 +16,8 @@ def pytest_generate_tests(metafunc):
     # Without rigs, the test gives `hosts` its parameters itself.
     if marker and marker.args:
         twins = [] if marker.kwargs.get("only") else [TWINS.get(rig, rig) for rig in marker.args]
-        twins += [DEBUG_TWINS.get(rig, rig) for rig in marker.args]
+        if marker.kwargs.get("debug", True):
+            twins += [DEBUG_TWINS.get(rig, rig) for rig in marker.args]
         rigs = dict.fromkeys([*marker.args, *twins])
         is_on_both = marker.kwargs.get("both_fabrics")
 

@@ -20,6 +20,9 @@ DOCTOR = "rust-ib doctor -W 180"
 BRIEF = "rust-ib doctor -W 4"
 HOME, SECOND, FAR = "198.51.100.1", "198.51.100.3", "198.51.100.2"
 
+# The debug kernel has no bridges or bonds.
+on_soft_roce = pytest.mark.on("pair", only=True, debug=False)
+
 
 def unprivileged(host, command=DOCTOR):
     return command.replace("rust-ib", as_nobody(host), 1)
@@ -309,7 +312,7 @@ def test_an_address_belongs_on_the_bond_of_ipoib_interfaces(hosts):
     peer.run("ip neighbour flush dev ib0")
 
 
-@pytest.mark.on("pair", only=True)
+@on_soft_roce
 def test_an_address_belongs_on_the_bond_of_roce_interfaces_or_on_its_vlan(hosts):
     ours, _ = hosts
     with two_roce_ports(ours):
@@ -385,7 +388,7 @@ def test_arp_for_two_infiniband_ports_in_one_subnet(hosts):
     check_arp(hosts, ("ib0", "ib1"), "ib0", lambda: await_carrier(hosts[0], "ib0", "ib1"))
 
 
-@pytest.mark.on("pair", only=True)
+@on_soft_roce
 def test_arp_for_two_roce_ports_in_one_subnet(hosts):
     ours, peer = hosts
 

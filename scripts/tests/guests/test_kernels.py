@@ -6,10 +6,12 @@ import re
 import pytest
 
 from rig.waiting import eventually
+from support import programs
 from support.conformance import AS_INITIATOR, AS_TARGET, PLAIN, RDMA, everything
 from support.load import Load
 from support.raw_peer import ACK_REQUIRED, Frame
 from support.rigs import OLDER_SERIES, OTHER_KERNELS
+from support.tool import PATIENT, serving
 from support.traffic import conform
 
 TRACING = "/sys/kernel/debug/tracing"
@@ -63,6 +65,29 @@ def test_many_threads_share_a_connection_and_leave_no_page_pinned(hosts):
     eventually(lambda: hosts[0].pinned_pages() == before, "all pages are unpinned")
 
 
+@on("cx3-{}")
+def test_the_extension_verbs(hosts):
+    host = hosts[0]
+    cases = {
+        "exp_user": ["messages", "sizes", "bad-ioctls"],
+        "ofed_user": ["boundaries", "two-posters", "timestamps", "same-as-rdma-core"],
+    }
+    for name in cases:
+        program = programs.c_program(name, host.guest.machine.kernel.architecture)
+        for case in cases[name]:
+            assert host.run(f"{program} {case}") == "passed\n", case
+
+
+@on("cx3-{}")
+def test_the_command_and_the_mad_device(hosts):
+    first, second = hosts
+    with serving(second, "selftest"):
+        first.run(f"rust-ib selftest {second.address} {PATIENT}")
+    assert second.address in first.run("rust-ib status")
+    opened = first.run("rust-ib run -- sh -c 'sminfo; ibnetdiscover --list'")
+    assert "SMINFO_MASTER" in opened and "node2" in opened
+
+
 @pytest.mark.on("cx3", *(f"cx3-{kernel}" for kernel in (*OLDER_SERIES, "rt")))
 def test_no_softirq_dirties_a_page_since_that_may_sleep(hosts):
     first, second = hosts
@@ -92,10 +117,10 @@ def test_a_multipath_handshake_is_acknowledged_and_starts_no_second_path(hosts, 
         eventually(lambda n=sequence: raw.next_frame().ack == n, "it is acknowledged")
 
 
-@on("cx3-{}-mixed", OLDER_SERIES)
+@on("rxe-{}-mixed", OLDER_SERIES)
 def test_the_transports_own_ping_is_no_handshake_to_rds_rdma(hosts):
     ours, peer = hosts
     before = peer.counters()["recv_drop_no_sock"]
     # It pings to free the message of an atomic that it does not post.
-    conform(ours, peer, ["bad-atomics"])
+    conform(ours, peer, ["no-masked-atomics"])
     eventually(lambda: peer.counters()["recv_drop_no_sock"] > before, "the ping arrives")

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR Linux-OpenIB
 """The programs that run in guests. All are built before a boot, so as not to starve a guest."""
 
-from rig import build, kernels
+from rig import build, cross, kernels
 
 from . import extension_verbs
 
@@ -25,8 +25,8 @@ MODULES = {
 }
 
 
-def c_program(name):
-    return build.c_program(name, *LIBRARIES[name])
+def c_program(name, architecture="amd64"):
+    return (cross if architecture == "arm64" else build).c_program(name, *LIBRARIES[name])
 
 
 def python(name):
@@ -37,6 +37,9 @@ def build_for(config):
     build.tools()
     for name in LIBRARIES:
         c_program(name)
+    if config.kernel.startswith("arm64"):
+        for name in ("exp_user", "ofed_user"):
+            c_program(name, "arm64")
     build.c_program_32("mad_sequence")
     build.c_preload("listen_at_bind")
     build.c_preload("other_provider")

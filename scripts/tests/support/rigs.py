@@ -55,6 +55,7 @@ for kernel in OTHER_KERNELS:
     RIGS[f"cx3-{kernel}"] = replace(ON_MLX4, kernel=kernel, parallel=kernel == "rt")
     RIGS[f"cx3-{kernel}-mixed"] = replace(RIGS[f"cx3-{kernel}"], transport="mixed")
     RIGS[f"rxe-{kernel}"] = Config(kernel=kernel, nodes=2)
+    RIGS[f"rxe-{kernel}-mixed"] = Config(kernel=kernel, nodes=2, transport="mixed")
 # Those reload rust_ib for each test, which a manager on its MAD device would prevent.
 RIGS = {name: replace(config, umad=True, cached=True) for name, config in RIGS.items()}
 # One guest without ib_umad, as scripts/vm boots it
@@ -63,5 +64,6 @@ RIGS["cx3-mad"] = replace(ON_MLX4, nodes=1)
 QUICK = {"stock-single", "cx3", "cx3-mixed", "cx3-debug", "cx3-debug-mixed", "cx3-mad"}
 # A test for a pair of guests on Soft-RoCE runs on the adapter model too, unless it says `only`.
 TWINS = {"pair": "cx3", "mixed": "cx3-mixed"}
-# Only a thorough run has both, unless the test says `both_fabrics`. It also has these.
+# Only a thorough run has both, unless the test says `both_fabrics`. Unless it denies `debug`,
+# such a run also has these.
 DEBUG_TWINS = {"pair": "debug", "mixed": "debug-mixed"}
