@@ -10,7 +10,7 @@ use core::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     ptr,
 };
-use kernel::types::Opaque;
+use kernel::{prelude::*, types::Opaque};
 
 /// A network namespace.
 #[repr(transparent)]
@@ -123,4 +123,14 @@ impl SocketAddress {
 /// Whether it is unique only on one link.
 pub fn is_link_local(ip: IpAddr) -> bool {
     matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
+}
+
+/// An error of making a kernel socket, as a program should hear of it. `ENFILE` is the socket
+/// layer's word for having no memory for an inode.
+pub fn plain_error(error: Error) -> Error {
+    if error == ENFILE {
+        ENOMEM
+    } else {
+        error
+    }
 }

@@ -38,8 +38,7 @@ impl Socket {
         let mut raw = ptr::null_mut();
         // SAFETY: The namespace is valid, and the result is valid for writes.
         to_result(unsafe { bindings::rust_ib_rds_socket_create(net.as_raw(), &mut raw) })
-            // That is the socket layer's word for having no memory for an inode.
-            .map_err(|error| if error == ENFILE { ENOMEM } else { error })?;
+            .map_err(os::net::plain_error)?;
         Ok(Self(raw))
     }
 }

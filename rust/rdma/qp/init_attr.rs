@@ -140,7 +140,8 @@ impl<'a> QpInitAttr<'a> {
         // SAFETY: By the type invariant the attributes are all that these kinds need.
         let raw = unsafe { bindings::rust_ib_create_qp(self.domain, &mut self.attributes) };
         Ok(NewQp {
-            handle: Handle(from_err_ptr(raw)?),
+            // Soft-RoCE makes a socket for each.
+            handle: Handle(from_err_ptr(raw).map_err(os::net::plain_error)?),
             granted: self.attributes.cap,
             _brand: PhantomData,
         })
