@@ -48,6 +48,9 @@ endif
 ifeq ($(CONFIG_RUST_IB_TRACE)$(CONFIG_TRACEPOINTS),yy)
 rust_ib-y += rust/bindings/events.o
 RUSTFLAGS_rust/os/lib.o += --cfg CONFIG_RUST_IB_TRACE
+ifneq ($(wildcard $(objtree)/rust/kernel/generated_arch_static_branch_asm.rs),)
+RUSTFLAGS_rust/os/lib.o += --cfg RUST_IB_STATIC_BRANCH
+endif
 endif
 
 CFLAGS_rust/bindings/shims.o := -Wno-missing-prototypes -Wno-missing-declarations
@@ -58,8 +61,8 @@ rust_ib_target_arm64 := aarch64-linux-gnu
 # libclang gets only the flags that decide what the headers declare. sizes.c catches any
 # that is missing here and matters.
 rust_ib_bindgen_cflags = -w --target=$(rust_ib_target_$(SRCARCH)) -fno-builtin \
-	-Wp,-MMD,$(depfile) \
-	$(NOSTDINC_FLAGS) $(LINUXINCLUDE) -include $(srctree)/include/linux/compiler_types.h \
+	-Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
+	-include $(srctree)/include/linux/compiler_types.h \
 	$(KBUILD_CPPFLAGS) $(ccflags-y) -DMODULE -D__BINDGEN__ -DKBUILD_MODNAME='"rust_ib"' \
 	$(filter -std=% -fms-% -fshort-wchar -funsigned-char -DCC_USING_%,$(KBUILD_CFLAGS))
 

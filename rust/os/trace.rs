@@ -4,7 +4,7 @@
 //!
 //! `kernel::declare_trace!` finds only those that the kernel crate was built with.
 
-/// Whether a tracepoint is on. While it is off, this is one no-op instruction. Any context.
+/// Whether a tracepoint is on. While it is off, this is mostly one no-op instruction. Any context.
 #[cfg(CONFIG_RUST_IB_TRACE)]
 #[macro_export]
 macro_rules! is_traced {
@@ -15,14 +15,32 @@ macro_rules! is_traced {
                 static [<__tracepoint_ $name>]: ::kernel::bindings::tracepoint;
             }
             // SAFETY: C defines the symbol as a tracepoint, or the module would not link.
-            unsafe {
-                ::kernel::jump_label::static_branch_unlikely!(
-                    [<__tracepoint_ $name>],
-                    ::kernel::bindings::tracepoint,
-                    key
-                )
-            }
+            unsafe { $crate::is_key_on!([<__tracepoint_ $name>]) }
         }}
+    };
+}
+
+/// The static key of a tracepoint.
+#[cfg(RUST_IB_STATIC_BRANCH)]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! is_key_on {
+    ($tracepoint:path) => {
+        ::kernel::jump_label::static_branch_unlikely!(
+            $tracepoint,
+            ::kernel::bindings::tracepoint,
+            key
+        )
+    };
+}
+
+/// The same by a call, for headers that have the Rust metadata but not the branch's assembly.
+#[cfg(not(RUST_IB_STATIC_BRANCH))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! is_key_on {
+    ($tracepoint:path) => {
+        ::kernel::bindings::static_key_count((&raw const $tracepoint.key).cast_mut().cast()) > 0
     };
 }
 

@@ -100,5 +100,6 @@ def test_the_module_can_be_built_without_the_transport_and_tracepoints():
     assert b"__tracepoint_rust_ib" not in (output / "rust_ib.ko").read_bytes()
 
     assert b"__tracepoint_rust_ib" in build.module(kernel).read_bytes()
+    assert b"static_key_count" not in build.module(kernel).read_bytes(), "they are static branches"
     depends, rds_symbols = needs(build.module(kernel))
     assert "rds" in depends and "rds_trans_register" in rds_symbols
