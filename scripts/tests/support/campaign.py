@@ -58,14 +58,29 @@ class Campaign:
             limit = bound + self._allowance
             assert seconds <= limit, f"{what} took {seconds:.2f} s, and may take {limit:.2f} s"
 
+    def _resets(self):
+        return self.hosts[0].counters()["conn_reset"]
+
+    def _path(self, host):
+        """The port in use at `host` and the count of resets, at one moment when there is a spare.
+
+        The connection may go back to its first path at any time.
+        """
+        resets, connection = self._resets(), host.connection(self.other(host).address)
+        is_steady = "spare_port" in connection and self._resets() == resets
+        return is_steady and (int(connection["port"]), resets)
+
     @contextmanager
-    def failing_over(self, harm, bound):
-        """Enter the block once all traffic flows in spite of `harm`, which ends with the block."""
+    def failing_over(self, host, harm, bound):
+        """Enter the block once all traffic flows in spite of `harm` to the port that `host` uses.
+
+        The harm ends with the block.
+        """
         first, second = self.hosts
         with closing(Gaps(second.guest, second.address, first.address)) as gaps:
-            before = first.counters()["conn_reset"]
-            with harm:
-                eventually(lambda: first.counters()["conn_reset"] > before, "it has left its path")
+            port, before = eventually(lambda: self._path(host), "there is a spare")
+            with harm(port):
+                eventually(lambda: self._resets() > before, "it has left its path")
                 seconds = gaps.take()["rds"] / 1000
                 print(f": a gap of {seconds:.2f} s", end="", flush=True)
                 self._check_time(seconds, bound, "the change of path")

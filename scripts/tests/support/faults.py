@@ -116,34 +116,30 @@ def link_flap(campaign, host):
     await_port("ACTIVE")
 
 
-def port_in_use(campaign, host):
-    """Once the connection has a spare, the port that it is on at `host`."""
-    remote = campaign.other(host).address
-    return int(
-        eventually(lambda: "spare_port" in (it := host.connection(remote)) and it, "a spare")[
-            "port"
-        ]
-    )
-
-
 @fault(6, with_spares)
 def cable_pull(campaign, host):
-    cable = host.node, port_in_use(campaign, host)
-    with campaign.failing_over(availability.pulled(campaign.guests, cable), GAP_AFTER_EVENT):
+    def harm(port):
+        return availability.pulled(campaign.guests, (host.node, port))
+
+    with campaign.failing_over(host, harm, GAP_AFTER_EVENT):
         campaign.linger(0, 1.5)
 
 
 @fault(3, with_spares)
 def switch_loss(campaign, host):
-    cables = availability.switch_cables(f"switch{port_in_use(campaign, host)}")
-    with campaign.failing_over(availability.pulled(campaign.guests, *cables), GAP_AFTER_EVENT):
+    def harm(port):
+        return availability.pulled(campaign.guests, *availability.switch_cables(f"switch{port}"))
+
+    with campaign.failing_over(host, harm, GAP_AFTER_EVENT):
         campaign.linger(0, 1.5)
 
 
 @fault(4, with_spares)
 def silent_path(campaign, host):
-    harm = availability.silent(host.guest, host.node, port_in_use(campaign, host))
-    with campaign.failing_over(harm, GAP_AFTER_SILENCE):
+    def harm(port):
+        return availability.silent(host.guest, host.node, port)
+
+    with campaign.failing_over(host, harm, GAP_AFTER_SILENCE):
         campaign.linger(0, 1.5)
 
 
