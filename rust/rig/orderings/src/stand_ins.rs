@@ -17,7 +17,7 @@ pub mod task {
 }
 
 pub mod types {
-    pub use std::cell::UnsafeCell as Opaque;
+    pub type Opaque<T> = std::cell::UnsafeCell<T>;
 }
 
 pub mod prelude {

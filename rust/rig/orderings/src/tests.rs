@@ -65,11 +65,10 @@ fn unloading_waits_for_a_loan_that_the_holder_of_another_makes_late() {
 fn a_callback_finds_the_whole_of_an_instance_or_none() {
     check(|| {
         let (instance, value) = (share(Instance::<Plain>::new()), share(Plain::default()));
-        // SAFETY: It is never freed.
         spawn(move || {
-            instance
-                .get()
-                .map(|it| assert_eq!(unsafe { it.as_ref() }.read(), 1))
+            // SAFETY: It is never freed.
+            let found = instance.get().map(|it| unsafe { it.as_ref() });
+            assert!(found.is_none_or(|it| it.read() == 1));
         });
         value.write(1);
         assert!(instance.claim(value).is_ok());
